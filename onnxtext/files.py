@@ -1,0 +1,131 @@
+"""Reading files, and writing a set of them so that a failure leaves the old ones whole."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from onnxtext.diagnostics import AccessError, Code, Error, Source
+
+UNREADABLE = Code("unreadable", "A file can't be read.")
+UNWRITABLE = Code("unwritable", "A file can't be written.")
+BAD_ENCODING = Code("bad-encoding", "A text file starts as UTF-16 or UTF-32 but is damaged.")
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AccessError(UNREADABLE(f"can't read: {error.strerror}", file=str(path))) from error
+
+
+@contextmanager
+def writing(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise AccessError(UNWRITABLE(f"can't write: {error.strerror}", file=str(path))) from error
+
+
+def decode_text(data: bytes, name: str) -> Source:
+    """Text that `encode_text` turns back into the same bytes."""
+    encoding = json.detect_encoding(data)
+    if data.startswith(codecs.BOM_UTF16_BE):
+        # Python's own UTF-16 writer would put the bytes back in the machine's order.
+        encoding = "utf-16-be-sig"
+    try:
+        text = data.decode(encoding.removesuffix("-sig"), "surrogateescape")
+    except UnicodeDecodeError as error:
+        raise Error(BAD_ENCODING(f"not valid {encoding}: {error.reason}", file=name)) from error
+    return Source(name, text.removeprefix("\ufeff"), encoding)
+
+
+def encode_text(text: str, encoding: str = "utf-8") -> bytes:
+    mark = "\ufeff" * encoding.endswith("-sig")
+    return (mark + text).encode(encoding.removesuffix("-sig"), "surrogateescape")
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path):
+        return path.read_bytes()
+
+
+def read_text(path: Path) -> Source:
+    return decode_text(read_bytes(path), str(path))
+
+
+def is_stream(path: Path) -> bool:
+    """Whether the path is a device or pipe, which is written to and never replaced."""
+    if os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return True
+    try:
+        mode = path.stat().st_mode
+    except OSError:
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+class Transaction:
+    """Files that are written under temporary names and then renamed, in the order created."""
+
+    def __init__(self) -> None:
+        self._staged: list[tuple[Path, Path]] = []
+        self._new_folders: list[Path] = []
+
+    def __enter__(self) -> Transaction:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if failure is None:
+                for temporary, path in self._staged:
+                    with writing(path):
+                        os.replace(temporary, path)
+                self._staged, self._new_folders = [], []
+        finally:
+            for temporary, _path in self._staged:
+                with suppress(OSError):
+                    temporary.unlink()
+            for folder in reversed(self._new_folders):
+                with suppress(OSError):
+                    folder.rmdir()
+
+    def make_folder(self, folder: Path) -> None:
+        for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+            with writing(missing):
+                missing.mkdir(exist_ok=True)
+            self._new_folders.append(missing)
+
+    @contextmanager
+    def create(self, path: Path | None) -> Iterator[BinaryIO]:
+        """Open a file for writing; None is standard output. A symlink is replaced, not followed."""
+        with writing(path or "standard output"):
+            if path is None:
+                yield sys.stdout.buffer
+                sys.stdout.buffer.flush()
+            elif is_stream(path) or path.is_dir():
+                with open(path, "wb") as stream:
+                    yield stream
+            else:
+                temporary = path.with_name(f".{path.name[:64]}.{os.urandom(6).hex()}.tmp")
+                self._staged.append((temporary, path))
+                with open(temporary, "xb") as stream:
+                    with suppress(FileNotFoundError):
+                        if not path.is_symlink():
+                            os.chmod(temporary, stat.S_IMODE(path.stat().st_mode))
+                    yield stream
+
+
+def write_bytes(path: Path | None, data: bytes) -> None:
+    with Transaction() as transaction, transaction.create(path) as stream:
+        stream.write(data)

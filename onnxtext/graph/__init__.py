@@ -1,0 +1,1 @@
+"""An ONNX view of a model: scopes, producers, readers, constants and types."""

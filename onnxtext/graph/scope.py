@@ -1,0 +1,429 @@
+"""Graphs and functions as scopes of nodes and values, indexed over the live protobuf messages.
+
+Changing a scope through its methods keeps the index current at a cost that does not grow with the
+model, and notes the change in the model's journal.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from onnxtext.diagnostics import quoted
+from onnxtext.protos import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
+
+if TYPE_CHECKING:
+    from onnxtext.graph.model import Model
+
+_RANK = attrgetter("rank")
+
+
+def graphs_in(attribute: AttributeProto) -> list[GraphProto]:
+    return [attribute.g, *attribute.graphs] if attribute.HasField("g") else attribute.graphs[:]
+
+
+class Node:
+    """A node of a scope. `rank` grows with its position. Change it through `editing`."""
+
+    __slots__ = ("inputs", "op_type", "outputs", "proto", "rank", "scope", "subgraphs")
+
+    def __init__(self, proto: NodeProto, scope: Scope, rank: float) -> None:
+        self.proto = proto
+        self.scope = scope
+        self.rank = rank
+        self.op_type = proto.op_type
+        self.inputs: list[str] = proto.input[:]
+        self.outputs: list[str] = proto.output[:]
+        self.subgraphs: tuple[Scope, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.proto.name
+
+    @property
+    def domain(self) -> str:
+        """The operator's domain, which is "" for both spellings of the default one."""
+        domain = self.proto.domain
+        return "" if domain == "ai.onnx" else domain
+
+    @property
+    def subject(self) -> str:
+        """What identifies the node: its name, or else its first output."""
+        return self.proto.name or next((name for name in self.outputs if name), "")
+
+    @property
+    def label(self) -> str:
+        how = "" if self.proto.name else "that writes "
+        return f"{self.op_type} node {how}{quoted(self.subject)}"
+
+    @property
+    def path(self) -> str:
+        """The label behind those of the enclosing nodes, for a message."""
+        return " > ".join(filter(None, [self.scope.path, self.label]))
+
+    @property
+    def is_attached(self) -> bool:
+        nodes = self.scope.nodes
+        index = bisect_left(nodes, self.rank, key=_RANK)
+        return index < len(nodes) and nodes[index] is self and self.scope.is_attached
+
+    def attribute(self, name: str) -> AttributeProto | None:
+        return next((item for item in self.proto.attribute if item.name == name), None)
+
+    def input(self, index: int) -> Value | None:
+        """The value in an input slot; None if the slot is empty or its name is undefined."""
+        return self.scope.find(self.inputs[index]) if index < len(self.inputs) else None
+
+    def output(self, index: int = 0) -> Value:
+        return Value(self.scope, self.outputs[index])
+
+    def needs(self) -> list[str]:
+        """The names that the node reads from its scope, with those that its subgraphs capture."""
+        names = [name for name in self.inputs if name]
+        for subgraph in self.subgraphs:
+            names += subgraph.captures()
+        return names
+
+    def within(self, scope: Scope) -> Node | None:
+        """The node of `scope` that is this one or encloses it."""
+        node: Node | None = self
+        while node and node.scope is not scope:
+            node = node.scope.owner
+        return node
+
+    @contextmanager
+    def editing(self) -> Iterator[NodeProto]:
+        """Change the node's message. The insides of a subgraph change through its own scope."""
+        self.scope.unindex(self)
+        try:
+            yield self.proto
+        finally:
+            self.op_type = self.proto.op_type
+            self.inputs, self.outputs = self.proto.input[:], self.proto.output[:]
+            self.scope.index(self)
+            self.scope.model.journal.touched[self] = None
+
+    def rewire(self, old: str, new: str, slots: Iterable[int] | None = None) -> None:
+        """Read `new` in place of `old`: in the given input slots, or in all."""
+        with self.editing() as proto:
+            for slot in range(len(self.inputs)) if slots is None else slots:
+                if self.inputs[slot] == old:
+                    proto.input[slot] = new
+
+
+class Value(NamedTuple):
+    """A name in the scope that defines it."""
+
+    scope: Scope
+    name: str
+
+    @property
+    def producer(self) -> Node | None:
+        return self.scope.producers.get(self.name)
+
+    @property
+    def readers(self) -> list[Node]:
+        """The nodes that read the value, those in subgraphs too."""
+        scope, name = self
+        uses = scope.uses.get(name, ())
+        return [node for node in uses if node.scope is scope or node.scope.find(name) == self]
+
+    @property
+    def is_input(self) -> bool:
+        return self.name in self.scope.input_names
+
+    @property
+    def is_output(self) -> bool:
+        return self.name in self.scope.output_names
+
+    @property
+    def is_used(self) -> bool:
+        scope, name = self
+        if self.is_output or any(node.scope.find(name) == self for node in scope.uses.get(name, ())):
+            return True
+        return any(inner.find(name) == self for inner in scope.passed_through.get(name, ()))
+
+    @property
+    def initializer(self) -> TensorProto | None:
+        return self.scope.initializers.get(self.name)
+
+    @property
+    def declarations(self) -> list[ValueInfoProto]:
+        """Its entries among the scope's inputs, outputs and `value_info`."""
+        return self.scope.declared.get(self.name, [])
+
+
+class Scope:
+    """A graph, a subgraph or a function body."""
+
+    def __init__(
+        self,
+        proto: GraphProto | FunctionProto,
+        model: Model,
+        parent: Scope | None = None,
+        owner: Node | None = None,
+        role: str = "",
+    ) -> None:
+        self.proto = proto
+        self.model = model
+        self.parent = parent
+        self.owner = owner
+        self.role = role
+        """The attribute that holds a subgraph, or else what the scope is. Empty for the main one."""
+        self.ancestry: tuple[Scope, ...] = (self, *(parent.ancestry if parent else ()))
+        self.children: dict[Scope, None] = {}
+        self.producers: dict[str, Node] = {}
+        self.uses: dict[str, dict[Node, None]] = {}
+        """The nodes here or in subgraphs that read a name, whichever scope defines it."""
+        self.passed_through: dict[str, list[Scope]] = {}
+        """The subgraphs that give a name as an output, whichever scope defines it."""
+        self.input_names: dict[str, None] = {}
+        self.output_names: dict[str, None] = {}
+        self.initializers: dict[str, TensorProto] = {}
+        """By name. A sparse initializer stands here as its `values`."""
+        self.declared: dict[str, list[ValueInfoProto]] = {}
+        if parent:
+            parent.children[self] = None
+        self._index_interface()
+        self.nodes = [Node(node, self, rank) for rank, node in enumerate(proto.node)]
+        for node in self.nodes:
+            self.index(node)
+
+    @property
+    def graph(self) -> GraphProto:
+        assert isinstance(self.proto, GraphProto), "a function is no graph"
+        return self.proto
+
+    @property
+    def is_function(self) -> bool:
+        return isinstance(self.proto, FunctionProto)
+
+    @property
+    def root(self) -> Scope:
+        return self.ancestry[-1]
+
+    @property
+    def is_attached(self) -> bool:
+        return all(not scope.parent or scope in scope.parent.children for scope in self.ancestry)
+
+    @property
+    def path(self) -> str:
+        return f"{self.owner.path} > {self.role}" if self.owner else self.role
+
+    @property
+    def opset_imports(self) -> Any:
+        """The imports that govern this scope: its function's, or the model's."""
+        root = self.root.proto
+        return (root if isinstance(root, FunctionProto) else self.model.proto).opset_import
+
+    def opset(self, domain: str = "") -> int | None:
+        spellings = ("", "ai.onnx") if domain in ("", "ai.onnx") else (domain,)
+        versions = [entry.version for entry in self.opset_imports if entry.domain in spellings]
+        if not versions and not domain and 0 < self.model.proto.ir_version < 3:
+            return 1
+        return versions[-1] if versions else None
+
+    def defines(self, name: str) -> bool:
+        return name in self.producers or name in self.initializers or name in self.input_names
+
+    def find(self, name: str) -> Value | None:
+        """The value that a name means here."""
+        for scope in self.ancestry if name else ():
+            if name in scope.producers or name in scope.initializers or name in scope.input_names:
+                return Value(scope, name)
+        return None
+
+    def names(self) -> list[str]:
+        """The names that this scope defines."""
+        return [name for name in {**self.input_names, **self.initializers, **self.producers} if name]
+
+    def captures(self) -> list[str]:
+        """The names that this scope and its subgraphs take from outer scopes."""
+        found = [
+            name
+            for name, readers in self.uses.items()
+            if any(self._is_outer(node.scope, name) for node in readers)
+        ]
+        return found + [name for name in self.output_names if name and not self.defines(name)]
+
+    def walk(self) -> Iterator[Scope]:
+        """This scope and all within it."""
+        pending = [self]
+        while pending:
+            scope = pending.pop()
+            yield scope
+            pending += reversed(scope.children)
+
+    def position(self, node: Node) -> int:
+        return bisect_left(self.nodes, node.rank, key=_RANK)
+
+    def add_node(
+        self, proto: NodeProto, *, before: Node | None = None, after: Node | None = None
+    ) -> Node:
+        """Add a copy of a node, at the end unless a place is given."""
+        nodes = self.nodes
+        place = before or after
+        position = self.position(place) + (before is None) if place else len(nodes)
+        self.proto.node.insert(position, proto)
+        node = Node(self.proto.node[position], self, self._rank_at(position))
+        nodes.insert(position, node)
+        self.model.provenance.inherit(node.proto, proto)
+        self.index(node)
+        self.model.journal.touched[node] = self.model.journal.added[node] = None
+        return node
+
+    def remove_node(self, node: Node) -> None:
+        position = self.position(node)
+        assert self.nodes[position] is node
+        self.unindex(node)
+        self._drop_subgraphs(node.subgraphs)
+        del self.nodes[position], self.proto.node[position]
+
+    def set_order(self, nodes: list[Node]) -> None:
+        """Put the scope's nodes into another order."""
+        for rank, node in enumerate(nodes):
+            node.rank = rank
+        ranks = {id(node.proto): node.rank for node in nodes}
+        self.proto.node.sort(key=lambda proto: ranks[id(proto)])
+        self.nodes = list(nodes)
+
+    def add_initializer(self, tensor: TensorProto) -> TensorProto:
+        """Add a copy of a tensor. The input entry that IR 3 needs is added when the step ends."""
+        self.graph.initializer.append(tensor)
+        added = self.initializers[tensor.name] = self.graph.initializer[-1]
+        self.model.provenance.inherit(added, tensor)
+        self.model.journal.retyped[Value(self, tensor.name)] = None
+        return added
+
+    def remove_entries(self, field: str, names: Iterable[str]) -> None:
+        """Drop the inputs, outputs, initializers or `value_info` of these names, in one pass."""
+        doomed = set(names)
+        with self.editing_interface() as proto:
+            entries = getattr(proto, field)
+            for index in reversed(range(len(entries))):
+                if _entry_name(entries[index]) in doomed:
+                    del entries[index]
+
+    @contextmanager
+    def editing_interface(self) -> Iterator[Any]:
+        """Change the scope's inputs, outputs, initializers and `value_info` in its message.
+
+        This takes time in proportion to their number. Put a value whose type or data you change
+        into `journal.retyped`.
+        """
+        outputs, defined = list(self.output_names), {*self.input_names, *self.initializers}
+        try:
+            yield self.proto
+        finally:
+            self._index_interface()
+            journal = self.model.journal
+            journal.released.update(((self, name), None) for name in outputs)
+            for name in (*self.input_names, *self.initializers):
+                if name not in defined:
+                    journal.retyped[Value(self, name)] = None
+
+    def index(self, node: Node) -> None:
+        producers = self.producers
+        for name in node.outputs:
+            if name and name not in producers:
+                producers[name] = node
+        for scope in self.ancestry:
+            uses = scope.uses
+            for name in node.inputs:
+                if name in uses:
+                    uses[name][node] = None
+                elif name:
+                    uses[name] = {node: None}
+        if node.subgraphs or node.op_type != "Constant":
+            self._index_subgraphs(node)
+
+    def unindex(self, node: Node) -> None:
+        journal = self.model.journal
+        for name in node.outputs:
+            if self.producers.get(name) is node:
+                del self.producers[name]
+                journal.unwritten[self, name] = None
+        self._forget_reads(node, self.ancestry)
+
+    def _forget_reads(self, node: Node, scopes: tuple[Scope, ...]) -> None:
+        for name in node.inputs:
+            self.model.journal.released[scopes[0], name] = None
+            for scope in scopes:
+                readers = scope.uses.get(name, {})
+                readers.pop(node, None)
+                if not readers:
+                    scope.uses.pop(name, None)
+
+    def _index_subgraphs(self, node: Node) -> None:
+        attributes = node.proto.attribute
+        if not attributes and not node.subgraphs:
+            return
+        known = {id(scope.proto): scope for scope in node.subgraphs}
+        node.subgraphs = tuple(
+            known.pop(id(graph), None) or Scope(graph, self.model, self, node, attribute.name)
+            for attribute in attributes[:]
+            for graph in graphs_in(attribute)
+        )
+        self._drop_subgraphs(known.values())
+
+    def _drop_subgraphs(self, subgraphs: Iterable[Scope]) -> None:
+        for subgraph in subgraphs:
+            del self.children[subgraph]
+            for scope in subgraph.walk():
+                scope._forget_outputs()
+                for node in scope.nodes:
+                    self._forget_reads(node, self.ancestry)
+
+    def _forget_outputs(self) -> None:
+        for outer in self.ancestry[1:]:
+            for name in self.output_names:
+                outer.passed_through[name].remove(self)
+
+    def _index_interface(self) -> None:
+        proto = self.proto
+        self._forget_outputs()
+        self.input_names = dict.fromkeys(map(_entry_name, proto.input[:]))
+        self.output_names = dict.fromkeys(map(_entry_name, proto.output[:]))
+        for outer in self.ancestry[1:]:
+            for name in self.output_names:
+                outer.passed_through.setdefault(name, []).append(self)
+        declarations = proto.value_info[:]
+        if isinstance(proto, GraphProto):
+            declarations = [*proto.input, *proto.output, *declarations]
+            tensors = [*proto.initializer, *(sparse.values for sparse in proto.sparse_initializer)]
+            self.initializers = {tensor.name: tensor for tensor in tensors}
+        self.declared = {}
+        for declaration in declarations:
+            self.declared.setdefault(declaration.name, []).append(declaration)
+
+    def _is_outer(self, inner: Scope, name: str) -> bool:
+        value = inner.find(name)
+        return value is None or len(value.scope.ancestry) < len(self.ancestry)
+
+    def _rank_at(self, position: int) -> float:
+        nodes = self.nodes
+        if position == len(nodes):
+            return nodes[-1].rank + 1 if nodes else 0
+        above = nodes[position].rank
+        below = nodes[position - 1].rank if position else above - 2
+        if above - below < 1e-6:
+            for rank, node in enumerate(nodes):
+                node.rank = rank * 1024
+            return position * 1024 - 512
+        return (below + above) / 2
+
+
+def _entry_name(entry: Any) -> str:
+    if isinstance(entry, str | bytes):
+        return entry  # type: ignore[return-value]
+    return entry.name if hasattr(entry, "name") else entry.values.name  # type: ignore[no-any-return]

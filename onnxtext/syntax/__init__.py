@@ -1,0 +1,1 @@
+"""Protobuf text format: a tree of spans, literals and edits. Knows nothing of ONNX."""
