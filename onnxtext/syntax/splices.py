@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -53,8 +53,7 @@ class Editor:
 
     def line_start_before(self, position: int) -> int | None:
         """The start of the line, if only blanks stand between it and `position`."""
-        while position and self.text[position - 1] in " \t":
-            position -= 1
+        position = self._blanks_before(position)
         return position if position == 0 or self.text[position - 1] == "\n" else None
 
     def indent_at(self, position: int) -> str:
@@ -194,14 +193,6 @@ class Editor:
         inner = [Splice(a - start, b - start, text) for a, b, text in self.splices[since:]]
         del self.splices[since:]
         return apply_splices(self.text[start:end], inner)
-
-    def comment_on_line(self, block: Field, position: int) -> Comment | None:
-        """The block's first comment behind `position`, if it is on the same line."""
-        comments = block.comments or []
-        index = bisect_right(comments, position - 1, key=lambda comment: comment.start)
-        if index == len(comments) or self.text.find("\n", position, comments[index].start) >= 0:
-            return None
-        return comments[index]
 
     def _blanks_before(self, position: int) -> int:
         while position and self.text[position - 1] in " \t":

@@ -1,0 +1,1 @@
+"""Between wire format and text: messages, tensors and the weight store."""
