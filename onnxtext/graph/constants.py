@@ -1,0 +1,122 @@
+"""Values that are fixed in the model, whether as initializers or as Constant nodes."""
+
+from __future__ import annotations
+
+from math import isnan, prod
+from typing import TYPE_CHECKING, Any
+
+from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, INT32, INT64, STRING
+from onnxtext.codec.tensors import make_tensor
+from onnxtext.graph.types import UNKNOWN, Fact, ValueType
+from onnxtext.protos import NodeProto, SparseTensorProto, TensorProto
+
+if TYPE_CHECKING:
+    from onnxtext.codec.skeleton import Skeleton
+    from onnxtext.graph.scope import Value
+
+TRACKED_ENTRIES = {INT64: 128, INT32: 128, BOOL: 128, FLOAT: 16, DOUBLE: 16}
+"""Up to how many entries a tensor may hold shapes or scales, so that its data is followed."""
+
+_MAX_DENSIFIED_ENTRIES = 1 << 20
+_SCALAR_FORMS = {
+    "value_int": (INT64, "i"),
+    "value_float": (FLOAT, "f"),
+    "value_string": (STRING, "s"),
+}
+_LIST_FORMS = {
+    "value_ints": (INT64, "ints"),
+    "value_floats": (FLOAT, "floats"),
+    "value_strings": (STRING, "strings"),
+}
+
+Stored = TensorProto | SparseTensorProto
+
+
+def constant_of(value: Value) -> TensorProto | None:
+    """The tensor that a value always holds. It may be a stub, or made for this call."""
+    stored = stored_constant(value)
+    if isinstance(stored, SparseTensorProto):
+        return _densify(stored, value.scope.model.skeleton)
+    return stored
+
+
+def numbers_of(value: Value) -> list[Any] | None:
+    tensor = constant_of(value)
+    return None if tensor is None else value.scope.model.skeleton.numbers(tensor)
+
+
+def stored_constant(value: Value) -> Stored | None:
+    producer = value.producer
+    if producer:
+        is_constant = producer.op_type == "Constant" and not producer.domain
+        return constant_in(producer.proto) if is_constant else None
+    scope = value.scope
+    if value.is_input and (scope.owner or scope.model.proto.ir_version >= 4):
+        return None
+    return stored_initializer(value)
+
+
+def stored_initializer(value: Value) -> Stored | None:
+    tensor = value.initializer
+    if tensor is not None:
+        for sparse in value.scope.graph.sparse_initializer:
+            if sparse.values.name == value.name:
+                return sparse
+    return tensor
+
+
+def constant_in(node: NodeProto) -> Stored | None:
+    """The tensor of a Constant node."""
+    for attribute in node.attribute:
+        name = attribute.name
+        if attribute.ref_attr_name:
+            return None
+        if name == "value" and attribute.HasField("t"):
+            return attribute.t
+        if name == "sparse_value" and attribute.HasField("sparse_tensor"):
+            return attribute.sparse_tensor
+        if name in _SCALAR_FORMS:
+            data_type, field = _SCALAR_FORMS[name]
+            return make_tensor("", data_type, [], [getattr(attribute, field)])
+        if name in _LIST_FORMS:
+            data_type, field = _LIST_FORMS[name]
+            values = getattr(attribute, field)[:]
+            return make_tensor("", data_type, [len(values)], values)
+    return None
+
+
+def tensor_fact(tensor: Stored | None, skeleton: Skeleton) -> Fact:
+    if tensor is None:
+        return UNKNOWN
+    sizes = tensor.dims[:]
+    dims = tuple([size if size >= 0 else None for size in sizes])
+    if isinstance(tensor, SparseTensorProto):
+        return Fact(ValueType(tensor.values.data_type, dims))
+    value_type = ValueType(tensor.data_type, dims)
+    if None in dims or prod(sizes) > TRACKED_ENTRIES.get(value_type.elem, -1):
+        return Fact(value_type)
+    numbers: list[Any] | None = skeleton.numbers(tensor)
+    # NaN differs from itself, so it would look like a change on every reading.
+    if numbers is None or len(numbers) != prod(sizes) or any(map(isnan, numbers)):
+        return Fact(value_type)
+    return Fact(value_type, tuple(numbers))
+
+
+def _densify(sparse: SparseTensorProto, skeleton: Skeleton) -> TensorProto | None:
+    dims, data_type = sparse.dims[:], sparse.values.data_type
+    if min(dims, default=0) < 0 or prod(dims) > _MAX_DENSIFIED_ENTRIES:
+        return None
+    values = skeleton.numbers(sparse.values)
+    indices: list[Any] | None = skeleton.numbers(sparse.indices)
+    if values is None or indices is None or sparse.indices.data_type != INT64:
+        return None
+    if len(sparse.indices.dims) == 2 and dims:
+        strides = [prod(dims[axis + 1 :]) for axis in range(len(dims))]
+        rows = (indices[start : start + len(dims)] for start in range(0, len(indices), len(dims)))
+        indices = [sum(map(int.__mul__, row, strides)) for row in rows]
+    dense: list[Any] = [b"" if data_type == STRING else 0] * prod(dims)
+    if len(indices) != len(values) or not all(0 <= index < len(dense) for index in indices):
+        return None
+    for index, number in zip(indices, values, strict=True):
+        dense[index] = number
+    return make_tensor(sparse.values.name, data_type, dims, dense)

@@ -1,0 +1,75 @@
+"""Operator schemas, and attributes as Python values."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from onnxtext import native
+from onnxtext.protos import AttributeProto
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
+
+    from onnxtext.graph.scope import Node
+
+_SINGLE_FIELDS = {
+    AttributeProto.FLOAT: "f",
+    AttributeProto.INT: "i",
+    AttributeProto.STRING: "s",
+    AttributeProto.TENSOR: "t",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.TYPE_PROTO: "tp",
+}
+_LIST_FIELDS = {
+    AttributeProto.FLOATS: "floats",
+    AttributeProto.INTS: "ints",
+    AttributeProto.STRINGS: "strings",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.GRAPHS: "graphs",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+    AttributeProto.TYPE_PROTOS: "type_protos",
+}
+
+
+@lru_cache(maxsize=4096)
+def schema_at(op_type: str, domain: str, opset: int | None) -> OpSchema | None:
+    return None if opset is None else native.find_schema(op_type, opset, domain)
+
+
+def schema_of(node: Node) -> OpSchema | None:
+    """The schema of a node's operator at the opset of its scope."""
+    domain = node.domain
+    return schema_at(node.op_type, domain, node.scope.opset(domain))
+
+
+def attribute_value(node: Node, name: str, default: Any = None) -> Any:
+    """An attribute's value, or else the schema's default, or else `default`.
+
+    Strings come as bytes, as in protobuf. A reference to a function's attribute gives `default`.
+    """
+    attribute = node.attribute(name)
+    if attribute is None:
+        schema = schema_of(node)
+        specified = schema.attributes.get(name) if schema else None
+        if specified is None:
+            return default
+        attribute = AttributeProto.FromString(native.attribute_default(specified))
+    value = read_attribute(attribute)
+    return default if value is None else value
+
+
+def read_attribute(attribute: AttributeProto) -> Any:
+    if attribute.ref_attr_name:
+        return None
+    if attribute.type in _SINGLE_FIELDS:
+        return getattr(attribute, _SINGLE_FIELDS[attribute.type])
+    if attribute.type in _LIST_FIELDS:
+        return getattr(attribute, _LIST_FIELDS[attribute.type])[:]
+    # The first IR version had no `type`.
+    for field in _SINGLE_FIELDS.values():
+        if attribute.HasField(field):
+            return getattr(attribute, field)
+    lists = (getattr(attribute, field)[:] for field in _LIST_FIELDS.values())
+    return next(filter(None, lists), None)
