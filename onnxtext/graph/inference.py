@@ -62,6 +62,9 @@ def _ask_onnx(
         if _SHAPE_SLOTS.get(node.op_type) == slot and _is_too_long(value_type):
             # onnx would allocate one dim for each entry.
             value_type = ValueType(fact.elem, (None,))
+        elif node.op_type == "Range" and fact.dims == (1,):
+            # Runtimes take this for a scalar, and onnx's own expansion of AffineGrid relies on it.
+            value_type = ValueType(fact.elem, ())
         types[name] = serialize_type(value_type)
         if data is not None and all(isinstance(entry, int | float) for entry in data):
             tensor = make_tensor(name, fact.elem, list(value_type.dims), list(data))
