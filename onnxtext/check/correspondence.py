@@ -1,0 +1,48 @@
+"""How a patched model's inputs and outputs relate to those of the model it was made from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from onnxtext.protos import TensorProto
+
+
+class Correspondence:
+    """Steps keep this current. Names that they pass in are the present ones."""
+
+    def __init__(self, inputs: Iterable[str], outputs: Iterable[str]) -> None:
+        self.inputs = {name: name for name in inputs}
+        """The old name of each input that still takes the same data, by its present name."""
+        self.outputs = {name: name for name in outputs}
+        """The old name of each output that should still give the same data."""
+        self.frozen: dict[str, TensorProto] = {}
+        """The data of the inputs that became constants, by their old names."""
+        self.input_batch_axes: dict[str, int] = {}
+        """Where a changed batch is in each input that has one, by its old name."""
+        self.output_batch_axes: dict[str, int] = {}
+        self.obstacle = ""
+        """Why no comparison exists at all, if that is so."""
+
+    def copy(self) -> Correspondence:
+        from copy import deepcopy
+
+        return deepcopy(self)
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        self.inputs = {names.get(new, new): old for new, old in self.inputs.items()}
+        self.outputs = {names.get(new, new): old for new, old in self.outputs.items()}
+
+    def freeze(self, name: str, tensor: TensorProto) -> None:
+        """`tensor` must hold its data."""
+        if name in self.inputs:
+            self.frozen[self.inputs.pop(name)] = tensor
+
+    def change_batch(self, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        for axes, names, given in (
+            (self.input_batch_axes, self.inputs, inputs),
+            (self.output_batch_axes, self.outputs, outputs),
+        ):
+            axes.update({names[name]: axis for name, axis in given.items() if name in names})
+
+    def give_up(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason

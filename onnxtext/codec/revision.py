@@ -1,0 +1,114 @@
+"""One state of a model, read from a binary or a text, with the text that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxtext.codec.binary_reader import open_storage, read_binary
+from onnxtext.codec.destination import Destination
+from onnxtext.codec.file_kinds import explaining, is_text_path
+from onnxtext.codec.provenance import Origin, Provenance
+from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.storage import DataFile, Storage
+from onnxtext.codec.weights import HANDLE
+from onnxtext.files import decode_text
+
+if TYPE_CHECKING:
+    from onnxtext.syntax.tree import Tree
+
+Known = tuple[str, str]
+"""The code and subject of a problem that a model had before it was edited."""
+
+
+class Text(NamedTuple):
+    tree: Tree
+    wire: bytes
+    """The skeleton that the tree encodes to."""
+    known: list[Known]
+
+
+class Revision:
+    """Edit only a `fork`: the original's skeleton must stay what its file says."""
+
+    def __init__(self, skeleton: Skeleton, name: str, text: Text | None = None) -> None:
+        self.skeleton = skeleton
+        self.name = name
+        self.text = text
+        self._is_fork = False
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        provenance = Provenance()
+        if self.text:
+            source, root, _ = self.text.tree
+            provenance.track(self.skeleton.proto, Origin(source, root, root))
+        return provenance
+
+    def fork(self) -> Revision:
+        fork = Revision(self.skeleton.copy(), self.name, self.text)
+        fork.skeleton.warnings += self.skeleton.warnings
+        fork._is_fork = True
+        if self._is_fork:
+            fork.provenance = Provenance()
+            fork.provenance.inherit(fork.skeleton.proto, self.skeleton.proto, self.provenance)
+        else:
+            # Blocks and entries are paired by position, so that must precede any edit.
+            _ = fork.provenance
+        return fork
+
+    def render(
+        self, destination: Destination, known: Iterable[Known] | None = None
+    ) -> Iterator[bytes]:
+        """The text: the original one with the edits spliced in, or else a new one.
+
+        Files that it refers to are placed at once. `known` replaces its list of known problems.
+        """
+        from onnxtext.codec.readable_style import ReadablePrinter
+
+        printer = ReadablePrinter(self.skeleton.weights, destination)
+        if self.text is None:
+            return printer.stream(printer.print(self.skeleton, known or ()))
+        from onnxtext.codec.reconcile import reconcile
+
+        tree, wire, _ = self.text
+        self._bring_files(destination, wire)
+        text = reconcile(tree, wire, self.skeleton, self.provenance, printer, known)
+        return printer.stream(text, tree.source.encoding)
+
+    def _bring_files(self, destination: Destination, old_wire: bytes) -> None:
+        """Place the files of those tensors whose lines stay as they are."""
+        staying = set(HANDLE.findall(self.skeleton.proto.SerializeToString()))
+        for handle in dict.fromkeys(HANDLE.findall(old_wire)):
+            weight = self.skeleton.weights[handle.decode()] if handle in staying else None
+            if isinstance(weight, DataFile):
+                destination.bring(weight)
+            elif weight is not None and weight.stored:
+                destination.keep(weight)
+
+
+def read_file(path: Path, *, as_text: bool | None = None) -> Revision:
+    """Read a model in the form that its extension names, unless `as_text` tells it."""
+    named_text = is_text_path(path)
+    form = named_text if as_text is None else as_text
+    return read_storage(open_storage(path), path.absolute(), str(path), as_text=form)
+
+
+def read_storage(storage: Storage, owner: Path, name: str, *, as_text: bool) -> Revision:
+    """`owner` is the file that locations are relative to, and `name` the one for messages."""
+    with explaining(storage, name, as_text=as_text):
+        if not as_text:
+            return Revision(read_binary(storage, owner, name), name)
+        from onnxtext.syntax.parser import parse
+
+        return read_tree(parse(decode_text(storage.read(0, storage.size), name)), owner)
+
+
+def read_tree(tree: Tree, owner: Path) -> Revision:
+    from onnxtext.codec.text_reader import read_text
+
+    skeleton, known = read_text(tree, owner)
+    text = Text(tree, skeleton.proto.SerializeToString(), known)
+    return Revision(skeleton, tree.source.name, text)

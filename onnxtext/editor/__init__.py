@@ -1,0 +1,1 @@
+"""What editors use: the formatter, the lexers and the language server."""

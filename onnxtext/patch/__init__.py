@@ -1,0 +1,1 @@
+"""The patch language: its steps, and the engine that applies them."""

@@ -1,0 +1,1 @@
+"""Comparing, recording and merging changes to models."""
