@@ -1,0 +1,219 @@
+"""Which nodes, values and scopes of one model are which of another. Reads no large weights."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from operator import attrgetter
+
+from onnxtext.codec.tensors import inline_raw
+from onnxtext.graph.evaluation_order import dependency_order
+from onnxtext.graph.model import Model
+from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.protos import AttributeProto, FunctionProto, TensorProto
+from onnxtext.review.matching import Matches, Vertex, match, pair_by
+
+_CAPTURED = -1
+"""The input slot of what a node's subgraphs read."""
+
+
+class Pairing:
+    """From old to new, one to one. What is missing was removed or added.
+
+    Paired nodes and values lie in paired scopes. They may differ in anything, and the outputs of
+    paired nodes need not be paired: a value may have got another producer.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: dict[Node, Node] = {}
+        self.values: dict[Value, Value] = {}
+        self.scopes: dict[Scope, Scope] = {}
+
+
+def pair(old: Model, new: Model) -> Pairing:
+    pairing = Pairing()
+    pending = deque(pair_by(old.roots, new.roots, _root_key))
+    spare = {*old.roots, *new.roots}.difference(*pending)
+    while pending:
+        old_scope, new_scope = pending.popleft()
+        pairing.scopes[old_scope] = new_scope
+        pending += pair_by(old_scope.children, new_scope.children, _unowned_key)
+        for old_node, new_node in _pair_scope(old_scope, new_scope, pairing):
+            if old_node.subgraphs:
+                pending += pair_by(old_node.subgraphs, new_node.subgraphs, attrgetter("role"))
+            # A function that was renamed is known by its callers.
+            old_body, new_body = old.function_of(old_node), new.function_of(new_node)
+            if old_body and new_body and old_body in spare and new_body in spare:
+                spare -= {old_body, new_body}
+                pending.append((old_body, new_body))
+    return pairing
+
+
+def interface_names(scope: Scope, field: str) -> list[str]:
+    """A scope's inputs or outputs in order, with repetitions."""
+    entries = getattr(scope.proto, field)
+    return list(entries) if scope.is_function else [entry.name for entry in entries]
+
+
+def _root_key(scope: Scope) -> Hashable:
+    proto = scope.proto
+    is_function = isinstance(proto, FunctionProto)
+    return (proto.domain, proto.name, proto.overload) if is_function else scope.role  # type: ignore[union-attr]
+
+
+def _unowned_key(scope: Scope) -> Hashable:
+    return None if scope.owner else scope.role.removeprefix(scope.root.role)
+
+
+class _Dataflow:
+    """A scope as vertices: its nodes, its outputs, and the values that no node of it writes."""
+
+    def __init__(self, scope: Scope, numbers: dict[Hashable, int]) -> None:
+        self.scope = scope
+        self._numbers = numbers
+        self.given = {
+            name: self._given(name) for name in {**scope.input_names, **scope.initializers}
+        }
+        self.outer: dict[str, Vertex] = {}
+        self.nodes = {node: self._node(node) for node in dependency_order(scope)}
+        self.outputs = [self._vertex("output", name) for name in interface_names(scope, "output")]
+        self._writers = {name: (vertex, 0) for name, vertex in self.given.items()}
+        for node, vertex in self.nodes.items():
+            self._writers.update((name, (vertex, slot)) for slot, name in enumerate(node.outputs))
+        for node, vertex in self.nodes.items():
+            self._connect(vertex, enumerate(node.inputs))
+            for subgraph in node.subgraphs:
+                self._connect(vertex, ((_CAPTURED, name) for name in subgraph.captures()))
+        for vertex, name in zip(self.outputs, interface_names(scope, "output"), strict=True):
+            self._connect(vertex, [(0, name)])
+
+    @property
+    def inputs(self) -> list[Vertex]:
+        scope = self.scope
+        return [self.given[name] for name in scope.input_names if name not in scope.initializers]
+
+    @property
+    def vertices(self) -> list[Vertex]:
+        return [*self.given.values(), *self.outer.values(), *self.nodes.values(), *self.outputs]
+
+    def _connect(self, reader: Vertex, reads: Iterable[tuple[int, str]]) -> None:
+        for slot, name in reads:
+            if not name:
+                continue
+            if name not in self._writers:
+                self.outer[name] = self._vertex("outer", name)
+                self._writers[name] = self.outer[name], 0
+            writer, output = self._writers[name]
+            reader.read(writer, (output, slot))
+
+    def _number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def _vertex(self, kind: str, name: str, content: Hashable = None) -> Vertex:
+        return Vertex(self._number(kind), self._number((kind, content)), (kind, name), None)
+
+    def _given(self, name: str) -> Vertex:
+        tensor = self.scope.initializers.get(name)
+        vertex = self._vertex("given", name, None if tensor is None else _tensor_key(tensor))
+        vertex.is_opaque = tensor is not None and tensor.data_location == TensorProto.EXTERNAL
+        return vertex
+
+    def _node(self, node: Node) -> Vertex:
+        family = content = self._number((node.domain, node.op_type, "node"))
+        if attributes := node.proto.attribute:
+            bodies = [inner.op_type for scope in node.subgraphs for inner in scope.nodes]
+            content = self._number((family, frozenset(map(_attribute_key, attributes)), *bodies))
+        return Vertex(family, content, node.name, next(filter(None, node.outputs), None))
+
+
+def _tensor_key(tensor: TensorProto) -> Hashable:
+    data: Hashable = None
+    if tensor.data_location != TensorProto.EXTERNAL:
+        data = tuple(tensor.string_data)
+        with suppress(ValueError):
+            data = inline_raw(tensor)
+    return tensor.data_type, tuple(tensor.dims), data
+
+
+def _attribute_key(attribute: AttributeProto) -> Hashable:
+    if attribute.HasField("t"):
+        return attribute.name, _tensor_key(attribute.t)
+    if attribute.type in _COMPOSITE:
+        return attribute.name
+    return attribute.SerializeToString()
+
+
+_COMPOSITE = {
+    AttributeProto.GRAPH,
+    AttributeProto.GRAPHS,
+    AttributeProto.TENSORS,
+    AttributeProto.SPARSE_TENSOR,
+    AttributeProto.SPARSE_TENSORS,
+}
+
+
+def _pair_scope(old_scope: Scope, new_scope: Scope, pairing: Pairing) -> list[tuple[Node, Node]]:
+    numbers: dict[Hashable, int] = {}
+    old, new = _Dataflow(old_scope, numbers), _Dataflow(new_scope, numbers)
+    anchors = _anchors(old, new, pairing)
+    for number, (old_vertex, new_vertex) in enumerate(anchors.items(), len(numbers)):
+        old_vertex.content = new_vertex.content = number
+    matches = match(old.vertices, new.vertices, anchors)
+
+    new_nodes = {vertex: node for node, vertex in new.nodes.items()}
+    found = ((node, matches.get(old.nodes[node])) for node in old_scope.nodes)
+    nodes = [(node, new_nodes[vertex]) for node, vertex in found if vertex in new_nodes]
+    pairing.nodes.update(nodes)
+
+    written = [*_names_of(old.given.items(), new.given.items(), matches)]
+    written += [names for a, b in nodes for names in zip(a.outputs, b.outputs, strict=False)]
+    old_outputs, new_outputs = (
+        zip(interface_names(flow.scope, "output"), flow.outputs, strict=True) for flow in (old, new)
+    )
+    read = [*_names_of(old_outputs, new_outputs, matches)]
+    read += [names for a, b in nodes for names in zip(a.inputs, b.inputs, strict=False)]
+    pairing.values.update(_pair_values(old_scope, new_scope, written, read))
+    return nodes
+
+
+def _anchors(old: _Dataflow, new: _Dataflow, pairing: Pairing) -> Matches:
+    """The matches that a scope's interface and outer values dictate."""
+    anchors: Matches = {}
+    # Only the main graph is called by names; all other scopes are called by position.
+    is_main = old.scope is old.scope.model.main
+    for olds, news in ((old.inputs, new.inputs), (old.outputs, new.outputs)):
+        if is_main or len(olds) != len(news):
+            anchors.update(pair_by(olds, news, attrgetter("name")))
+            taken = {*anchors, *anchors.values()}
+            olds, news = ([v for v in side if v not in taken] for side in (olds, news))
+        if len(olds) == len(news):
+            anchors.update(zip(olds, news, strict=True))
+    for name, vertex in old.outer.items():
+        value = old.scope.find(name)
+        counterpart = pairing.values.get(value) if value else None
+        if counterpart and counterpart.name in new.outer:
+            anchors[vertex] = new.outer[counterpart.name]
+    return anchors
+
+
+def _names_of(
+    old: Iterable[tuple[str, Vertex]], new: Iterable[tuple[str, Vertex]], matches: Matches
+) -> Iterator[tuple[str, str]]:
+    new_names = {vertex: name for name, vertex in new}
+    for name, vertex in old:
+        if vertex in matches and matches[vertex] in new_names:
+            yield name, new_names[matches[vertex]]
+
+
+def _pair_values(
+    old: Scope, new: Scope, written: list[tuple[str, str]], read: list[tuple[str, str]]
+) -> Iterator[tuple[Value, Value]]:
+    """A value is known by its producer, unless it keeps its name and readers under another one."""
+    old_free, new_free = dict.fromkeys(old.names()), set(new.names())
+    kept = [names for names in (*written, *read) if names[0] == names[1]]
+    for old_name, new_name in (*kept, *written, *read, *((name, name) for name in old_free)):
+        if old_name in old_free and new_name in new_free:
+            del old_free[old_name]
+            new_free.remove(new_name)
+            yield Value(old, old_name), Value(new, new_name)
