@@ -11,10 +11,13 @@ from onnxtext.codec.binary_reader import open_storage, read_binary
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.file_kinds import explaining, is_text_path
 from onnxtext.codec.provenance import Origin, Provenance
+from onnxtext.codec.schema import MODEL
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.storage import DataFile, Storage
 from onnxtext.codec.weights import HANDLE
+from onnxtext.diagnostics import Diagnostic, Error, Source
 from onnxtext.files import decode_text
+from onnxtext.syntax.parser import parse
 
 if TYPE_CHECKING:
     from onnxtext.syntax.tree import Tree
@@ -89,6 +92,14 @@ class Revision:
                 destination.keep(weight)
 
 
+class DamagedText(Error):
+    """A model's text has errors. `revision` is what could be read of it."""
+
+    def __init__(self, revision: Revision, errors: Iterable[Diagnostic]) -> None:
+        super().__init__(*errors)
+        self.revision = revision
+
+
 def read_file(path: Path, *, as_text: bool | None = None) -> Revision:
     """Read a model in the form that its extension names, unless `as_text` tells it."""
     named_text = is_text_path(path)
@@ -101,14 +112,27 @@ def read_storage(storage: Storage, owner: Path, name: str, *, as_text: bool) -> 
     with explaining(storage, name, as_text=as_text):
         if not as_text:
             return Revision(read_binary(storage, owner, name), name)
-        from onnxtext.syntax.parser import parse
+        return read_tree(parse_model(decode_text(storage.read(0, storage.size), name)), owner)
 
-        return read_tree(parse(decode_text(storage.read(0, storage.size), name)), owner)
+
+def parse_model(source: Source) -> Tree:
+    return parse(source, schema=MODEL)
 
 
 def read_tree(tree: Tree, owner: Path) -> Revision:
+    revision, errors = read_tree_leniently(tree, owner)
+    if errors:
+        raise DamagedText(revision, errors)
+    return revision
+
+
+def read_tree_leniently(tree: Tree, owner: Path) -> tuple[Revision, list[Diagnostic]]:
+    """As much of the model as the text gives, and the text's errors.
+
+    With errors the revision is only good for finding more problems; see `damage`.
+    """
     from onnxtext.codec.text_reader import read_text
 
-    skeleton, known = read_text(tree, owner)
+    tree, skeleton, known, errors = read_text(tree, owner)
     text = Text(tree, skeleton.proto.SerializeToString(), known)
-    return Revision(skeleton, tree.source.name, text)
+    return Revision(skeleton, tree.source.name, text), errors

@@ -6,6 +6,7 @@ import math
 import re
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,26 +30,11 @@ from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.storage import Memory
 from onnxtext.codec.weights import THRESHOLD, Weight
 from onnxtext.codec.wire import MASK64, delimited
-from onnxtext.diagnostics import (
-    Code,
-    Diagnostic,
-    Error,
-    Related,
-    Source,
-    Span,
-    nearest,
-    quoted,
-    raise_errors,
-)
+from onnxtext.diagnostics import Diagnostic, Source, Span
 from onnxtext.protos import ModelProto, TensorProto
 from onnxtext.syntax import literals
 from onnxtext.syntax.parser import MAX_ERRORS
-from onnxtext.syntax.tree import Field, Tree
-
-UNKNOWN_FIELD = Code("unknown-field", "The message has no field of this name.")
-RESERVED_FIELD = Code("reserved-field", "A reserved field name, which protoc drops silently.")
-REPEATED_FIELD = Code("repeated-field", "A field that takes one value is given several.")
-BAD_VALUE = Code("bad-value", "A value does not suit its field.")
+from onnxtext.syntax.tree import Brackets, Field, Tree
 
 _RANGES = {
     Kind.INT32: range(-(2**31), 2**31),
@@ -62,24 +48,48 @@ Substitute = Callable[[Field, bool], str]
 
 
 class ModelText(NamedTuple):
+    tree: Tree
+    """The given tree, or another if its braces paired up only by chance."""
     skeleton: Skeleton
     known: list[tuple[str, str]]
     """The code and subject of each problem that the text lists as inherited."""
+    errors: list[Diagnostic]
+    """If there are any, the skeleton lacks the fields that they point at."""
 
 
 def read_text(tree: Tree, owner: Path) -> ModelText:
     """`owner` is the file that locations are relative to."""
+    text = _read_as_parsed(tree, owner)
+    if len(text.errors) > len(tree.errors) + 1:
+        from onnxtext.syntax.recovery import recover
+
+        # A brace too few and another too many put every field between them in a wrong block.
+        mended = recover(tree.source, schema=MODEL)
+        if mended.errors and mended.errors != tree.errors:
+            return min(text, _read_as_parsed(mended, owner), key=lambda found: len(found.errors))
+    return text
+
+
+def _read_as_parsed(tree: Tree, owner: Path) -> ModelText:
     encoder = Encoder(tree.source, owner)
-    wire = encoder.encode(MODEL, tree.root)
-    warnings = raise_errors([*tree.errors, *encoder.diagnostics])
     try:
-        skeleton = Skeleton(ModelProto.FromString(wire), encoder.weights, encoder.proto3)
-    except DecodeError as error:
+        wire = encoder.encode(MODEL, tree.root)
+        proto = ModelProto.FromString(wire)
+    except DecodeError:
+        wire, proto = b"", ModelProto()
         message = "the bytes of an `#@ unknown` comment are not protobuf"
-        raise Error(BAD_DIRECTIVE(message, file=tree.source.name)) from error
-    skeleton.warnings += warnings
+        encoder.diagnostics.append(
+            replace(BAD_DIRECTIVE(message, file=tree.source.name), severity="error")
+        )
+    skeleton = Skeleton(proto, encoder.weights, encoder.proto3)
+    skeleton.warnings += [found for found in encoder.diagnostics if found.severity != "error"]
     skeleton.adopt_data_files(owner, wire)
-    return ModelText(skeleton, encoder.known)
+    errors = [found for found in encoder.diagnostics if found.severity == "error"]
+    if tree.errors:
+        from onnxtext.syntax.slips import merge_errors
+
+        errors = merge_errors(tree.errors, errors)
+    return ModelText(tree, skeleton, encoder.known, errors)
 
 
 class Encoder:
@@ -104,6 +114,7 @@ class Encoder:
         self.weights: dict[str, Weight] = {}
         self.proto3 = False
         self.known: list[tuple[str, str]] = []
+        self._faulty_list: Brackets | None = None
         self._records: dict[tuple[FieldInfo, str], bytes] = {}
 
     def encode(self, message: MessageInfo, block: Field) -> bytes:
@@ -113,12 +124,12 @@ class Encoder:
         for item in block.fields or ():
             field = by_name.get(item.name)
             if field is None:
-                self._report_unknown(message, item)
+                self._report_unknown(message, item, block)
                 continue
             if not field.repeated:
                 key = field.oneof or item.name
                 if key in given or item.brackets:
-                    self._report_repeated(item, given.get(key))
+                    self._report_repeated(message, item, given.get(key))
                     given[key] = item
                     continue
                 given[key] = item
@@ -148,7 +159,8 @@ class Encoder:
             record = encode_value(field, token)
         except ValueError as wanted:
             self._report_value(field, item, block, str(wanted))
-            return b""
+            # An empty entry keeps the later ones paired with their blocks.
+            return delimited(field.tag, b"") if field.message else b""
         if reusable:
             self._records[field, token] = record
         return record
@@ -192,54 +204,32 @@ class Encoder:
         ):
             self.diagnostics.append(diagnostic)
 
-    def _report_unknown(self, message: MessageInfo, item: Field) -> None:
-        if item.brackets and item.start != item.brackets.open + 1 and self.diagnostics:
-            last = self.diagnostics[-1].span
-            if last and last.start == item.name_start:
-                return
-        span = item.name_span(self.source)
-        if item.name in message.reserved_names():
-            if not self.as_protoc:
-                text = f"{item.name} is reserved in {message.name}; protoc would drop it silently"
-                hint = "move it to the top level" if item.name in MODEL.by_name else "remove it"
-                self._report(RESERVED_FIELD(text, span, hint=hint))
-            return
-        match = nearest(item.name, message.by_name) if len(self.diagnostics) < MAX_ERRORS else None
-        hint = f"did you mean {match}?" if match else f"it has {', '.join(message.by_name)}"
-        text = f"{message.name} has no field {quoted(item.name)}"
-        self._report(UNKNOWN_FIELD(text, span, hint=hint, fix=match))
+    def _report_unknown(self, message: MessageInfo, item: Field, block: Field) -> None:
+        from onnxtext.codec.text_slips import unknown_field
 
-    def _report_repeated(self, item: Field, earlier: Field | None) -> None:
-        span = item.name_span(self.source)
-        if earlier is None:
-            self._report(REPEATED_FIELD(f"{item.name} takes one value, not a list", span))
-        elif not item.brackets or item.brackets is not earlier.brackets:
-            same = earlier.name == item.name
-            problem = "is given twice" if same else f"can't stand beside {earlier.name}"
-            related = [Related("first given here", earlier.name_span(self.source))]
-            self._report(REPEATED_FIELD(f"{item.name} {problem}", span, related=related))
+        dropped = self.as_protoc and item.name in message.reserved_names()
+        if not dropped and self._is_news(item):
+            self._report(unknown_field(message, item, block, self.source))
+
+    def _report_repeated(self, message: MessageInfo, item: Field, earlier: Field | None) -> None:
+        from onnxtext.codec.text_slips import repeated_field
+
+        if self._is_news(item):
+            self._report(repeated_field(message, item, earlier, self.source))
 
     def _report_value(self, field: FieldInfo, item: Field, block: Field, wanted: str) -> None:
-        token = item.text
-        found = "a block" if item.fields is not None else token[:40] + "..." * (len(token) > 40)
-        span, hint, fix = item.span(self.source), "", None
-        names = datatypes.NUMBERS if _holds_type(field, block) else field.enum_names.values()
-        if field.name == "dim_param" and token.lstrip("-").isdigit():
-            span, fix = Span(self.source, item.start, item.end), f"dim_value: {token}"
-        elif field.name == "dim_value" and token[:1] not in "-0123456789":
-            symbol = token.strip("\"'")
-            span = Span(self.source, item.start, item.end)
-            fix = f"dim_value: {symbol}" if symbol.isdigit() else f'dim_param: "{symbol}"'
-        elif field.kind in (Kind.STRING, Kind.BYTES) and token and not literals.is_string(token):
-            fix = f'"{token}"'
-        elif names:
-            fix = nearest(token.strip("\"'"), names)
-            if fix in datatypes.NUMBERS and not field.enum_names and self.as_protoc:
-                fix = str(datatypes.NUMBERS[fix])
-        if fix:
-            hint = f"write {fix}"
-        message = f"{field.name} takes {wanted}, not {found}"
-        self._report(BAD_VALUE(message, span, hint=hint, fix=fix))
+        from onnxtext.codec.text_slips import bad_value
+
+        if self._is_news(item):
+            context = {"holds_type": _holds_type(field, block), "as_protoc": self.as_protoc}
+            self._report(bad_value(field, item, wanted, self.source, **context))
+
+    def _is_news(self, item: Field) -> bool:
+        """Whether an error in this field is worth wording. A list gets only one."""
+        repeats = item.brackets is not None and item.brackets is self._faulty_list
+        self._faulty_list = item.brackets
+        is_full = len(self.diagnostics) >= MAX_ERRORS and self.diagnostics[-1].severity == "error"
+        return not repeats and not is_full
 
 
 def encode_value(field: FieldInfo, token: str) -> bytes:

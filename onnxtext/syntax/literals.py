@@ -82,6 +82,12 @@ def parse_string(token: str) -> bytes:
     )
 
 
+def find_bad_escape(text: str) -> int:
+    """The offset of the escape for which `parse_string` refuses a literal."""
+    escapes = _ESCAPE.finditer(text.encode("ascii", "replace"))
+    return next((m.start() for m in escapes if m[6] and m[6][0] not in _SIMPLE_ESCAPES), 0)
+
+
 def _unescape_quickly(data: bytes) -> bytes | None:
     # Python's decoder agrees with protoc's wherever it neither warns nor fails. Neighbouring
     # literals meet at a quote, a space and a quote; within one, the second would be escaped.

@@ -1,14 +1,16 @@
-"""The parser for protobuf text format. It returns a tree and errors for any input."""
+"""The parser for protobuf text format. It returns a tree and errors for any input.
+
+This module reads what is well-formed. At the first mistake it hands the text to `recovery`.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from typing import Protocol
 
-from onnxtext.diagnostics import Code, Diagnostic, Related, Source, Span, quoted
+from onnxtext.diagnostics import Source, Span
 from onnxtext.syntax.tree import Brackets, Comment, Field, Tree
-
-SYNTAX = Code("syntax", "The text is not protobuf text format.")
-TOO_DEEP = Code("too-deep", "Messages are nested more deeply than protobuf can read.")
 
 MAX_DEPTH = 100
 """Levels below the root that protobuf's binary readers accept."""
@@ -16,67 +18,80 @@ MAX_ERRORS = 100
 
 _SPACE = r"[ \t\n\r\f\v]*+"
 _GAP = r"(?:[ \t\n\r\f\v]++|\#[^\n]*+)*+"
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
+NAME = r"[A-Za-z_][A-Za-z0-9_]*+"
 # Anything that starts as a number is one token; `literals` says what is wrong with it.
-_WORD = rf"(?:[0-9.][A-Za-z0-9_.]*+(?:(?<=[eE])[+-][A-Za-z0-9_.]*+)?|\$?{_NAME})"
+VALUE_WORD = rf"(?:[0-9.][A-Za-z0-9_.]*+(?:(?<=[eE])[+-][A-Za-z0-9_.]*+)?|\$?{NAME})"
 # A literal with many escapes is a weight, whose end `_skip_string` finds far more quickly.
 _SHORT_STRING = r'"[^"\\\n\0]*+(?:\\[^\n][^"\\\n\0]*+){0,64}+"' + rf"""(?!{_GAP}["'])"""
-_SCALAR = rf"{_SHORT_STRING}|-?{_WORD}"
+_SCALAR = rf"{_SHORT_STRING}|-?{VALUE_WORD}"
 
 # One match takes a whole field in its usual spellings. `_parse_field` takes all the others.
 _COMMON = re.compile(
-    rf"{_SPACE}(?:({_NAME}){_SPACE}(?::{_SPACE}({_SCALAR})|(?::{_SPACE})?(\{{)|:{_SPACE}(\[))"
+    rf"{_SPACE}(?:({NAME}){_SPACE}(?::{_SPACE}({_SCALAR})|(?::{_SPACE})?(\{{)|:{_SPACE}(\[))"
     r"|([}>])|(\#[^\n]*+)|([,;])|)"
 )
 _NAME_GROUP, _SCALAR_GROUP, _OPEN, _OPEN_LIST, _CLOSE, _COMMENT, _SEPARATOR = range(1, 8)
 _COMMON_ITEM = re.compile(rf"{_SPACE}({_SCALAR}){_SPACE}([,\]])")
 _SPACE_OR_COMMENT = re.compile(rf"{_SPACE}(\#[^\n]*+)?")
 _WHOLE_GAP = re.compile(_GAP)
-_NAME_TOKEN = re.compile(_NAME)
-_WORD_TOKEN = re.compile(_WORD)
-_ANY_TOKEN = re.compile(rf"{_WORD}|.", re.DOTALL)
+_NAME_TOKEN = re.compile(NAME)
+_WORD_TOKEN = re.compile(VALUE_WORD)
 _STRING_STOPS = {quote: re.compile(rf"{quote}(?<![^\\]\\{quote})") for quote in "\"'"}
-_JUNK = re.compile(r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[^{}\n#])*+""")
+_SWALLOWED = re.compile(r"""(?:[^#"']++|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')*+#[^\r]*+\r\s*+\S""")
 _CLOSERS = {"{": "}", "<": ">"}
 
 
-def parse(source: Source, max_depth: int = MAX_DEPTH) -> Tree:
-    return _Parser(source, max_depth).parse()
+class Schema(Protocol):
+    """The fields that a block may hold."""
+
+    @property
+    def by_name(self) -> Mapping[str, FieldSchema]: ...
+
+
+class FieldSchema(Protocol):
+    @property
+    def message(self) -> Schema | None: ...
+
+
+def parse(source: Source, max_depth: int = MAX_DEPTH, schema: Schema | None = None) -> Tree:
+    """`schema` only helps to tell where a missing or surplus brace belongs."""
+    try:
+        return Tree(source, _Parser(source.text, max_depth).parse(), [])
+    except _Mistake as mistake:
+        from onnxtext.syntax.recovery import recover
+        from onnxtext.syntax.slips import SYNTAX
+
+        tree = recover(source, max_depth, schema)
+        if not tree.errors:
+            span = Span(source, mistake.position, mistake.position + 1)
+            tree.errors.append(SYNTAX("this is not protobuf text format", span))
+        return tree
+
+
+def has_lone_carriage_returns(text: str) -> bool:
+    """Whether CR alone ends the lines, so that a comment would swallow those after it."""
+    return text.find("\n", 0, -1) < 0 and "\r" in text and bool(_SWALLOWED.match(text))
 
 
 class _Mistake(Exception):
-    def __init__(self, diagnostic: Diagnostic, resume: int) -> None:
-        self.diagnostic = diagnostic
-        self.resume = resume
+    def __init__(self, position: int) -> None:
+        self.position = position
 
 
 class _Parser:
-    def __init__(self, source: Source, max_depth: int) -> None:
-        self.source = source
-        self.text = source.text
+    def __init__(self, text: str, max_depth: int) -> None:
+        self.text = text
         self.max_depth = max_depth
-        self.errors: list[Diagnostic] = []
-        self.open_blocks = [Field("", 0, 0, len(self.text), "", [])]
+        self.open_blocks = [Field("", 0, 0, len(text), "", [])]
         self.line_end = -1
 
-    def parse(self) -> Tree:
-        root = self.open_blocks[0]
-        if "\n" not in self.text and re.search(r"^(?>[^#]*#)[^\r]*+\r\s*+\S", self.text):
-            hint = "save the file with LF or CRLF line ends"
-            message = "lines end in a lone CR, so the first comment swallows the rest of the file"
-            self.errors.append(SYNTAX(message, Span(self.source, 0, 1), hint=hint))
-        position = 0
-        while position < len(self.text) and len(self.errors) < MAX_ERRORS:
-            try:
-                position = self._parse_fields(position)
-            except _Mistake as mistake:
-                self.errors.append(mistake.diagnostic)
-                position = mistake.resume
-        if len(self.open_blocks) > 1 and not self.errors:
-            block = self.open_blocks[-1]
-            span = block.span(self.source)
-            self.errors.append(SYNTAX(f"the block {quoted(block.name)} is never closed", span))
-        return Tree(self.source, root, self.errors)
+    def parse(self) -> Field:
+        if has_lone_carriage_returns(self.text):
+            raise _Mistake(0)
+        end = self._parse_fields(0)
+        if len(self.open_blocks) > 1:
+            raise _Mistake(end)
+        return self.open_blocks[0]
 
     def _parse_fields(self, position: int) -> int:
         text, match_common, open_blocks = self.text, _COMMON.match, self.open_blocks
@@ -102,9 +117,7 @@ class _Parser:
                 self._keep_comment(match.start(kind), position)
             elif kind == _SEPARATOR:
                 if not fields or separated is fields[-1]:
-                    message = f"stray {quoted(match[kind])}"
-                    span = Span(self.source, position - 1, position)
-                    raise _Mistake(SYNTAX(message, span, hint="remove it", fix=""), position)
+                    raise _Mistake(position - 1)
                 separated = fields[-1]
             elif position == len(text):
                 return position
@@ -121,7 +134,7 @@ class _Parser:
         text = self.text
         match = _NAME_TOKEN.match(text, start)
         if not match:
-            raise self._expected("a field name", start)
+            raise _Mistake(start)
         position = self._skip_gap(match.end())
         colon = text.startswith(":", position)
         if colon:
@@ -132,7 +145,7 @@ class _Parser:
         if text.startswith("[", position):
             return self._parse_list(match[0], Brackets(start, position), colon)
         if not colon:
-            raise self._expected(f'":" or "{{" after {quoted(match[0])}', position)
+            raise _Mistake(position)
         token, end = self._parse_scalar(position)
         self._fields().append(Field(match[0], start, position, end, token))
         return end
@@ -140,24 +153,15 @@ class _Parser:
     def _open_block(self, name: str, start: int, brace: int, brackets: Brackets | None) -> None:
         block = Field(name, start, brace, len(self.text), "", [], brackets)
         if len(self.open_blocks) > self.max_depth:
-            message = f"blocks are nested more than {self.max_depth} deep"
-            raise _Mistake(TOO_DEEP(message, block.span(self.source)), len(self.text))
+            raise _Mistake(start)
         self._fields().append(block)
         self.open_blocks.append(block)
 
     def _close_block(self, end: int) -> int:
-        closer = self.text[end - 1]
-        if len(self.open_blocks) == 1:
-            span = Span(self.source, end - 1, end)
-            raise _Mistake(SYNTAX(f'this "{closer}" closes no block', span), end)
         block = self.open_blocks.pop()
+        if not self.open_blocks or self.text[end - 1] != _CLOSERS[self.text[block.value_start]]:
+            raise _Mistake(end - 1)
         block.end = end
-        wanted = _CLOSERS[self.text[block.value_start]]
-        if closer != wanted:
-            span = Span(self.source, end - 1, end)
-            opened = Related("the block opens here", block.span(self.source))
-            message = f'expected "{wanted}", found "{closer}"'
-            raise _Mistake(SYNTAX(message, span, related=[opened], fix=wanted), end)
         if block.brackets is None:
             return end
         end, more = self._parse_item_end(end, block.brackets)
@@ -171,7 +175,7 @@ class _Parser:
             self._fields().append(empty)
             return brackets.end
         if not colon and self.text[first : first + 1] not in _CLOSERS:
-            raise self._expected(f'":" after {quoted(name)}', brackets.open)
+            raise _Mistake(brackets.open)
         return self._parse_items(name, brackets, brackets.open + 1)
 
     def _parse_items(self, name: str, brackets: Brackets, position: int) -> int:
@@ -184,15 +188,10 @@ class _Parser:
                 position = brackets.end = match.end()
                 more = match[2] == ","
                 continue
-            comma, start = position - 1, self._skip_gap(position)
+            start = self._skip_gap(position)
             if text[start : start + 1] in _CLOSERS:
                 self._open_block(name, start, start, brackets)
                 return start + 1
-            if text.startswith("]", start):
-                brackets.end = start + 1
-                span = Span(self.source, comma, comma + 1)
-                message = "a list can't end with a comma"
-                raise _Mistake(SYNTAX(message, span, hint="remove it", fix=""), start + 1)
             token, end = self._parse_scalar(start)
             fields.append(Field(name, start, start, end, token, None, brackets))
             position, more = self._parse_item_end(end, brackets)
@@ -201,7 +200,7 @@ class _Parser:
     def _parse_item_end(self, position: int, brackets: Brackets) -> tuple[int, bool]:
         position = self._skip_gap(position)
         if not self.text.startswith((",", "]"), position):
-            raise self._expected('"," or "]"', position)
+            raise _Mistake(position)
         brackets.end = position + 1
         return position + 1, self.text[position] == ","
 
@@ -220,7 +219,7 @@ class _Parser:
         position = self._skip_gap(start + 1) if sign else start
         word = _WORD_TOKEN.match(text, position)
         if not word:
-            raise self._expected("a value", position)
+            raise _Mistake(position)
         return sign + word[0], word.end()
 
     def _skip_string(self, start: int) -> int:
@@ -233,13 +232,10 @@ class _Parser:
             while text[unescaped - 1] == "\\":
                 unescaped -= 1
             if (stop.start() - unescaped) % 2 == 0:
-                if (nul := text.find("\0", start, stop.end())) >= 0:
-                    span = Span(self.source, nul, nul + 1)
-                    message = "a string holds a raw NUL character"
-                    raise _Mistake(SYNTAX(message, span, hint="write it as \\000"), stop.end())
-                return stop.end()
-        span = Span(self.source, start, self.line_end)
-        raise _Mistake(SYNTAX("this string is not closed on its line", span), self.line_end)
+                if text.find("\0", start, stop.end()) < 0:
+                    return stop.end()
+                break
+        raise _Mistake(start)
 
     def _peek(self, position: int) -> int:
         match = _WHOLE_GAP.match(self.text, position)
@@ -262,21 +258,4 @@ class _Parser:
             block.comments = []
         block.comments.append(Comment(start, start + len(text), text))
         if "\0" in text:
-            span = Span(self.source, start, start + 1)
-            self.errors.append(SYNTAX("a comment holds a raw NUL character", span))
-
-    def _expected(self, wanted: str, position: int) -> _Mistake:
-        """Report the token at `position`, and go on at the next line or brace."""
-        token = _ANY_TOKEN.match(self.text, position)
-        found = quoted(token[0]) if token else "the end of the file"
-        span = Span(self.source, position, token.end() if token else position)
-        junk = _JUNK.match(self.text, position)
-        assert junk
-        resume = junk.end()
-        if self.text.startswith("{", resume) and len(self.open_blocks) <= self.max_depth:
-            # Keep the braces balanced, so that the block's end is no second error.
-            self.open_blocks.append(Field("", resume, resume, len(self.text), "", []))
-            resume += 1
-        elif self.text.startswith("{", resume):
-            resume = len(self.text)
-        return _Mistake(SYNTAX(f"expected {wanted}, found {found}", span), resume)
+            raise _Mistake(start)
