@@ -138,7 +138,9 @@ class Scanner:
             elif number == DATA_TYPE:
                 data_type = read_varint(self._read(payload, stop), 0)[0]
             data = record if is_data else data
-            found.append((number, b"" if is_data or number == DATA_LOCATION else self._read(head, stop)))
+            found.append(
+                (number, b"" if is_data or number == DATA_LOCATION else self._read(head, stop))
+            )
         if data is None or not can_hold(data[0], data_type):
             return self._read(start, end)
         number, _, head, payload, stop = data
@@ -147,7 +149,9 @@ class Scanner:
         if len(weight) % width or (weight.has_varints and self._read(stop - 1, stop) >= b"\x80"):
             raise WireError("a tensor's list of numbers is cut short")
         numbers = [number for number, _ in found]
-        self.reordered |= numbers != sorted(numbers) or payload - head > 1 + len(varint(len(weight)))
+        self.reordered |= numbers != sorted(numbers) or payload - head > 1 + len(
+            varint(len(weight))
+        )
         handle = new_handle()
         self.weights[handle] = weight
         found.append((EXTERNAL_DATA, external_records(handle)))

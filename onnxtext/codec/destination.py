@@ -101,7 +101,11 @@ class Destination:
             extents.append((offset - size, data))
             size = offset + data.raw_size
             del tensor.external_data[:]
-            for key, value in [("location", location), ("offset", offset), ("length", data.raw_size)]:
+            for key, value in [
+                ("location", location),
+                ("offset", offset),
+                ("length", data.raw_size),
+            ]:
                 tensor.external_data.add().MergeFromString(entry(key, str(value)))
 
         def chunks() -> Iterable[bytes]:
@@ -136,7 +140,9 @@ class Destination:
         target = resolve_location(self.path, location)
         if target == Path(os.path.realpath(self.path.parent)) / self.path.name:
             message = f"the output would take the place of its own data file {quoted(location)}"
-            raise Error(DATA_EXISTS(message, file=self.path.name, hint="give the two different names"))
+            raise Error(
+                DATA_EXISTS(message, file=self.path.name, hint="give the two different names")
+            )
         return target
 
     def _place(
@@ -146,11 +152,17 @@ class Destination:
         target = self._target(location)
         if target.exists():
             present = File(target)
-            if not target.is_file() or present.size != size or (
-                digest_of(present.chunks(0, size)) != digest()
+            if (
+                not target.is_file()
+                or present.size != size
+                or (digest_of(present.chunks(0, size)) != digest())
             ):
-                message = f"{quoted(location)} already exists beside the output, with other contents"
-                hint = "another model may need it: remove it yourself, or use another folder or name"
+                message = (
+                    f"{quoted(location)} already exists beside the output, with other contents"
+                )
+                hint = (
+                    "another model may need it: remove it yourself, or use another folder or name"
+                )
                 raise Error(DATA_EXISTS(message, file=self.path.name, hint=hint))
             return
         if self.path.parent.is_dir():

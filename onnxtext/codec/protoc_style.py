@@ -21,7 +21,10 @@ class ProtocPrinter(Printer):
         self, message: MessageInfo, wire: bytes, indent: str, lines: list[str]
     ) -> None:
         parts = Parts(message, wire)
-        if message is TENSOR and (weight := self.destination.settle(parts, self.weights)) is not None:
+        if (
+            message is TENSOR
+            and (weight := self.destination.settle(parts, self.weights)) is not None
+        ):
             self.put_inline(parts, weight)
         for number in sorted(parts.values):
             field = message.by_number[number]

@@ -163,7 +163,11 @@ class _Reconciler:
         values = parts.values[field.number]
         if field.message:
             items = _live_values(live, field, len(values))
-            lines = [line for pair in zip(values, items, strict=True) for line in self._fresh(field, *pair)]
+            lines = [
+                line
+                for pair in zip(values, items, strict=True)
+                for line in self._fresh(field, *pair)
+            ]
         else:
             lines = self.printer.scalars(field, values)
             if holds_type(message, field, parts) and values[0] in datatypes.NAMES:
@@ -248,13 +252,17 @@ class _Reconciler:
             if index is None:
                 continue
             since, entry = len(self.editor.splices), entries[index]
-            lines = None if index in staying or entry.brackets else self.editor.own_lines(block, entry)
+            lines = (
+                None if index in staying or entry.brackets else self.editor.own_lines(block, entry)
+            )
             if index in staying or lines:
                 self.update(entry, message, old[index], new[position], items[position])
             if lines:
                 moved[position] = self.editor.take_splices_within(*lines, since)
         kept = [index if index in staying else None for index in matches]
-        self._arrange(block, entries, kept, lambda at: self._fresh(field, new[at], items[at]), moved)
+        self._arrange(
+            block, entries, kept, lambda at: self._fresh(field, new[at], items[at]), moved
+        )
 
     def _match_messages(
         self,

@@ -91,7 +91,9 @@ class File(Storage):
             stream.flush()
             # The kernel refuses pipes and some file systems; a real fault shows again below.
             with self._opened() as file, suppress(OSError, ValueError):
-                while done := os.copy_file_range(file.fileno(), stream.fileno(), end - offset, offset):
+                while done := os.copy_file_range(
+                    file.fileno(), stream.fileno(), end - offset, offset
+                ):
                     offset += done
         super().copy_to(stream, offset, end - offset)
 

@@ -75,4 +75,6 @@ def _in_attributes(
 
 def _in_sparse(tensors: Iterable[SparseTensorProto]) -> Iterator[TensorProto]:
     for sparse in tensors:
-        yield from (getattr(sparse, part) for part in ("values", "indices") if sparse.HasField(part))
+        yield from (
+            getattr(sparse, part) for part in ("values", "indices") if sparse.HasField(part)
+        )

@@ -25,6 +25,8 @@ class Journal:
         """Names that lost a reader, with the scope in which they were read."""
         self.unwritten: dict[tuple[Scope, str], None] = {}
         """Names that lost their producer, if only for a moment."""
+        self.uncalled: dict[tuple[str, str, str], None] = {}
+        """The domain, name and overload of functions and vendor operators that lost a node."""
         self.retyped: dict[Value, None] = {}
         """Inputs and initializers that are new or have another type or data, and other values
         whose declared type was set on purpose."""
@@ -111,7 +113,7 @@ class Model:
     @cached_property
     def _taken_names(self) -> dict[str, int]:
         # Each name maps to the last number that was put behind it.
-        names = [node.proto.name for node in self.nodes()]
+        names = [node.name for node in self.nodes()]
         for scope in self.scopes():
             names += [*scope.names(), *scope.uses, *scope.declared]
         return dict.fromkeys(names, 1)

@@ -7,7 +7,7 @@ model, and notes the change in the model's journal.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,20 +35,17 @@ def graphs_in(attribute: AttributeProto) -> list[GraphProto]:
 class Node:
     """A node of a scope. `rank` grows with its position. Change it through `editing`."""
 
-    __slots__ = ("inputs", "op_type", "outputs", "proto", "rank", "scope", "subgraphs")
+    __slots__ = ("inputs", "name", "op_type", "outputs", "proto", "rank", "scope", "subgraphs")
 
     def __init__(self, proto: NodeProto, scope: Scope, rank: float) -> None:
         self.proto = proto
         self.scope = scope
         self.rank = rank
         self.op_type = proto.op_type
+        self.name = proto.name
         self.inputs: list[str] = proto.input[:]
         self.outputs: list[str] = proto.output[:]
         self.subgraphs: tuple[Scope, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return self.proto.name
 
     @property
     def domain(self) -> str:
@@ -59,11 +56,11 @@ class Node:
     @property
     def subject(self) -> str:
         """What identifies the node: its name, or else its first output."""
-        return self.proto.name or next((name for name in self.outputs if name), "")
+        return self.name or next((name for name in self.outputs if name), "")
 
     @property
     def label(self) -> str:
-        how = "" if self.proto.name else "that writes "
+        how = "" if self.name else "that writes "
         return f"{self.op_type} node {how}{quoted(self.subject)}"
 
     @property
@@ -108,7 +105,7 @@ class Node:
         try:
             yield self.proto
         finally:
-            self.op_type = self.proto.op_type
+            self.op_type, self.name = self.proto.op_type, self.proto.name
             self.inputs, self.outputs = self.proto.input[:], self.proto.output[:]
             self.scope.index(self)
             self.scope.model.journal.touched[self] = None
@@ -149,7 +146,9 @@ class Value(NamedTuple):
     @property
     def is_used(self) -> bool:
         scope, name = self
-        if self.is_output or any(node.scope.find(name) == self for node in scope.uses.get(name, ())):
+        if self.is_output or any(
+            node.scope.find(name) == self for node in scope.uses.get(name, ())
+        ):
             return True
         return any(inner.find(name) == self for inner in scope.passed_through.get(name, ()))
 
@@ -245,7 +244,9 @@ class Scope:
 
     def names(self) -> list[str]:
         """The names that this scope defines."""
-        return [name for name in {**self.input_names, **self.initializers, **self.producers} if name]
+        return [
+            name for name in {**self.input_names, **self.initializers, **self.producers} if name
+        ]
 
     def captures(self) -> list[str]:
         """The names that this scope and its subgraphs take from outer scopes."""
@@ -314,6 +315,27 @@ class Scope:
                 if _entry_name(entries[index]) in doomed:
                     del entries[index]
 
+    def rename_entries(self, names: Mapping[str, str]) -> None:
+        """Rename inputs, outputs, initializers and `value_info` at once, but not in nodes."""
+        if self.is_function or any(n in self.input_names or n in self.output_names for n in names):
+            with self.editing_interface() as proto:
+                for entries in (proto.input, proto.output) if self.is_function else ():
+                    entries[:] = [names.get(name, name) for name in entries]
+                self._rename_messages(names)
+        else:
+            self._rename_messages(names)
+
+    def _rename_messages(self, names: Mapping[str, str]) -> None:
+        tensors = {new: self.initializers.pop(old, None) for old, new in names.items()}
+        declared = {new: self.declared.pop(old, None) for old, new in names.items()}
+        for name in names.values():
+            if (tensor := tensors[name]) is not None:
+                tensor.name = name
+                self.initializers[name] = tensor
+            for declaration in declared[name] or ():
+                declaration.name = name
+                self.declared.setdefault(name, []).append(declaration)
+
     @contextmanager
     def editing_interface(self) -> Iterator[Any]:
         """Change the scope's inputs, outputs, initializers and `value_info` in its message.
@@ -356,6 +378,9 @@ class Scope:
         self._forget_reads(node, self.ancestry)
 
     def _forget_reads(self, node: Node, scopes: tuple[Scope, ...]) -> None:
+        proto = node.proto
+        if proto.domain or self.model.functions:
+            self.model.journal.uncalled[proto.domain, node.op_type, proto.overload] = None
         for name in node.inputs:
             self.model.journal.released[scopes[0], name] = None
             for scope in scopes:

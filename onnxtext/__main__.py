@@ -1,0 +1,34 @@
+"""The `onnxtext` command."""
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from onnxtext import native
+
+
+def main() -> NoReturn:
+    # A command builds a few large structures and ends, so collecting would only cost time.
+    gc.disable()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        native.preload()
+        from onnxtext.cli import run
+
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        status = 141
+    with suppress(OSError):
+        sys.stderr.flush()
+    # Taking those structures apart one by one would too.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""The arguments that commands share, and reading the models that they name."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from onnxtext.files import is_stream, reading
+
+if TYPE_CHECKING:
+    from onnxtext.codec.revision import Revision
+
+FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
+STANDARD = Path("-")
+
+no_check_option = click.option(
+    "--no-check", is_flag=True, help="Write even if the result is not valid."
+)
+external_data_option = click.option(
+    "--external-data",
+    type=FILE,
+    metavar="FILE",
+    help="Put all large tensors into this one file beside the output.",
+)
+
+
+def read_standard_input() -> bytes:
+    with reading("standard input"):
+        return sys.stdin.buffer.read()
+
+
+def read_model(path: Path, *, as_text: bool | None = None) -> Revision:
+    """`-` is standard input. Without `as_text` the extension tells the form."""
+    from onnxtext.codec.revision import read_file, read_storage
+    from onnxtext.codec.storage import Memory
+
+    if path != STANDARD:
+        return read_file(path, as_text=as_text)
+    if sys.stdin.isatty() and not as_text:
+        raise click.UsageError("name a model, or redirect one to standard input")
+    data = Memory(read_standard_input())
+    return read_storage(data, Path.cwd() / "<stdin>", "<stdin>", as_text=bool(as_text))
+
+
+def output_path(path: Path, *, as_text: bool, external_data: Path | None = None) -> Path | None:
+    """None stands for standard output."""
+    if external_data and (path == STANDARD or is_stream(path)):
+        raise click.UsageError("--external-data needs an output file, beside which the data goes")
+    if path != STANDARD:
+        return path
+    if not as_text and sys.stdout.isatty():
+        raise click.UsageError("a binary model would garble the terminal; use -o, or redirect")
+    return None

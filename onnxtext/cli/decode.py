@@ -1,0 +1,68 @@
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from onnxtext.cli import terminal
+from onnxtext.cli.arguments import FILE, STANDARD, output_path, read_model
+
+
+@click.command(short_help="Turn a binary model into text.")
+@click.argument("model", type=FILE, default=STANDARD)
+@click.option("-o", "--output", type=FILE, default=STANDARD, metavar="TEXT", help="The text file.")
+@click.option(
+    "--style",
+    type=click.Choice(["readable", "protoc"]),
+    default="readable",
+    help="Made for people, or byte for byte what protoc prints.",
+)
+@click.option(
+    "--weights",
+    type=click.Choice(["store", "inline"]),
+    help="Move large tensors into onnx-weights/ beside TEXT (the default), or keep them in it.",
+)
+@click.option(
+    "--threshold",
+    type=click.IntRange(0),
+    default=1024,
+    show_default=True,
+    metavar="BYTES",
+    help="Tensors over this size count as large.",
+)
+def command(model: Path, output: Path, style: str, weights: str | None, threshold: int) -> None:
+    """Turn a binary model into protobuf text, without losing a byte.
+
+    Text on standard output has no folder, so it keeps its weights inline.
+
+    \b
+    Examples:
+      onnxtext decode model.onnx -o model.txtpb
+      onnxtext decode --style protoc < model.onnx | less
+    """
+    from onnxtext.codec.file_kinds import is_text_path
+    from onnxtext.codec.protoc_style import ProtocPrinter
+    from onnxtext.codec.schema import MODEL
+    from onnxtext.files import Transaction
+    from onnxtext.patch.engine import Draft
+    from onnxtext.saving import destination_at, write_chunks
+
+    path = output_path(output, as_text=True)
+    if weights == "store" and (path is None or style == "protoc"):
+        raise click.UsageError("--weights store needs -o FILE and the readable style")
+    if not is_text_path(output) and (output.suffix == ".onnx" or output == model != STANDARD):
+        raise click.UsageError("that name is a binary model's; give the text the extension .txtpb")
+    draft = Draft(read_model(model, as_text=False))
+    with Transaction() as transaction:
+        store = weights != "inline" and style == "readable"
+        destination = destination_at(path, transaction, store=store, threshold=threshold)
+        if style == "protoc":
+            skeleton = draft.revision.skeleton
+            printer = ProtocPrinter(skeleton.weights, destination)
+            chunks = printer.stream(printer.print(MODEL, skeleton.proto.SerializeToString()))
+            terminal.report(draft.warnings)
+        else:
+            chunks = draft.revision.render(destination, draft.inherited())
+            terminal.report(replace(found, severity="warning") for found in draft.verdict())
+        write_chunks(chunks, path, transaction)

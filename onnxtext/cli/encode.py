@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from onnxtext.cli import terminal
+from onnxtext.cli.arguments import (
+    FILE,
+    STANDARD,
+    external_data_option,
+    no_check_option,
+    output_path,
+    read_model,
+)
+
+
+@click.command(short_help="Turn text into a validated binary model.")
+@click.argument("text", type=FILE, default=STANDARD)
+@click.option("-o", "--output", type=FILE, default=STANDARD, metavar="MODEL", help="The binary.")
+@no_check_option
+@external_data_option
+def command(text: Path, output: Path, no_check: bool, external_data: Path | None) -> None:
+    """Turn protobuf text into a binary model, after validating it.
+
+    Problems that the text lists as known, from when it was decoded, are only warnings.
+
+    \b
+    Examples:
+      onnxtext encode model.txtpb -o model.onnx
+      onnxtext encode large.txtpb -o large.onnx --external-data large.onnx.data
+    """
+    from onnxtext.codec.file_kinds import is_text_path
+    from onnxtext.patch.engine import Draft
+    from onnxtext.saving import validate, write_model
+
+    path = output_path(output, as_text=False, external_data=external_data)
+    if is_text_path(output) or output == text != STANDARD:
+        raise click.UsageError("that name is a text's; give the binary the extension .onnx")
+    draft = Draft(read_model(text, as_text=True))
+    terminal.report(validate(draft, check=not no_check))
+    write_model(draft, path, as_text=False, external_data=external_data)

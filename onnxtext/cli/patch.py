@@ -1,0 +1,110 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from onnxtext.cli import terminal
+from onnxtext.cli.arguments import (
+    FILE,
+    STANDARD,
+    external_data_option,
+    no_check_option,
+    output_path,
+    read_model,
+    read_standard_input,
+)
+
+if TYPE_CHECKING:
+    from onnxtext.patch.engine import Draft
+
+
+def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from onnxtext.patch.reference import plain_reference
+
+        terminal.emit(plain_reference())
+        context.exit()
+
+
+@click.command(short_help="Apply a patch to a model, binary or text.")
+@click.argument("file", type=FILE)
+@click.argument("patches", type=FILE, nargs=-1, metavar="[PATCH]...")
+@click.option("-e", "steps", multiple=True, metavar="STEPS", help="Steps, run after the files.")
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="A parameter.")
+@click.option("-o", "--output", type=FILE, metavar="OUT", help="The result, binary or text.")
+@click.option("--in-place", is_flag=True, help="Replace FILE.")
+@click.option("--dry-run", is_flag=True, help="Print the change to the text, and write nothing.")
+@no_check_option
+@external_data_option
+@click.option(
+    "--help-steps",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_steps,
+    help="Describe every step and exit.",
+)
+def command(
+    file: Path,
+    patches: tuple[Path, ...],
+    steps: tuple[str, ...],
+    settings: tuple[str, ...],
+    output: Path | None,
+    in_place: bool,
+    dry_run: bool,
+    no_check: bool,
+    external_data: Path | None,
+) -> None:
+    """Apply steps to a model, and validate the result. Either all apply or nothing is written.
+
+    \b
+    Examples:
+      onnxtext patch model.onnx deploy.onnxpatch --set batch=64 -o deployed.onnx
+      onnxtext patch model.txtpb -e 'rename { from: "input.1" to: "image" }' --in-place
+      onnxtext patch model.onnx -e 'set_opset { to: 17 }' --dry-run
+    """
+    from onnxtext.codec.file_kinds import is_text_path
+    from onnxtext.files import decode_text
+    from onnxtext.patch.engine import Draft
+    from onnxtext.patch.program import read_patches
+    from onnxtext.saving import validate, write_model
+
+    if (output is not None) + in_place + dry_run != 1:
+        raise click.UsageError("give one of -o OUT, --in-place and --dry-run")
+    if not patches and not steps:
+        raise click.UsageError("give a patch file, or steps with -e")
+    if not all("=" in setting for setting in settings):
+        raise click.UsageError("--set takes NAME=VALUE")
+    if file == STANDARD and (in_place or STANDARD in patches):
+        raise click.UsageError("standard input can't be replaced, or hold both model and patch")
+    target = output or file
+    as_text = dry_run or is_text_path(file if target == STANDARD else target)
+    path = output_path(target, as_text=as_text, external_data=external_data)
+    sources = [decode_text(read_standard_input(), "").text if p == STANDARD else p for p in patches]
+    program = read_patches([*sources, *steps], dict(item.split("=", 1) for item in settings))
+    original = Draft(read_model(file))
+    draft = original.apply(program)
+    warnings = validate(draft, check=not no_check)
+    if dry_run:
+        _print_change(original, draft)
+    else:
+        write_model(draft, path, as_text=as_text, external_data=external_data)
+    for line in draft.reports:
+        terminal.say(line)
+    terminal.report(warnings)
+
+
+def _print_change(original: Draft, draft: Draft) -> None:
+    from onnxtext.codec.destination import Destination
+    from onnxtext.files import decode_text
+    from onnxtext.syntax.alignment import unified_diff
+
+    old, new = (
+        decode_text(b"".join(side.revision.render(Destination(store=True))), "").text
+        for side in (original, draft)
+    )
+    name = original.revision.name
+    change = "".join(line + "\n" for line in unified_diff(old, new, name, name))
+    terminal.emit(terminal.highlight(change, "diff"))

@@ -1,0 +1,55 @@
+"""protoc's own command line, for scripts that call it."""
+
+from __future__ import annotations
+
+import click
+
+from onnxtext.cli.arguments import read_standard_input
+from onnxtext.diagnostics import did_you_mean, quoted
+from onnxtext.files import Transaction
+
+
+@click.command()
+@click.argument("schemas", nargs=-1, metavar="onnx.proto")
+@click.option("--decode", metavar="MESSAGE", help="Binary on standard input to text.")
+@click.option("--encode", metavar="MESSAGE", help="Text on standard input to binary.")
+@click.option("--decode_raw", is_flag=True, help="Any binary message to text, by field number.")
+@click.option("-I", "--proto_path", multiple=True, expose_value=False, help="Has no effect.")
+@click.option("--deterministic_output", is_flag=True, help="With --encode. It always is.")
+def command(
+    schemas: tuple[str, ...],
+    decode: str | None,
+    encode: str | None,
+    decode_raw: bool,
+    deterministic_output: bool,
+) -> None:
+    """Do what protoc does, with the schema of the installed onnx package, and no validation.
+
+    \b
+    Examples:
+      onnxtext --decode onnx.ModelProto onnx.proto < model.onnx > model.txt
+      onnxtext --encode=onnx.TensorProto onnx.proto < input.txt > input.pb
+    """
+    from onnxtext.codec import protoc_mode
+
+    if (decode is not None) + (encode is not None) + decode_raw != 1:
+        raise click.UsageError("give one of --decode, --encode and --decode_raw")
+    if deterministic_output and encode is None:
+        raise click.UsageError("--deterministic_output goes with --encode")
+    if bool(schemas) == decode_raw:
+        raise click.UsageError("name the schema, onnx.proto, unless with --decode_raw")
+    if any(schema.endswith(".proto3") for schema in schemas):
+        raise click.UsageError(
+            "only onnx.proto and onnx-ml.proto are built in, not the proto3 forms"
+        )
+    name, messages = decode or encode or "", protoc_mode.messages()
+    if name not in messages and not decode_raw:
+        raise click.UsageError(
+            f"there is no message {quoted(name)}. {did_you_mean(name, messages)}"
+        )
+    data = read_standard_input()
+    with Transaction() as transaction, transaction.create(None) as stream:
+        if encode:
+            protoc_mode.encode(messages[name], data, stream)
+        else:
+            protoc_mode.decode(messages.get(name), data, stream)

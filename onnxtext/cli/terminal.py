@@ -1,0 +1,55 @@
+"""Messages on standard error and data on standard output, in colour only on a terminal."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+import click
+
+from onnxtext.diagnostics import Diagnostic, printable
+from onnxtext.files import encode_text, write_bytes
+
+
+def has_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say(line: str) -> None:
+    click.echo(printable(line), err=True)
+
+
+def report(diagnostics: Iterable[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        text = str(diagnostic)
+        click.echo(_painted(text, diagnostic) if has_colour(sys.stderr) else text, err=True)
+
+
+def emit(text: str) -> None:
+    """Write to standard output, as UTF-8 whatever the locale."""
+    write_bytes(None, encode_text(text))
+
+
+def highlight(text: str, language: str = "onnxtext") -> str:
+    """Text for standard output. On a terminal it is coloured, and control characters are shown."""
+    if not sys.stdout.isatty():
+        return text
+    text = re.sub(r"[^\t\n -~]+", lambda run: printable(run[0]), text.replace("\r\n", "\n"))
+    if not has_colour(sys.stdout):
+        return text
+    import pygments
+    from pygments.formatters import TerminalFormatter
+    from pygments.lexers import get_lexer_by_name
+
+    return pygments.highlight(text, get_lexer_by_name(language), TerminalFormatter())
+
+
+def _painted(text: str, diagnostic: Diagnostic) -> str:
+    colour = "red" if diagnostic.severity == "error" else "yellow"
+    label = f"{diagnostic.severity}[{diagnostic.code}]"
+    text = text.replace(label, click.style(label, fg=colour, bold=True), 1)
+    text = re.sub(r"(?m)^( +\| +)(\^+)$", lambda line: line[1] + click.style(line[2], colour), text)
+    return re.sub(r"(?m)^  (hint|note):", lambda word: click.style(word[0], "cyan"), text)

@@ -1,0 +1,57 @@
+"""Any message of the schema to text and back, exactly as protoc does it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import BinaryIO
+
+from google.protobuf.message import DecodeError
+
+from onnxtext.codec.binary_reader import NOT_A_MODEL, Scanner
+from onnxtext.codec.binary_writer import message_pieces, write_pieces
+from onnxtext.codec.destination import Destination
+from onnxtext.codec.protoc_style import ProtocPrinter, unknown_lines
+from onnxtext.codec.schema import MESSAGES, MODEL, MessageInfo, message_info
+from onnxtext.codec.storage import Memory
+from onnxtext.codec.text_reader import Encoder
+from onnxtext.codec.wire import WireError
+from onnxtext.diagnostics import Error, raise_errors
+from onnxtext.files import decode_text
+from onnxtext.syntax.parser import parse
+
+_NAME = "input"
+
+
+def messages() -> dict[str, MessageInfo]:
+    for descriptor in MODEL.descriptor.file.message_types_by_name.values():
+        message_info(descriptor)
+    return MESSAGES
+
+
+def decode(message: MessageInfo | None, data: bytes, stream: BinaryIO) -> None:
+    """Without a message, fields go by their numbers."""
+    scanner = Scanner(Memory(data))
+    printer = ProtocPrinter(scanner.weights, Destination())
+    try:
+        if message is None:
+            text = "".join(unknown_lines(data))
+        else:
+            text = printer.print(
+                message, _normalised(message, scanner.strip(message, 0, len(data)))
+            )
+    except (WireError, DecodeError) as error:
+        raise Error(NOT_A_MODEL(f"failed to parse: {error}", file=_NAME)) from error
+    stream.writelines(printer.stream(text))
+
+
+def encode(message: MessageInfo, data: bytes, stream: BinaryIO) -> None:
+    tree = parse(decode_text(data, _NAME))
+    encoder = Encoder(tree.source, Path(_NAME), as_protoc=True)
+    wire = encoder.encode(message, tree.root)
+    raise_errors([*tree.errors, *encoder.diagnostics])
+    wire = _normalised(message, wire)
+    write_pieces(message_pieces(message, wire, encoder.weights, Destination()), stream)
+
+
+def _normalised(message: MessageInfo, wire: bytes) -> bytes:
+    return type(message.new()).FromString(wire).SerializeToString()

@@ -1,0 +1,89 @@
+"""The public API."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from onnxtext import saving
+from onnxtext.check.weight_rules import weight_problems
+from onnxtext.codec.destination import Destination
+from onnxtext.codec.file_kinds import is_text_path
+from onnxtext.codec.revision import read_file, read_storage
+from onnxtext.codec.storage import Memory
+from onnxtext.diagnostics import Diagnostic
+from onnxtext.files import decode_text, encode_text
+from onnxtext.patch.engine import Draft
+from onnxtext.protos import ModelProto
+
+PathName = str | os.PathLike[str]
+
+
+class Document:
+    """A model, from `load` or `loads`. It never changes: `patch` gives a new one."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    @cached_property
+    def text(self) -> str:
+        """The text that the model was loaded from, with all patches; or else its decoding."""
+        chunks = self._draft.revision.render(Destination(), self._draft.inherited())
+        return decode_text(b"".join(chunks), "").text
+
+    def patch(self, patch: Path | str, params: Mapping[str, object] | None = None) -> Document:
+        """Apply a patch file, given as a Path, or steps given as a str. Saving validates."""
+        from onnxtext.patch.program import read_patches
+
+        return Document(self._draft.apply(read_patches([patch], params or {})))
+
+    def check(self) -> list[Diagnostic]:
+        """All errors and warnings. Problems that the model came with count as errors here."""
+        draft = self._draft
+        damaged = [] if draft.has_errors else weight_problems(draft.revision.skeleton, digests=True)
+        return [*draft.warnings, *draft.problems, *damaged]
+
+    def save(
+        self, path: PathName, *, check: bool = True, external_data: PathName | None = None
+    ) -> list[Diagnostic]:
+        """Validate and write, as text or binary by the extension. Returns the warnings."""
+        as_text = is_text_path(Path(path))
+        warnings = saving.validate(self._draft, check=check)
+        data_file = None if external_data is None else Path(external_data)
+        saving.write_model(self._draft, Path(path), as_text=as_text, external_data=data_file)
+        return list(warnings)
+
+    def to_bytes(self, *, check: bool = True) -> bytes:
+        """Validate, and give the binary model. External data stays a reference."""
+        saving.validate(self._draft, check=check)
+        return self._serialize()
+
+    def to_proto(self) -> ModelProto:
+        """The model as an `onnx.ModelProto`, not validated. External data stays a reference."""
+        return ModelProto.FromString(self._serialize())
+
+    def _serialize(self) -> bytes:
+        stream = io.BytesIO()
+        saving.write_binary_to(self._draft, stream)
+        return stream.getvalue()
+
+
+def load(source: PathName | bytes | ModelProto) -> Document:
+    """Read a binary or text file, or a binary model in memory."""
+    if isinstance(source, str | os.PathLike):
+        return Document(Draft(read_file(Path(source))))
+    data = source.SerializeToString() if isinstance(source, ModelProto) else source
+    return _from_memory(bytes(data), as_text=False)
+
+
+def loads(text: str) -> Document:
+    """Read a model's text. Locations in it are relative to the current folder."""
+    return _from_memory(encode_text(text), as_text=True)
+
+
+def _from_memory(data: bytes, *, as_text: bool) -> Document:
+    name = "<text>" if as_text else "<model>"
+    return Document(Draft(read_storage(Memory(data), Path.cwd() / name, name, as_text=as_text)))

@@ -1,0 +1,148 @@
+"""Renaming values everywhere that their names occur, by scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from onnxtext.graph.model import Journal, Model
+from onnxtext.graph.scope import Node, Scope, Value
+
+Moves = Mapping[Value, str]
+"""The new name of each value. A name that nothing defines counts as a value of its root scope."""
+
+_TRAINING_DOMAIN = "ai.onnx.preview.training"
+
+
+def clashes(moves: Moves) -> Iterator[tuple[Value, Value]]:
+    """The pairs of values that could not be told apart after the moves. The first one moves."""
+    wanted = set(moves.values())
+    holders: dict[tuple[Scope, str], Value] = {}
+    for root in dict.fromkeys(value.scope.root for value in moves):
+        for scope in root.walk():
+            for table in (scope.producers, scope.initializers, scope.input_names):
+                staying = (Value(scope, name) for name in table.keys() & wanted)
+                holders.update({value: value for value in staying if value not in moves})
+    for value, name in moves.items():
+        if (other := holders.setdefault((value.scope, name), value)) != value:
+            yield value, other
+    for (scope, name), inner in holders.items():
+        for enclosing in scope.ancestry[1:]:
+            outer = holders.get((enclosing, name))
+            if outer and (inner in moves or outer in moves) and _would_collide(inner, outer):
+                yield (inner, outer) if inner in moves else (outer, inner)
+
+
+def _would_collide(inner: Value, outer: Value) -> bool:
+    if any(inner.scope in reader.scope.ancestry for reader in outer.readers):
+        return True
+    if not inner.producer:
+        # The inputs and initializers of a subgraph may shadow a name that it does not read.
+        return False
+    owner = inner.producer.within(outer.scope)
+    return not (outer.producer and owner and outer.producer.rank >= owner.rank)
+
+
+def rename_values(model: Model, moves: Moves) -> None:
+    """Rename all at once. This changes no meaning, so the journal only follows the new names."""
+
+    def renamed(scope: Scope, name: str) -> str:
+        return moves.get(scope.find(name) or Value(scope.root, name), name)
+
+    nodes: dict[Node, None] = {}
+    by_scope: dict[Scope, dict[str, str]] = {}
+    for (scope, old), new in moves.items():
+        by_scope.setdefault(scope, {})[old] = new
+        nodes.update(scope.uses.get(old, {}))
+        if old in scope.producers:
+            nodes[scope.producers[old]] = None
+        model.take_name(new)
+    olds = {value.name for value in moves}
+    entries: dict[Scope, dict[str, str]] = {}
+    for root in dict.fromkeys(scope.root for scope in by_scope):
+        for scope in root.walk():
+            tables = (scope.declared, scope.initializers, scope.input_names, scope.output_names)
+            named = {name for table in tables for name in table.keys() & olds}
+            entries[scope] = {n: new for n in named if (new := renamed(scope, n)) != n}
+    # Everything is looked up while the index still has the old names.
+    slots = {
+        node: [[renamed(node.scope, n) for n in names] for names in (node.inputs, node.outputs)]
+        for node in nodes
+    }
+    for scope in entries:
+        for holder, field in _mentions(scope):
+            if (name := getattr(holder, field)) in olds:
+                setattr(holder, field, renamed(scope, name))
+    _rename_gradient_attributes(model, moves)
+    journal, model.journal = model.journal, Journal()
+    journal.released = {(scope, renamed(scope, name)): None for scope, name in journal.released}
+    journal.retyped = {Value(v.scope, moves.get(v, v.name)): None for v in journal.retyped}
+    for node in nodes:
+        node.scope.unindex(node)
+    for node, (inputs, outputs) in slots.items():
+        _set_slots(node, inputs, outputs)
+    for node in nodes:
+        node.scope.index(node)
+    for scope, names in entries.items():
+        if names:
+            scope.rename_entries(names)
+    model.journal = journal
+    for scope, names in by_scope.items() if model.has_facts else ():
+        model.facts.renamed(scope, names)
+
+
+def note_former_names(model: Model, names: Mapping[str, str]) -> None:
+    """Let renamed values or nodes keep their known problems."""
+    former = model.former_names
+    former.update({new: former.get(old, old) for old, new in names.items()})
+
+
+def _set_slots(node: Node, inputs: list[str], outputs: list[str]) -> None:
+    proto = node.proto
+    names = dict(zip(node.inputs + node.outputs, inputs + outputs, strict=True))
+    for field, olds, news in (
+        (proto.input, node.inputs, inputs),
+        (proto.output, node.outputs, outputs),
+    ):
+        for slot, name in enumerate(news):
+            if name != olds[slot]:
+                field[slot] = name
+    for configuration in proto.device_configurations:
+        for sharding in configuration.sharding_spec:
+            if sharding.tensor_name in names:
+                sharding.tensor_name = names[sharding.tensor_name]
+    node.inputs, node.outputs = inputs, outputs
+
+
+def _mentions(scope: Scope) -> Iterator[tuple[object, str]]:
+    """The fields outside nodes and declarations that hold the name of a value of this scope."""
+    if scope.is_function:
+        return
+    for annotation in scope.graph.quantization_annotation:
+        yield annotation, "tensor_name"
+        yield from ((entry, "value") for entry in annotation.quant_parameter_tensor_names)
+    for training in scope.model.proto.training_info:
+        initial, updates = training.initialization_binding, training.update_binding
+        if scope.proto is training.initialization:
+            yield from ((entry, "value") for entry in initial)
+        elif scope.proto is (
+            training.algorithm if training.HasField("algorithm") else scope.model.main.proto
+        ):
+            yield from ((entry, "key") for entry in (*initial, *updates))
+            yield from ((entry, "value") for entry in updates)
+
+
+def _rename_gradient_attributes(model: Model, moves: Moves) -> None:
+    if model.main.opset(_TRAINING_DOMAIN) is None:
+        return
+
+    def renamed(node: Node, name: bytes) -> bytes:
+        value = node.scope.find(name.decode(errors="replace"))
+        return moves[value].encode() if value in moves else name
+
+    for node in model.nodes():
+        if node.op_type == "Gradient" and node.domain == _TRAINING_DOMAIN:
+            for attribute in node.proto.attribute:
+                if attribute.name == "y":
+                    attribute.s = renamed(node, attribute.s)
+                elif attribute.name in ("xs", "zs"):
+                    attribute.strings[:] = [renamed(node, name) for name in attribute.strings]

@@ -1,0 +1,131 @@
+"""Applying steps to a model, and judging the result against what it was made from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+
+from onnxtext.check.baseline import excuse, known_problems
+from onnxtext.check.correspondence import Correspondence
+from onnxtext.check.validation import find_problems
+from onnxtext.codec.revision import Known, Revision
+from onnxtext.diagnostics import Code, Diagnostic, Related, quoted
+from onnxtext.graph.model import Model
+
+if TYPE_CHECKING:
+    from onnxtext.patch.definition import Step
+
+UNCERTAIN_SHAPE = Code(
+    "uncertain-shape", "An output lost declared sizes that inference could not renew.", "warning"
+)
+
+_MOST_ERRORS_TRACED = 10
+
+
+class Draft:
+    """A model with the steps that led to it. It never changes; `apply` gives a new one."""
+
+    def __init__(self, revision: Revision, origin: Draft | None = None) -> None:
+        self.revision = revision
+        self.origin = origin
+        """The model before any step. A model that was never patched has none."""
+        self.steps: list[Step] = []
+        self.reports: list[str] = []
+        self.warnings = list(revision.skeleton.warnings)
+        graph = revision.skeleton.proto.graph
+        self.correspondence = Correspondence(
+            (entry.name for entry in graph.input), (entry.name for entry in graph.output)
+        )
+
+    @cached_property
+    def model(self) -> Model:
+        return Model(self.revision.skeleton, self.revision.provenance)
+
+    @cached_property
+    def problems(self) -> list[Diagnostic]:
+        """All that is wrong with the model, whoever caused it."""
+        name = self.revision.name
+        return [replace(found, file=found.file or name) for found in find_problems(self.model)]
+
+    @property
+    def has_errors(self) -> bool:
+        return any(found.severity == "error" for found in self.problems)
+
+    def apply(self, steps: Sequence[Step]) -> Draft:
+        from onnxtext.patch.edit import Edit
+
+        result = Draft(self.revision.fork(), self.origin or self)
+        result.steps, result.reports = [*self.steps, *steps], list(self.reports)
+        model = result.model
+        if self.origin:
+            result.correspondence = self.correspondence.copy()
+            model.former_names.update(self.model.former_names)
+        edit = Edit(model, result.correspondence)
+        for step in steps:
+            if step.changes_types:
+                # Declarations follow the changes of facts, so those must precede the step.
+                _ = model.facts
+            report = step.apply(edit)
+            edit.settle()
+            result.reports += [f"{step.block.name}: {report}", *(f"  {d}" for d in edit.details)]
+            edit.details.clear()
+        if model.has_facts:
+            model.facts.flush()
+            edit.warnings += [_uncertain(v.name) for v in model.facts.uncertain if v.is_output]
+        result.warnings = [*self.warnings, *edit.warnings]
+        return result
+
+    def verdict(self) -> list[Diagnostic]:
+        """The problems, of which only those that the edits brought in are errors."""
+        problems = self.problems
+        if self.has_errors:
+            baseline = known_problems(self.origin.problems) if self.origin else self._listed()
+            problems = self._blame(excuse(problems, baseline, self.model.former_names))
+        return [*self.warnings, *problems]
+
+    def inherited(self) -> list[Known]:
+        """The problems that a text of this model lists as known."""
+        listed = self._listed()
+        if not listed:
+            return []
+        left = known_problems(excuse(self.problems, listed, self.model.former_names))
+        return list((Counter(known_problems(self.problems)) - Counter(left)).elements())
+
+    def _listed(self) -> list[Known]:
+        """What was wrong with the binary that the model first came from."""
+        first = self.origin or self
+        return first.revision.text.known if first.revision.text else known_problems(first.problems)
+
+    def _blame(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+        """Point each new error at its step, found by bisection over replays."""
+
+        @cache
+        def errors_after(count: int) -> set[Known]:
+            assert self.origin
+            draft = self.origin.apply(self.steps[:count])
+            return {draft._identity(found) for found in draft.problems if found.severity == "error"}
+
+        blamed, traced = [], 0
+        for found in diagnostics:
+            if found.severity == "error" and self.steps and traced < _MOST_ERRORS_TRACED:
+                traced += 1
+                good, bad = 0, len(self.steps)
+                while bad - good > 1:
+                    middle = (good + bad) // 2
+                    is_bad = self._identity(found) in errors_after(middle)
+                    good, bad = (good, middle) if is_bad else (middle, bad)
+                note = Related("brought in by this step", self.steps[bad - 1].span())
+                found = replace(found, related=(*found.related, note))
+            blamed.append(found)
+        return blamed
+
+    def _identity(self, found: Diagnostic) -> Known:
+        return found.code, self.model.former_names.get(found.subject, found.subject)
+
+
+def _uncertain(name: str) -> Diagnostic:
+    message = f"the new sizes of the output {quoted(name)} can't be inferred, and are left unknown"
+    return UNCERTAIN_SHAPE(message, subject=name, hint="declare them with set_shape")

@@ -1,0 +1,131 @@
+"""The kinds of scalar that the fields of steps hold."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxtext.codec import datatypes
+from onnxtext.diagnostics import Code, Error, quoted
+from onnxtext.graph.types import Dim
+from onnxtext.patch.definition import Kind
+from onnxtext.patch.reader import Reader
+from onnxtext.syntax import literals
+from onnxtext.syntax.tree import Field
+
+BAD_PATH = Code("bad-path", "A patch file names a file outside its own and the current folder.")
+
+_TRUTH = {"true": 1, "True": 1, "false": 0, "False": 0}
+
+
+class Literal(NamedTuple):
+    """A scalar whose type the model will decide."""
+
+    number: int | float | None
+    string: bytes | None
+    """A parameter can be both a number and a string."""
+
+
+def _text(reader: Reader, item: Field) -> str:
+    try:
+        return literals.parse_string(reader.token(item, as_string=True)).decode()
+    except UnicodeDecodeError:
+        raise ValueError("valid UTF-8") from None
+
+
+def _name(reader: Reader, item: Field) -> str:
+    name = _text(reader, item)
+    return name[1:] if name.startswith("@@") and not item.text.startswith("$") else name
+
+
+def _integer(reader: Reader, item: Field) -> int:
+    number = literals.parse_integer(reader.token(item))
+    if not -(2**63) <= number < 2**63:
+        raise ValueError("an integer that fits int64")
+    return number
+
+
+def _boolean(reader: Reader, item: Field) -> bool:
+    truth = {**_TRUTH, "1": 1, "0": 0}.get(reader.token(item))
+    if truth is None:
+        raise ValueError("true or false")
+    return bool(truth)
+
+
+def _dim(reader: Reader, item: Field) -> Dim:
+    value = reader.parameter(item)
+    is_symbol = literals.is_string(item.text) if value is None else not re.match(r"[-+.\d]", value)
+    with suppress(ValueError):
+        if is_symbol and (symbol := _text(reader, item)):
+            return None if symbol == "?" else symbol
+        if not is_symbol and (size := _integer(reader, item)) >= 0:
+            return size
+    raise ValueError('a size, a symbol as a string, or "?" for unknown')
+
+
+def _type(reader: Reader, item: Field) -> int:
+    token = reader.token(item)
+    number = int(token) if re.fullmatch(r"[0-9]{1,3}", token) else datatypes.NUMBERS.get(token)
+    if not number or number not in datatypes.NAMES:
+        raise ValueError("the name of a type, such as FLOAT")
+    return number
+
+
+def _literal(reader: Reader, item: Field) -> Literal:
+    token, value = reader.token(item), reader.parameter(item)
+    if value is None and literals.is_string(token):
+        return Literal(None, literals.parse_string(token))
+    string = None if value is None else value.encode(errors="surrogateescape")
+    number: float | None = _TRUTH.get(token, datatypes.NUMBERS.get(token))
+    for parse in (literals.parse_integer, literals.parse_float):
+        with suppress(ValueError):
+            number = parse(token) if number is None else number
+    if number is None and string is None:
+        raise ValueError("a number, a string or the name of a type")
+    return Literal(number, string)
+
+
+def _regex(reader: Reader, item: Field) -> re.Pattern[str]:
+    try:
+        return re.compile(_text(reader, item))
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"a regular expression ({error})") from None
+
+
+def _path(reader: Reader, item: Field) -> Path:
+    name = _text(reader, item)
+    if "\0" in name or not name:
+        raise ValueError("a path")
+    path = reader.path.parent / name if reader.path else Path(name)
+    # What the user typed is trusted. A patch file may be a stranger's.
+    if reader.path and item.text[1:] not in reader.given:
+        real = Path(os.path.realpath(path))
+        folders = (Path(os.path.realpath(folder)) for folder in (reader.path.parent, os.curdir))
+        if not any(real.is_relative_to(folder) and folder != folder.parent for folder in folders):
+            message = f"{quoted(name)} lies outside the patch's folder and the current one"
+            hint = "move it there, or make the path a $parameter and pass it with --set"
+            raise Error(BAD_PATH(message, item.span(reader.source), hint=hint))
+    return path
+
+
+def choice(*names: str) -> Kind[str]:
+    def read(reader: Reader, item: Field) -> str:
+        if (token := reader.token(item)) not in names:
+            raise ValueError("one of " + ", ".join(names))
+        return token
+
+    return Kind(" or ".join(names), read, choices=names)
+
+
+TEXT = Kind("string", _text)
+NAME = Kind("name", _name)
+INTEGER = Kind("integer", _integer)
+BOOLEAN = Kind("true or false", _boolean, choices=("true", "false"))
+DIM = Kind("dim", _dim)
+TYPE = Kind("type", _type, choices=[name for name, number in datatypes.NUMBERS.items() if number])
+LITERAL = Kind("number or string", _literal)
+REGEX = Kind("regex", _regex)
+PATH = Kind("path", _path)

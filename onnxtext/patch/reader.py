@@ -1,0 +1,81 @@
+"""What the blocks of one patch text are read with: its parameters, folder and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from onnxtext.codec.text_slips import BAD_VALUE
+from onnxtext.codec.weights import Weight
+from onnxtext.diagnostics import Code, Diagnostic, Error, Source, did_you_mean, nearest
+from onnxtext.syntax.literals import spell_string
+from onnxtext.syntax.tree import Field
+
+if TYPE_CHECKING:
+    from onnxtext.patch.definition import Kind
+
+BAD_PARAMETER = Code("bad-parameter", "A patch's parameter is unknown or has no value.")
+
+T = TypeVar("T")
+
+
+class Reader:
+    def __init__(self, source: Source, path: Path | None, given: Mapping[str, str]) -> None:
+        self.source = source
+        self.path = path
+        """The patch's file. Steps that the user typed have none."""
+        self.given = given
+        self.defaults: dict[str, str] = {}
+        self.named: set[str] = set()
+        """The parameters that the patch declares or uses."""
+        self.weights: dict[str, Weight] = {}
+
+    @property
+    def owner(self) -> Path:
+        """The file that paths and locations are relative to."""
+        return (self.path or Path(self.source.name)).absolute()
+
+    def parameter(self, item: Field) -> str | None:
+        """The value of a field that is a `$parameter`."""
+        if not item.text.startswith("$"):
+            return None
+        name = item.text[1:]
+        self.named.add(name)
+        value = self.given.get(name, self.defaults.get(name))
+        if value is None:
+            hint = did_you_mean(name, [*self.given, *self.defaults]) or f"pass --set {name}=VALUE"
+            span = item.span(self.source)
+            raise Error(BAD_PARAMETER(f"the parameter {name} has no value", span, hint=hint))
+        return value
+
+    def token(self, item: Field, as_string: bool = False) -> str:
+        """A scalar's token. A parameter becomes one token of the type that the field wants."""
+        value = self.parameter(item)
+        if value is None:
+            return item.text
+        if as_string:
+            return spell_string(value)
+        # In protobuf a leading zero would mean octal.
+        return (value.lstrip("0") or "0") if value.isdigit() else value
+
+    def read_all(
+        self, kind: Kind[T], items: Iterable[Field], problems: list[Diagnostic]
+    ) -> list[T]:
+        values = []
+        for item in items:
+            try:
+                values.append(kind.read(self, item))
+            except Error as error:
+                problems += error.diagnostics
+            except ValueError as wanted:
+                problems.append(self.misfit(item, str(wanted), kind.choices))
+        return values
+
+    def misfit(self, item: Field, wanted: str, choices: Iterable[str] = ()) -> Diagnostic:
+        found = "a block" if item.fields is not None else self.token(item)[:40]
+        fix = nearest(found.strip("\"'"), choices)
+        if not fix and "string" in wanted and item.text[:1].isalnum():
+            fix = f'"{item.text}"'
+        message = f"{item.name} takes {wanted}, not {found}"
+        return BAD_VALUE(message, item.span(self.source), hint=f"write {fix}" * bool(fix), fix=fix)

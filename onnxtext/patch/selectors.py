@@ -1,0 +1,210 @@
+"""Finding the nodes and values that a step means, and explaining a miss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from onnxtext.diagnostics import Error, Related, counted, did_you_mean, nearest, quoted
+from onnxtext.graph.model import Model
+from onnxtext.graph.operators import attribute_value, read_attribute, schema_of
+from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.patch.definition import (
+    NO_MATCH,
+    Block,
+    Kind,
+    block_of,
+    defaulted,
+    many,
+    notes_on,
+    optional,
+)
+from onnxtext.patch.kinds import INTEGER, NAME, REGEX, TEXT
+from onnxtext.patch.reader import Reader
+from onnxtext.patch.shorthand import ATTRS, Expander
+from onnxtext.syntax.tree import Field
+
+
+class Count(NamedTuple):
+    least: int
+    most: int | None
+
+    def __str__(self) -> str:
+        return str(self.least) if self.most is not None else "ALL" if self.least else "ANY"
+
+    def admits(self, number: int) -> bool:
+        return self.least <= number and self.most in (None, number)
+
+
+def _count(reader: Reader, item: Field) -> Count:
+    token = reader.token(item)
+    if token in ("ALL", "ANY"):
+        return Count(int(token == "ALL"), None)
+    if not token.isdigit():
+        raise ValueError("a number, ALL or ANY")
+    number = INTEGER.read(reader, item)
+    return Count(number, number)
+
+
+ONE = Count(1, 1)
+COUNT = Kind("count", _count, choices=("ALL", "ANY"))
+
+
+class Selector(Block):
+    """Selects the nodes, in any graph or function, for which all its fields hold."""
+
+    op_type = optional(TEXT, "The operator.")
+    domain = optional(TEXT, "The operator's domain.")
+    name = optional(NAME, "The node's name.")
+    name_regex = optional(REGEX, "A regular expression that occurs in the node's name.")
+    input = many(NAME, "Values that the node reads.")
+    output = many(NAME, "Values that the node writes.")
+    attrs = optional(ATTRS, "Attributes. One that the node leaves out has its default.")
+
+    def validate(self) -> None:
+        if not any(
+            item.text or item.fields for name in Selector.options for item in self.block.all(name)
+        ):
+            self.reject("the selector is empty", hint="give one of " + ", ".join(Selector.options))
+        for item in self.block.walk():
+            self.reader.parameter(item)
+
+    def select(self, model: Model, count: Count = ONE) -> list[Node]:
+        """The matches. Raises, with the reason, unless there are as many as `count` says."""
+        found = [
+            node
+            for scope in model.scopes()
+            for node in self._candidates(scope)
+            if not any(self.differences(node))
+        ]
+        if count.admits(len(found)):
+            return found
+        if not found:
+            related = self._nearest(model)
+            raise Error(NO_MATCH("no node matches this selector", self.span(), related=related))
+        message = f"the selector matches {counted(len(found), 'node')}, and count is {count}"
+        hint = f"narrow it, or set count: {len(found)} or count: ALL"
+        raise Error(NO_MATCH(message, self.span(), related=notes_on(found, 5), hint=hint))
+
+    def differences(self, node: Node) -> Iterator[str]:
+        """A phrase for each field that does not hold."""
+        if self.op_type not in (None, node.op_type):
+            yield f"its op_type is {quoted(node.op_type)}"
+        if self.domain is not None and node.domain != (
+            "" if self.domain == "ai.onnx" else self.domain
+        ):
+            yield f"its domain is {quoted(node.domain)}"
+        is_text = isinstance(node.name, str)
+        if self.name not in (None, node.name) or (
+            self.name_regex and not (is_text and self.name_regex.search(node.name))
+        ):
+            yield f"its name is {quoted(node.name)}"
+        for side, wanted, names in (
+            ("in", self.input, node.inputs),
+            ("out", self.output, node.outputs),
+        ):
+            if any(name not in names for name in wanted):
+                yield f"its {side}puts are [{', '.join(map(quoted, names[:8]))}]"
+        if self.attrs:
+            yield from attribute_differences(self.reader, self.attrs, node)
+
+    def _candidates(self, scope: Scope) -> list[Node]:
+        if self.name is not None:
+            name = self.name
+            return [node for node in scope.nodes if node.name == name]
+        if self.output and self.output[0]:
+            return list(filter(None, [scope.producers.get(self.output[0])]))
+        if self.op_type is not None:
+            op_type = self.op_type
+            return [node for node in scope.nodes if node.op_type == op_type]
+        return scope.nodes
+
+    def _nearest(self, model: Model) -> list[Related]:
+        scored = [(list(self.differences(node)), node) for node in model.nodes()]
+        fewest = min((len(reasons) for reasons, _ in scored), default=0)
+        close = [(reasons, node) for reasons, node in scored if len(reasons) == fewest]
+        close.sort(key=lambda pair: pair[1].op_type != self.op_type)
+        for wanted, spellings in (
+            (self.name, lambda node: [node.name]),
+            (next(iter(self.output), None), lambda node: node.outputs),
+            (next(iter(self.input), None), lambda node: node.inputs),
+            (self.op_type, lambda node: [node.op_type]),
+        ):
+            if wanted and (best := nearest(wanted, (s for _, n in close for s in spellings(n)))):
+                close = [pair for pair in close if best in spellings(pair[1])]
+        return [
+            Related(
+                f"the nearest is {node.path}, but {' and '.join(reasons)}", model.span(node.proto)
+            )
+            for reasons, node in close[:1]
+        ]
+
+
+class Owner(Selector):
+    """Selects the node that owns a subgraph, or that calls a function."""
+
+    graph = optional(TEXT, "The attribute that holds the subgraph, such as `then_branch`.")
+
+    def scopes(self, model: Model) -> list[Scope]:
+        owners = self.select(model, Count(1, None))
+        found = [s for node in owners for s in node.subgraphs if self.graph in (None, s.role)]
+        found += filter(None, map(model.function_of, owners))
+        if not found:
+            self.refuse("the selected nodes have no such subgraph", "graph", nodes=owners)
+        return list(dict.fromkeys(found))
+
+
+SELECTOR = block_of(Selector, "selector")
+
+
+def count_field() -> Count:
+    return defaulted(COUNT, ONE, "How many matches there must be: a number, ALL or ANY.")
+
+
+def within_field() -> Owner | None:
+    doc = "The node that owns the subgraph in which the value is."
+    return optional(block_of(Owner, "selector"), doc)
+
+
+def find_value(
+    model: Model, block: Block, field: str, index: int = 0, within: Owner | None = None
+) -> Value:
+    """The value that one of a block's names means: the main graph's, or the only one."""
+    name = NAME.read(block.reader, block.block.all(field)[index])
+    tops = within.scopes(model) if within else [model.main]
+    found = [Value(scope, name) for scope in tops if name and scope.defines(name)]
+    if not found:
+        scopes = [inner for top in (tops if within else model.roots) for inner in top.walk()]
+        found = [Value(scope, name) for scope in scopes if name and scope.defines(name)]
+    if not found:
+        hint = did_you_mean(name, (known for scope in scopes for known in scope.names()))
+        if node := next((node for node in model.nodes() if name and node.name == name), None):
+            hint = f"that is a node's name; it writes {', '.join(map(quoted, node.outputs))}"
+        block.miss(f"there is no value {quoted(name)}", field, index, hint=hint)
+    if len(found) > 1:
+        related = [Related(f"one is in {value.scope.path}") for value in found[:5]]
+        message = f"{len(found)} subgraphs have a value {quoted(name)}"
+        hint = 'choose one by its owner, as in within { name: "..." graph: "then_branch" }'
+        raise Error(NO_MATCH(message, block.span(field, index), related=related, hint=hint))
+    return found[0]
+
+
+def attribute_differences(reader: Reader, attrs: Field, node: Node) -> Iterator[str]:
+    """A phrase for each entry of `attrs` that a node does not have."""
+    try:
+        wanted = Expander(reader).attributes(attrs, schema_of(node))
+    except Error as error:
+        yield error.diagnostics[0].message
+        return
+    for attribute in wanted:
+        found = attribute_value(node, attribute.name)
+        if found != read_attribute(attribute):
+            yield f"its {attribute.name} is {_spell(found)}"
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spell, value[:16]))}]"
+    if isinstance(value, int | float):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    return quoted(value) if isinstance(value, bytes) else "not set" if value is None else "another"

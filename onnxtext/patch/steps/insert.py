@@ -1,0 +1,107 @@
+from __future__ import annotations
+
+from onnxtext.diagnostics import counted, quoted
+from onnxtext.graph.operators import schema_of
+from onnxtext.graph.scope import Node
+from onnxtext.patch.definition import Step, optional
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.kinds import LITERAL, NAME
+from onnxtext.patch.selectors import SELECTOR, count_field, find_value, within_field
+from onnxtext.patch.splicing import Fragment
+
+
+class Insert(Fragment, Step):
+    """Adds nodes and constants: behind a value, on one edge into a node, or as they are written.
+
+    With `after` or `before`, the blocks read `"@in"` and write `"@out"`. Inputs and outputs keep
+    their public names, and the blocks keep their own names unless those clash.
+    """
+
+    example = """insert {
+  after: "logits"
+  node { op_type: "Softmax" input: "@in" output: "@out" attrs { axis: 1 } }
+}"""
+
+    after = optional(NAME, 'A value. All its readers will read `"@out"`.')
+    before = optional(SELECTOR, 'The node that will read `"@out"`.')
+    input = optional(LITERAL, "With `before`: that node's input, by position or name. Default 0.")
+    count = count_field()
+    within = within_field()
+
+    def validate(self) -> None:
+        self.one_of("after", "before", at_least=0)
+        self.one_of("before", "within", at_least=0)
+        if not self.node and not self.initializer:
+            self.reject("insert needs a node or an initializer")
+        for field in ("input", "count"):
+            if self.has(field) and not self.before:
+                self.reject(f"{field} goes with before", field)
+        if (self.has("after") or self.before) and "@out" not in self.written_names():
+            self.reject('no block writes "@out"', "node", hint='give the last node output: "@out"')
+
+    def apply(self, edit: Edit) -> str:
+        blocks = [template.plain.op_type for template in self.node]
+        what = (
+            ", ".join(blocks)
+            if 0 < len(blocks) < 6
+            else counted(len(self.written_names()), "value")
+        )
+        if self.after is not None:
+            self._insert_after(edit)
+            return f"{what} after {quoted(self.after)}"
+        if self.before:
+            nodes = self.before.select(edit.model, self.count)
+            for node in nodes:
+                self._insert_before(edit, node)
+            return f"{what} before {nodes[0].label if len(nodes) == 1 else counted(len(nodes), 'node')}"
+        scope, *others = self.within.scopes(edit.model) if self.within else [edit.model.main]
+        if others:
+            hint = 'narrow it, as with graph: "then_branch"'
+            self.refuse(f"the selector fits {len(others) + 1} subgraphs", "within", hint=hint)
+        self.splice(edit, scope, {}, rename_clashes=False)
+        return what
+
+    def _insert_after(self, edit: Edit) -> None:
+        model = edit.model
+        value = find_value(model, self, "after", within=self.within)
+        scope, name = value
+        producer, readers = value.producer, value.readers
+        following = scope.position(producer) + 1 if producer else 0
+        near = scope.nodes[following] if following < len(scope.nodes) else None
+        if not value.is_output:
+            result = model.fresh_name(f"{name}_{self._last_operator()}")
+            self.splice(edit, scope, {"@in": name, "@out": result}, near)
+            for reader in readers:
+                reader.rewire(name, result)
+            return
+        if producer is None:
+            hint = "rename can't part them; put an Identity between with insert { node { } }"
+            self.refuse(
+                f"the output {quoted(name)} is an input or constant itself", "after", hint=hint
+            )
+        source = model.fresh_name(f"{name}_before_{self._last_operator()}")
+        model.facts.flush()
+        model.facts.copy_fact(scope, name, source)
+        model.former_names[source] = model.former_names.get(name, name)
+        with producer.editing() as proto:
+            proto.output[producer.outputs.index(name)] = source
+        own = {} if name in self.written_names() else {name: source}
+        self.splice(edit, scope, {**own, "@in": source, "@out": name}, near)
+
+    def _insert_before(self, edit: Edit, node: Node) -> None:
+        slot, formal = self.input or (0, None)
+        schema = schema_of(node)
+        formals = [entry.name.encode() for entry in schema.inputs] if schema else []
+        if slot is None and formal in formals:
+            slot = formals.index(formal)
+        if not isinstance(slot, int) or not 0 <= slot < len(node.inputs) or not node.inputs[slot]:
+            hint = f"it reads {', '.join(map(quoted, node.inputs)) or 'nothing'}"
+            self.refuse("the node has no such input", "input", nodes=[node], hint=hint)
+        name = node.inputs[slot]
+        result = edit.model.fresh_name(f"{name}_{self._last_operator()}")
+        self.splice(edit, node.scope, {"@in": name, "@out": result}, node)
+        node.rewire(name, result, [slot])
+
+    def _last_operator(self) -> str:
+        writers = (template.plain for template in self.node if "@out" in template.plain.output)
+        return next((str(node.op_type).lower() for node in writers), "constant")

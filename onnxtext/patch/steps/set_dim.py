@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from onnxtext.diagnostics import counted, did_you_mean, quoted
+from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
+from onnxtext.graph.types import spell_dims
+from onnxtext.patch.declaring import declare, tensor_type
+from onnxtext.patch.definition import Step, optional, required
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.kinds import DIM, INTEGER, NAME, TEXT
+from onnxtext.patch.selectors import find_value, within_field
+
+
+class SetDim(Step):
+    """Binds a symbolic dim everywhere, or sets one axis of a value.
+
+    Declared shapes downstream follow. Where constants have the old size baked in, the step is
+    refused; for a batch size, `set_batch` changes those too.
+    """
+
+    example = 'set_dim { symbol: "batch_size" to: 1 }'
+
+    symbol = optional(TEXT, "The symbol to bind.")
+    name = optional(NAME, "In place of `symbol`: the value.")
+    axis = optional(INTEGER, "The value's axis. A negative one counts from the end.")
+    to = required(DIM, "The new dim.")
+    within = within_field()
+
+    def validate(self) -> None:
+        self.one_of("symbol", "name")
+        self.one_of("symbol", "axis")
+
+    def apply(self, edit: Edit) -> str:
+        return self._set_axis(edit) if self.symbol is None else self._bind(edit, self.symbol)
+
+    def _bind(self, edit: Edit, symbol: str) -> str:
+        places = substitute_symbols(edit.model, {symbol: self.to})
+        if not places:
+            symbols = dict.fromkeys(dim.dim_param for dim in symbolic_dims(edit.model))
+            listed = ", ".join(map(quoted, list(symbols)[:8])) or "none"
+            hint = did_you_mean(symbol, symbols) or f"the model has {listed}"
+            self.miss(f"there is no symbolic dim {quoted(symbol)}", "symbol", hint=hint)
+        return (
+            f"{quoted(symbol)} is now {spell_dims([self.to])[1:-1]}, in {counted(places, 'place')}"
+        )
+
+    def _set_axis(self, edit: Edit) -> str:
+        value = find_value(edit.model, self, "name", within=self.within)
+        elem, old, _ = tensor_type(self, value)
+        if old is None:
+            self.refuse(f"{quoted(value.name)} has no shape", "name", hint="set_shape gives it one")
+        if self.axis is None or not -len(old) <= self.axis < len(old):
+            self.miss(f"{quoted(value.name)} is {spell_dims(old)}, and has no such axis", "axis")
+        dims = list(old)
+        dims[self.axis] = self.to
+        declare(self, value, elem, tuple(dims))
+        return f"{quoted(value.name)} from {spell_dims(old)} to {spell_dims(dims)}"

@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+from onnxtext.codec.datatypes import type_name
+from onnxtext.diagnostics import quoted
+from onnxtext.graph.types import spell_dims
+from onnxtext.patch.declaring import declare, tensor_type
+from onnxtext.patch.definition import Step, many, optional, required
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.kinds import DIM, NAME, TYPE
+from onnxtext.patch.selectors import find_value, within_field
+
+
+class SetShape(Step):
+    """Sets a value's whole shape, also where it had none. Declared shapes downstream follow."""
+
+    example = 'set_shape { name: "y" dims: ["N", 10] }'
+
+    name = required(NAME, "The value.")
+    dims = many(DIM, "Its shape; `[]` is a scalar.", required=True)
+    type = optional(TYPE, "Its type, where that is neither declared nor can be inferred.")
+    within = within_field()
+
+    def apply(self, edit: Edit) -> str:
+        value = find_value(edit.model, self, "name", within=self.within)
+        elem, old, _ = tensor_type(self, value)
+        name = quoted(value.name)
+        if elem and self.type not in (None, elem):
+            self.refuse(f"{name} is {type_name(elem)}", "type", hint="set_type changes a type")
+        if not (elem := elem or self.type or 0):
+            self.refuse(f"the type of {name} is unknown", hint="add it, as in type: FLOAT")
+        declare(self, value, elem, tuple(self.dims))
+        return f"{name} from {'no shape' if old is None else spell_dims(old)} to {spell_dims(self.dims)}"
