@@ -89,7 +89,7 @@ class Evaluator:
         try:
             for node in dependency_order(scope):
                 inputs = tuple(known.get(name, UNKNOWN) if name else None for name in node.inputs)
-                proto = _resolve(node.proto, arguments)
+                proto = with_arguments(node.proto, arguments)
                 operator = self.operator_of(node, proto)
                 if node.subgraphs:
                     outcome = self._enter(node, Application(operator, inputs), known, arguments)
@@ -132,7 +132,7 @@ def output_slots(scope: Scope) -> Iterable[str]:
     return proto.output if isinstance(proto, FunctionProto) else [o.name for o in proto.output]
 
 
-def _resolve(node: NodeProto, arguments: Arguments) -> NodeProto:
+def with_arguments(node: NodeProto, arguments: Arguments) -> NodeProto:
     if not any(item.ref_attr_name for item in node.attribute):
         return node
     resolved = NodeProto()

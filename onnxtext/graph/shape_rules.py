@@ -29,7 +29,7 @@ def _as_dim(entry: Entry) -> Dim:
     return entry if isinstance(entry, str) else None
 
 
-def _quotient(whole: Sequence[Entry], parts: Sequence[Entry]) -> Dim:
+def quotient(whole: Sequence[Entry], parts: Sequence[Entry]) -> Dim:
     """The dim by which `parts` must be multiplied to hold as many elements as `whole`."""
     if None in whole or None in parts:
         return None
@@ -58,7 +58,7 @@ def _reshape(node: Application) -> list[Entry] | None:
         # A copied axis cancels out even where its size is unknown.
         whole = [dim for axis, dim in enumerate(source) if axis not in copied]
         parts = [dim for axis, dim in enumerate(dims) if axis not in copied and dim is not None]
-        dims[open_axes[0]] = _quotient(whole, parts)
+        dims[open_axes[0]] = quotient(whole, parts)
     return dims
 
 
