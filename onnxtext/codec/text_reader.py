@@ -66,7 +66,7 @@ def read_text(tree: Tree, owner: Path) -> ModelText:
         # A brace too few and another too many put every field between them in a wrong block.
         mended = recover(tree.source, schema=MODEL)
         if mended.errors and mended.errors != tree.errors:
-            return min(text, _read_as_parsed(mended, owner), key=lambda found: len(found.errors))
+            return min(_read_as_parsed(mended, owner), text, key=lambda found: len(found.errors))
     return text
 
 
@@ -139,6 +139,8 @@ class Encoder:
                 pieces.append(cached[field, item.text])
             elif not item.is_empty_list:
                 pieces.append(self._encode_scalar(field, item, block))
+            elif not field.message:
+                self._require_colon(item)
         wire = b"".join(pieces)
         if block.comments and not self.as_protoc:
             wire = self._apply_comments(message, block, wire)
@@ -223,6 +225,15 @@ class Encoder:
         if self._is_news(item):
             context = {"holds_type": _holds_type(field, block), "as_protoc": self.as_protoc}
             self._report(bad_value(field, item, wanted, self.source, **context))
+
+    def _require_colon(self, empty_list: Field) -> None:
+        """Only the schema tells that an empty list is one of scalars, which needs a colon."""
+        span = empty_list.name_span(self.source)
+        if ":" not in re.sub("#.*", "", self.source.text[span.end : empty_list.value_start]):
+            from onnxtext.syntax.slips import PUNCTUATION
+
+            message, fix = f"a colon is missing after {empty_list.name}", f"{empty_list.name}:"
+            self._report(PUNCTUATION(message, span, hint=f"write {fix}", fix=fix))
 
     def _is_news(self, item: Field) -> bool:
         """Whether an error in this field is worth wording. A list gets only one."""

@@ -7,7 +7,7 @@ each token whose indentation or name does not suit the block that it is then in.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from onnxtext.diagnostics import Fix, Related, counted, quoted
@@ -69,8 +69,22 @@ def balance(tokens: list[Token], slips: Slips, schema: Schema | None) -> list[To
     depths = [0, *accumulate((token.kind == "{") - (token.kind == "}") for token in code)]
     if schema is None and depths[-1] == min(depths) == 0:
         return code
+    if depths[-1] > 0:
+        code = _without_doubled_openers(code, slips)
     edits = _cheapest_edits(list(_marks(code, slips.source.text)), schema, len(code) - 1)
     return _Mender(code, comments, slips).apply(edits)
+
+
+def _without_doubled_openers(tokens: list[Token], slips: Slips) -> list[Token]:
+    kept = tokens[:1]
+    for previous, token in pairwise(tokens):
+        if previous.kind == token.kind == "{" and token.start - previous.end < 2:
+            slips.add_habit(
+                SURPLUS_BRACE, "a doubled brace", token.start, token.end, "remove it", ""
+            )
+        else:
+            kept.append(token)
+    return kept
 
 
 def _marks(tokens: list[Token], text: str) -> Iterator[_Mark]:
@@ -97,7 +111,7 @@ def _marks(tokens: list[Token], text: str) -> Iterator[_Mark]:
 def _cheapest_edits(marks: list[_Mark], schema: Schema | None, end: int) -> list[_Edit]:
     root = _Block(_Mark(_NAME, -1, "", -1, False), schema, None, 0)
     readings, previous = [_Reading(0, root, None, None)], root.head
-    indented = any(mark.indent for mark in marks)
+    indented = _is_indented(marks)
     for mark in marks:
         readings = [
             successor
@@ -116,6 +130,17 @@ def _cheapest_edits(marks: list[_Mark], schema: Schema | None, end: int) -> list
         edits.append(edit)
         edit = edit.earlier
     return edits[::-1]
+
+
+def _is_indented(marks: list[_Mark]) -> bool:
+    """Whether the line after one that opens a block mostly stands further in."""
+    votes = opened = indent = 0
+    for mark in marks:
+        if mark.leads:
+            votes += (opened > 0) * (1 if mark.indent > indent else -1)
+            opened, indent = 0, mark.indent
+        opened += (mark.kind == _OPEN) - (mark.kind == _CLOSE)
+    return votes >= 0
 
 
 def _variants(reading: _Reading, mark: _Mark, previous: _Mark, indented: bool) -> list[_Reading]:

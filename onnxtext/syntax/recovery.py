@@ -86,10 +86,11 @@ class _Reader:
             return self._read_block(name.text, name.start, None, parent, depth)
         is_list = token.kind == "["
         if not is_list and not (self._at_value() and (colon or self._ends_field(1))):
-            hint = f"write {name.text}: and a value, or {name.text} {{ and its fields"
-            if colon:
-                hint = "give it one, or remove it"
-            self.slips.add(SYNTAX, f"{name.text} has no value", name.start, name.end, hint)
+            message, hint = f"the field {name.text} has no value", "give it one, or remove it"
+            if not colon:
+                message = f'expected ":" or "{{" after {quoted(name.text)}'
+                hint = "a field is name: value or name { ... }, and a comment starts with #"
+            self.slips.add(SYNTAX, message, name.start, name.end, hint)
             self._skip_line()
             return []
         if not colon and not (is_list and self._peek(1).kind in ("{", "]")):

@@ -16,7 +16,7 @@ BAD_COMMENT = Code("bad-comment", "A comment is written as in another language."
 LINE_ENDS = Code("line-ends", "Lines end in a lone CR, which does not end a comment.")
 MISSING_QUOTE = Code("missing-quote", "A string lacks one of its quote marks.")
 MISSING_BRACE = Code("missing-brace", "A block lacks its opening or closing brace.")
-SURPLUS_BRACE = Code("surplus-brace", "A closing brace has no block to close.")
+SURPLUS_BRACE = Code("surplus-brace", "A block has a brace too many.")
 PUNCTUATION = Code("punctuation", "A comma, colon or bracket is missing, surplus or wrong.")
 
 LOSSY = frozenset({SYNTAX.name, CONFLICT_MARKER.name})
@@ -60,7 +60,7 @@ class Slips:
         self.add(code, message, start, end, hint, fix)
         run = self._latest_runs.get(message)
         last = run[-1].span if run else None
-        if run and last and 0 <= start - last.end and self._are_near(last.end, start):
+        if run and last and last.end <= start and self._are_near(last.end, start):
             run += self._runs.pop()
         else:
             self._latest_runs[message] = self._runs[-1]
@@ -92,7 +92,7 @@ class Slips:
 
 
 def merge_errors(syntax: list[Diagnostic], later: list[Diagnostic]) -> list[Diagnostic]:
-    """Syntax errors and those found in the recovered tree, less any that repeat one of the first."""
+    """Syntax errors and those found in the recovered tree, less any that repeat the former."""
     taken = [error.span for error in syntax if error.span and error.code == SYNTAX.name]
     news = [
         error

@@ -29,9 +29,10 @@ class Token(NamedTuple):
     text: str
 
 
-_CURLY = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb`"
+# The surrogates are the bytes that a file saved as Windows-1252 has for these characters.
+_CURLY = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb`\udc91\udc92\udc93\udc94"
 _INVISIBLE = (
-    r"\0-\x08\x0e-\x1f\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f\u2060\u3000\ufeff"
+    r"\0-\x08\x0e-\x1f\x7f-\xa0\xad\u1680\u2000-\u200f\u2028-\u202f\u205f\u2060\u3000\ufeff\udca0"
 )
 _DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
 _TOKEN = re.compile(
@@ -52,7 +53,8 @@ _TOKEN = re.compile(
 _KINDS = {"<": "{", ">": "}", "(": "[", ")": "]"}
 _OTHER_SIDE = re.compile(r"^(?:<{7}|(>{7}))(?: [^\n]*+|\r?$)", re.MULTILINE)
 _LIKELY_END = re.compile(
-    rf"""[{_CURLY}]|(?<![ \t])[ \t]++(?:\w++ ?[:{{]|[}}#])|, ?["']|[\]}}][ \t\r}}]*+(?:#|$)|\] \w+:"""
+    rf"""[{_CURLY}]|(?<![ \t])[ \t]++(?:\w++ ?[:{{]|[}}#])"""
+    r"""|, ?["']|[\]}][ \t\r}]*+(?:#|$)|\] \w+:"""
 )
 _LIKELY_START = re.compile(r"""(?:[:,] |\[|^[ \t]*+)(?!.*(?:[:,] |\[))""")
 _BROKEN_STRING = re.compile(
@@ -103,6 +105,7 @@ class _Lexer:
         if kind == "curly":
             self._straighten(start, end)
         elif kind == "invisible":
+            found = found.replace("\udca0", "\xa0")
             name = unicodedata.name(found[0], "control character").lower()
             message = f"an invisible {name} (U+{ord(found[0]):04X}) stands here"
             spaces = "".join(" " for char in found if char.isspace())
@@ -168,7 +171,7 @@ class _Lexer:
         self.tokens.append(Token(STRING, start, end, f'"{inner}"'))
 
     def _mend_quotes(self, unpaired: int) -> int:
-        """Once a quote mark is missing, those after it pair up wrongly. Find the first such pair."""
+        """Once a quote is missing, those after it pair up wrongly. Find the first such pair."""
         text, line_end = self.text, self._line_end(unpaired)
         floor = max(text.rfind("\n", self.mended_until, unpaired) + 1, self.mended_until)
         first = len(self.tokens)
