@@ -86,6 +86,27 @@ def check_model(model: bytes, *, full: bool = False, noisy: bool = False) -> Non
         checker.check_model(model, full)
 
 
+class PartChecker:
+    """onnx.checker for one part of a model at a time, so that no refusal hides another."""
+
+    def __init__(self, ir_version: int, opsets: Mapping[str, int]) -> None:
+        self._checker = _extension().checker
+        self._context = self._checker.CheckerContext()
+        self._context.ir_version = ir_version
+        self._context.opset_imports = dict(opsets)
+        self._no_names = self._checker.LexicalScopeContext()
+
+    def objection(self, kind: str, part: bytes) -> str:
+        """Why a "node", "function", "tensor", "sparse_tensor" or "value_info" is refused, if it is."""
+        names = [self._no_names] if kind in ("node", "function") else []
+        try:
+            with _muted_stdout() if kind == "function" else nullcontext(), _refusing():
+                getattr(self._checker, f"check_{kind}")(part, self._context, *names)
+        except Refusal as refusal:
+            return str(refusal)
+        return ""
+
+
 def infer_shapes(model: bytes, *, strict: bool = False, propagate: bool = False) -> bytes:
     """The model with inferred types. With `strict` this is the second half of `full_check`."""
     with _refusing():

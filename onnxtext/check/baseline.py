@@ -6,28 +6,43 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from onnxtext.check.findings import DETAIL_MARK, folded
 from onnxtext.check.weight_rules import WEIGHT_CODES
 from onnxtext.codec.revision import Known
-from onnxtext.diagnostics import Diagnostic
+from onnxtext.diagnostics import Diagnostic, Related
+
+_INHERITED = Related("the model came with this problem, so it does not block writing")
 
 
 def known_problems(diagnostics: Iterable[Diagnostic]) -> list[Known]:
+    """The code and subject of each error that a later edit need not repair."""
     return sorted((item.code, item.subject) for item in diagnostics if _is_excusable(item))
 
 
 def excuse(
     diagnostics: Iterable[Diagnostic], known: Iterable[Known], former_names: Mapping[str, str]
 ) -> list[Diagnostic]:
+    """Turn inherited errors into warnings. Each known problem excuses one error.
+
+    `former_names` maps the present name of a renamed value or node to its first name.
+    """
     allowed = Counter(known)
     result = []
     for item in diagnostics:
-        key = item.code, former_names.get(item.subject, item.subject)
-        if _is_excusable(item) and allowed[key]:
+        key = item.code, _former_subject(item.subject, former_names)
+        if allowed[key] and _is_excusable(item):
             allowed[key] -= 1
-            item = replace(item, severity="warning", message=item.message + " (inherited)")
+            item = replace(item, severity="warning", related=(*item.related, _INHERITED))
         result.append(item)
-    return result
+    return folded(result)
 
 
 def _is_excusable(item: Diagnostic) -> bool:
     return item.severity == "error" and item.code not in WEIGHT_CODES
+
+
+def _former_subject(subject: str, former_names: Mapping[str, str]) -> str:
+    name, mark, detail = subject.rpartition(DETAIL_MARK)
+    if subject in former_names or not mark:
+        return former_names.get(subject, subject)
+    return former_names.get(name, name) + mark + detail

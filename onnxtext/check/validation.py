@@ -1,19 +1,153 @@
-"""Every problem of a model, found in one run."""
+"""Every problem of a model, found in one run.
+
+onnx.checker is the authority. A model that it passes meets only the rules that it lacks; the rules
+that locate and explain its refusals cost nothing until there is one.
+"""
 
 from __future__ import annotations
 
+from functools import cache
+
 from onnxtext import native
+from onnxtext.check import declaration_rules, function_rules, model_rules, name_rules
+from onnxtext.check.attribute_rules import check_option, check_value_given
+from onnxtext.check.findings import Findings, Place, folded, listed, place_of
+from onnxtext.check.inference_rules import check_inference
+from onnxtext.check.leftovers import check_leftovers
+from onnxtext.check.operator_names import EXPERIMENTAL
+from onnxtext.check.operator_rules import check_operators, report_unknown_operator
+from onnxtext.check.tensor_rules import check_tensor, initializers_of, tensor_places, tensors_in
 from onnxtext.check.weight_rules import weight_problems
-from onnxtext.diagnostics import Code, Diagnostic
+from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean
 from onnxtext.graph.model import Model
+from onnxtext.graph.operators import schema_of
+from onnxtext.graph.scope import Node, Scope
+from onnxtext.protos import AttributeProto, TensorProto
 
-REFUSED = Code("checker", "onnx.checker refuses the model, for the reason quoted.")
+UNCHECKED = Code(
+    "unchecked-operator",
+    "onnx has no schema for an operator, so its nodes go unchecked.",
+    "warning",
+)
+
+_SCALAR_FIELDS = {AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s"}
+_WITHOUT_TENSORS = (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.GRAPH)
+_STUBBED_INDICES = "cannot check their order and range"
 
 
-def find_problems(model: Model) -> list[Diagnostic]:
-    found = weight_problems(model.skeleton)
+def find_problems(model: Model, *, digests: bool = False) -> list[Diagnostic]:
+    """All errors, then all warnings. With `digests`, the files of the weight store are hashed."""
+    findings, scopes = Findings(model), list(model.scopes())
+    wire = model.proto.SerializeToString()
+    refusal = _first_refusal(wire, scopes)
+    weights = _weight_problems(model, digests)
+    model_rules.check_header(findings)
+    for root in model.roots:
+        if root is model.main or root.is_function:
+            model_rules.check_imports(findings, root)
+    for scope in scopes:
+        _check_contents(findings, scope, ask_onnx=bool(refusal))
+    _check_structure(findings, scopes, refusal)
+    opaque = _check_foreign_operators(findings, scopes)
+    types = check_inference(findings, None if refusal else wire, opaque)
+    if refusal:
+        declaration_rules.check_interface(findings, types.of)
+        if not findings.error_count and not weights and _STUBBED_INDICES not in refusal:
+            findings.report_refusal(refusal, Place(model.main, model.proto, ("graph",)), "(model)")
+    for scope in scopes:
+        name_rules.check_node_names(findings, scope)
+    declaration_rules.check_symbols(findings)
+    if not any(item.code in name_rules.STRANDING for item in findings.diagnostics):
+        check_leftovers(findings, scopes)
+    return folded(sorted([*weights, *findings.diagnostics], key=_reading_order))
+
+
+def _reading_order(diagnostic: Diagnostic) -> tuple[bool, int]:
+    return diagnostic.severity != "error", diagnostic.span.start if diagnostic.span else -1
+
+
+def _first_refusal(wire: bytes, scopes: list[Scope]) -> str:
+    op_types = {node.op_type for scope in scopes for node in scope.nodes}
     try:
-        native.check_model(model.proto.SerializeToString(), full=True, noisy=True)
+        native.check_model(wire, noisy=not EXPERIMENTAL.isdisjoint(op_types))
     except native.Refusal as refusal:
-        found.append(REFUSED(str(refusal)))
-    return found
+        return str(refusal)
+    return ""
+
+
+def _weight_problems(model: Model, digests: bool) -> list[Diagnostic]:
+    places = cache(lambda: tensor_places(model))
+
+    def locate(tensor: TensorProto) -> Span | None:
+        found = places().get(id(tensor))
+        return found[1].at("external_data", "value").span if found else None
+
+    return weight_problems(model.skeleton, digests=digests, locate=locate)
+
+
+def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None:
+    """The rules on tensors and attribute values, in the one pass that every model pays for."""
+    for tensor, place in initializers_of(scope):
+        check_tensor(findings, tensor, place, ask_onnx=ask_onnx)
+    sound: set[bytes] = set()
+    for node in scope.nodes:
+        for index, attribute in enumerate(node.proto.attribute[:]):
+            kind = attribute.type
+            if kind in _SCALAR_FIELDS:
+                if not attribute.HasField(_SCALAR_FIELDS[kind]):  # type: ignore[arg-type]
+                    check_value_given(findings, node, index, attribute)
+                elif kind == AttributeProto.STRING:
+                    check_option(findings, node, index, attribute)
+            elif (
+                kind not in _WITHOUT_TENSORS and (key := attribute.SerializeToString()) not in sound
+            ):
+                for tensor, place in tensors_in(node, index, attribute):
+                    check_tensor(findings, tensor, place, ask_onnx=ask_onnx)
+                if node not in findings.masked:
+                    sound.add(key)
+
+
+def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> None:
+    """The rules that onnx.checker has too, for the scopes that it refuses or skips."""
+    doubted = [scope for scope in scopes if refusal or not findings.is_binding(scope)]
+    if "invalid UTF-8" in refusal:
+        model_rules.check_strings(findings)
+    name_rules.check_values(findings, doubted)
+    check_operators(findings, doubted)
+    for scope in doubted:
+        declaration_rules.check_data_types(findings, scope)
+    if refusal:
+        function_rules.check_functions(findings)
+        return
+    for root in findings.model.roots:
+        if root.is_function and findings.is_binding(root):
+            function_rules.check_function_outputs(findings, root)
+
+
+def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[Node]:
+    """Check the nodes whose operator is not ONNX's. Returns those that inference can't follow."""
+    model, standard = findings.model, native.opset_ranges()
+    opaque, unchecked = [], []
+    for node in (node for scope in scopes for node in scope.nodes):
+        is_plain = not node.proto.domain and node.op_type not in EXPERIMENTAL
+        if is_plain or node in findings.masked or schema_of(node):
+            continue
+        if function := model.function_of(node):
+            function_rules.check_call(findings, node, function)
+            opaque += [node] * (function in findings.faulty_roots)
+        elif node.domain in standard and node.op_type not in EXPERIMENTAL:
+            report_unknown_operator(findings, node)
+        else:
+            unchecked.append(node)
+    if unchecked:
+        first = unchecked[0]
+        names = listed(list(dict.fromkeys(node.op_type for node in unchecked)))
+        siblings = [name for domain, name, _ in model.functions if domain == first.domain]
+        findings.report(
+            UNCHECKED,
+            f"onnx has no schema for {names}, so it can't check {counted(len(unchecked), 'node')}",
+            place_of(first, "op_type"),
+            first.op_type,
+            hint=did_you_mean(first.op_type, siblings),
+        )
+    return opaque + unchecked

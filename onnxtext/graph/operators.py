@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from onnxtext.graph.scope import Node
 
-_SINGLE_FIELDS = {
+SINGLE_FIELDS = {
     AttributeProto.FLOAT: "f",
     AttributeProto.INT: "i",
     AttributeProto.STRING: "s",
@@ -22,7 +22,7 @@ _SINGLE_FIELDS = {
     AttributeProto.SPARSE_TENSOR: "sparse_tensor",
     AttributeProto.TYPE_PROTO: "tp",
 }
-_LIST_FIELDS = {
+LIST_FIELDS = {
     AttributeProto.FLOATS: "floats",
     AttributeProto.INTS: "ints",
     AttributeProto.STRINGS: "strings",
@@ -63,13 +63,13 @@ def attribute_value(node: Node, name: str, default: Any = None) -> Any:
 def read_attribute(attribute: AttributeProto) -> Any:
     if attribute.ref_attr_name:
         return None
-    if attribute.type in _SINGLE_FIELDS:
-        return getattr(attribute, _SINGLE_FIELDS[attribute.type])
-    if attribute.type in _LIST_FIELDS:
-        return getattr(attribute, _LIST_FIELDS[attribute.type])[:]
+    if attribute.type in SINGLE_FIELDS:
+        return getattr(attribute, SINGLE_FIELDS[attribute.type])
+    if attribute.type in LIST_FIELDS:
+        return getattr(attribute, LIST_FIELDS[attribute.type])[:]
     # The first IR version had no `type`.
-    for field in _SINGLE_FIELDS.values():
+    for field in SINGLE_FIELDS.values():
         if attribute.HasField(field):
             return getattr(attribute, field)
-    lists = (getattr(attribute, field)[:] for field in _LIST_FIELDS.values())
+    lists = (getattr(attribute, field)[:] for field in LIST_FIELDS.values())
     return next(filter(None, lists), None)

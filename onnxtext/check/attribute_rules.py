@@ -1,0 +1,190 @@
+"""Rules on a node's attributes: their names, their types, and the words that options allow."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from onnxtext.check.findings import Findings, Place, joined, place_of, set_node, subject_of
+from onnxtext.check.operator_names import histories
+from onnxtext.diagnostics import Code, nearest, quoted
+from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, schema_of
+from onnxtext.graph.scope import Node
+from onnxtext.protos import AttributeProto
+from onnxtext.syntax.literals import spell_string
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
+
+UNKNOWN_ATTRIBUTE = Code("unknown-attribute", "The operator has no such attribute at this opset.")
+MISSING_ATTRIBUTE = Code("missing-attribute", "A node lacks an attribute that its operator needs.")
+DUPLICATE_ATTRIBUTE = Code("duplicate-attribute", "A node gives one attribute twice.")
+ATTRIBUTE_TYPE = Code("attribute-type", "An attribute's type, value and schema do not agree.")
+BAD_OPTION = Code("bad-option", "A string attribute holds none of the words that it allows.")
+NO_VALUE = Code("attribute-without-value", "An attribute has a type, but no value.", "warning")
+
+_FIELDS: dict[int, str] = {**SINGLE_FIELDS, **LIST_FIELDS}  # type: ignore[dict-item]
+_TYPES = {field: number for number, field in _FIELDS.items()}
+_MESSAGE_FIELDS = ("t", "g", "sparse_tensor", "tp")
+
+# Schemas state these in prose only. Each entry holds the words of all opsets.
+_OPTIONS = {
+    "approximate": "none tanh",
+    "auto_pad": "NOTSET SAME_UPPER SAME_LOWER VALID",
+    "case_change_action": "LOWER UPPER NONE",
+    "direction": "forward reverse bidirectional",
+    "keep_aspect_ratio_policy": "stretch not_larger not_smaller",
+    "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
+    "padding_mode": "zeros border reflection",
+    "pixel_format": "RGB BGR Grayscale",
+    "post_transform": "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT",
+    "reduction": "none add mul max min",
+    "round_mode": "up down nearest",
+    "BitShift.direction": "LEFT RIGHT",
+    "DepthToSpace.mode": "DCR CRD",
+    "GridSample.mode": "linear bilinear nearest cubic bicubic",
+    "NegativeLogLikelihoodLoss.reduction": "none sum mean",
+    "Pad.mode": "constant reflect edge wrap",
+    "Resize.coordinate_transformation_mode": "half_pixel half_pixel_symmetric pytorch_half_pixel "
+    "align_corners asymmetric tf_half_pixel_for_nn tf_crop_and_resize",
+    "Resize.mode": "nearest linear cubic",
+    "RoiAlign.coordinate_transformation_mode": "half_pixel output_half_pixel",
+    "RoiAlign.mode": "avg max",
+    "SoftmaxCrossEntropyLoss.reduction": "none sum mean",
+    "SpaceToDepth.mode": "DCR CRD",
+    "TensorScatter.mode": "linear circular",
+    "TfIdfVectorizer.mode": "TF IDF TFIDF",
+    "Upsample.mode": "nearest linear bilinear",
+}
+
+
+def check_value_given(
+    findings: Findings, node: Node, index: int, attribute: AttributeProto
+) -> None:
+    """A writer of proto3 leaves out a zero. Anyone else has more likely forgotten the value."""
+    field = _FIELDS[attribute.type]
+    is_misplaced = any(each.name in _TYPES for each, _ in attribute.ListFields())
+    if not (attribute.ref_attr_name or is_misplaced or findings.model.skeleton.proto3):
+        findings.report(
+            NO_VALUE,
+            f"the attribute {quoted(attribute.name)} has no value, and reads as "
+            f"{'empty' if field == 's' else 0}",
+            place_of(node, "attribute", index, "name"),
+            subject_of(node.subject, attribute.name),
+            hint=f"give the value in the field {field}",
+        )
+
+
+def check_option(findings: Findings, node: Node, index: int, attribute: AttributeProto) -> None:
+    """The words that a string attribute allows, which onnx.checker never looks at."""
+    name = attribute.name
+    words = (_OPTIONS.get(f"{node.op_type}.{name}") or _OPTIONS.get(name, "")).split()
+    value = attribute.s.decode(errors="replace")
+    if not words or value in words or attribute.ref_attr_name or (name, value) == ("auto_pad", ""):
+        return
+    schema = schema_of(node)
+    specified = schema.attributes.get(name) if schema else None
+    # A newer opset may have added the word.
+    if specified is None or value in re.findall(r"['\"`](\w+)['\"`]", specified.description):
+        return
+    meant = nearest(value, words)
+    choices = f"it takes {joined([*map(quoted, words)], 'or')}"
+    step = set_node(node, f"attrs {{ {name}: {spell_string(meant or '')} }}")
+    findings.report(
+        BAD_OPTION,
+        f"{node.op_type} has no {name} {quoted(value)}",
+        place_of(node, "attribute", index, "s"),
+        subject_of(node.subject, f"{name}={value}"),
+        hint=f"did you mean {quoted(meant)}? {step}" if meant else choices,
+        fix=meant and spell_string(meant),
+    )
+    findings.masked.add(node)
+
+
+def explain_attributes(findings: Findings, node: Node, schema: OpSchema | None) -> None:
+    """Report what is wrong with the attributes of a node that onnx.checker refuses."""
+    specified = schema.attributes if schema else {}
+    attributes = node.proto.attribute[:]
+    lacking = set(specified) - {attribute.name for attribute in attributes}
+    seen: dict[str, Place] = {}
+    for index, attribute in enumerate(attributes):
+        name, place = attribute.name, place_of(node, "attribute", index)
+        subject = subject_of(node.subject, name)
+        if not name:
+            findings.report(UNKNOWN_ATTRIBUTE, "an attribute has no name", place, subject)
+            lacking.clear()
+        elif seen.setdefault(name, place) is not place:
+            message = f"the attribute {quoted(name)} is given twice"
+            related = [seen[name].at("name").note("first given here")]
+            findings.report(
+                DUPLICATE_ATTRIBUTE, message, place.at("name"), subject, related=related
+            )
+        elif schema and name not in specified and name[:2] != "__":
+            meant = nearest(name, sorted(lacking))
+            lacking.discard(meant or "")
+            _report_unknown(findings, place.at("name"), node, name, schema, meant)
+        else:
+            wanted = specified[name].type.value if name in specified else 0
+            if fault := _type_fault(attribute, wanted, needs_type=findings.ir_version > 1):
+                message, field, hint = fault
+                message = f"the attribute {quoted(name)} {message}"
+                findings.report(ATTRIBUTE_TYPE, message, place.at(field), subject, hint=hint)
+    for name in sorted(name for name in lacking if specified[name].required):
+        kind = _type_name(specified[name].type.value)
+        findings.report(
+            MISSING_ATTRIBUTE,
+            f"{node.op_type} requires the attribute {quoted(name)}, of type {kind}",
+            place_of(node, "op_type"),
+            subject_of(node.subject, name),
+            hint=f"add it: {set_node(node, f'attrs {{ {name}: ... }}')}",
+        )
+
+
+def _report_unknown(
+    findings: Findings, place: Place, node: Node, name: str, schema: OpSchema, meant: str | None
+) -> None:
+    history = histories()[schema.domain][schema.name]
+    having = [each.since_version for each in history if name in each.attributes]
+    inputs = [formal.name for formal in schema.inputs]
+    opset = node.scope.opset(node.domain) or 0
+    message = f"{node.op_type} has no attribute {quoted(name)}"
+    if having:
+        message, meant = f"{message} at opset {opset}", None
+    if name in inputs:
+        hint = f"{name} is an input here, number {inputs.index(name) + 1}: give it as a constant"
+    elif having and having[0] > opset:
+        hint = f"it exists from opset {having[0]} on: set_opset {{ to: {having[0]} }}"
+    elif having:
+        hint = f"later opsets dropped it: {set_node(node, f'unset: {spell_string(name)}')}"
+    elif meant:
+        hint = f"did you mean {quoted(meant)}?"
+    else:
+        hint = f"it has {joined(sorted(schema.attributes)) or 'no attributes'}"
+    subject, fix = subject_of(node.subject, name), meant and spell_string(meant)
+    findings.report(UNKNOWN_ATTRIBUTE, message, place, subject, hint=hint, fix=fix)
+
+
+def _type_fault(
+    attribute: AttributeProto, wanted: int, *, needs_type: bool
+) -> tuple[str, str, str] | None:
+    """What is wrong with an attribute's type, the field to point at, and a hint."""
+    given = [field.name for field, _ in attribute.ListFields() if field.name in _TYPES]
+    stated, held = attribute.type, _TYPES[given[0]] if given else 0
+    right = wanted or held
+    hint = f"write {_FIELDS[right]}: ... and type: {_type_name(right)}" if right else ""
+    if len(given) > 1:
+        return f"has values in {joined(given)}, and may have only one of them", given[1], hint
+    if not attribute.HasField("type") and (needs_type or wanted):
+        return "has no type", "name", f"add type: {_type_name(right)}" if right == held else hint
+    if held and held != stated and attribute.HasField("type"):
+        message = f"has type {_type_name(stated)}, but its value is in the field {given[0]}"
+        return message, "type" if wanted == held else given[0], hint
+    if wanted and stated != wanted:
+        return f"must be {_type_name(wanted)}, not {_type_name(stated)}", "type", hint
+    if wanted and not given and _FIELDS[wanted] in _MESSAGE_FIELDS and not attribute.ref_attr_name:
+        return "has no value", "name", f"add the block {_FIELDS[wanted]} {{ ... }}"
+    return None
+
+
+def _type_name(number: int) -> str:
+    return str(AttributeProto.AttributeType.Name(number))  # type: ignore[arg-type]

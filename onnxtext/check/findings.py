@@ -1,0 +1,213 @@
+"""What the rules have found so far, and which parts of the model that makes unreliable."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from google.protobuf.message import Message
+
+from onnxtext import native
+from onnxtext.diagnostics import Code, Diagnostic, Related, Span, counted, quoted
+from onnxtext.graph.model import Model
+from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.protos import IR_VERSION
+from onnxtext.syntax.literals import spell_string
+
+REFUSED = Code("checker", "onnx.checker refuses the model for a reason that no other code covers.")
+
+DETAIL_MARK = "#"
+FUNCTIONS_IR = 8
+MAX_RELATED = 3
+
+_ERROR_KIND = re.compile(r"\[(?:Shape|Type)InferenceError\]|Inference error\(s\):")
+
+
+class Place(NamedTuple):
+    """An entry of a scope, or a field within that entry."""
+
+    scope: Scope
+    entry: Message
+    path: tuple[str | int, ...] = ()
+    node: Node | None = None
+
+    def at(self, *path: str | int) -> Place:
+        return self._replace(path=self.path + path)
+
+    @property
+    def span(self) -> Span | None:
+        return self.scope.model.span(self.entry, *self.path)
+
+    @property
+    def where(self) -> str:
+        return self.node.path if self.node else self.scope.path
+
+    def note(self, message: str) -> Related:
+        """A related place. A binary has no lines, so there the note names the node."""
+        span = self.span
+        return Related(f"{message}: {self.where}" if self.node and not span else message, span)
+
+
+def place_of(node: Node, *path: str | int) -> Place:
+    return Place(node.scope, node.proto, path, node)
+
+
+def definition_of(value: Value) -> Place:
+    scope, name = value
+    if producer := value.producer:
+        return place_of(producer, "output", producer.outputs.index(name))
+    if scope.is_function:
+        return Place(scope, scope.proto, ("input", list(scope.input_names).index(name)))
+    tensor = value.initializer
+    return Place(scope, value.declarations[0] if tensor is None else tensor, ("name",))
+
+
+def subject_of(name: str | bytes, detail: str | None = None) -> str:
+    """A node's or value's name, with what tells this fault from others of its kind there."""
+    if detail is None:
+        return _text(name)
+    return _text(name) + DETAIL_MARK + _text(detail).replace(DETAIL_MARK, "%23")
+
+
+def scope_subject(scope: Scope) -> str:
+    return subject_of(scope.owner.subject, scope.role) if scope.owner else scope.role
+
+
+def set_node(node: Node, change: str) -> str:
+    """The patch step that makes a change to this node."""
+    field = "name" if node.name else "output"
+    return f"set_node {{ match {{ {field}: {spell_string(node.subject)} }} {change} }}"
+
+
+def _text(name: str | bytes) -> str:
+    return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
+
+
+def listed(names: Sequence[str], limit: int = MAX_RELATED) -> str:
+    """The first few names, quoted, and how many more there are."""
+    more = [f"{len(names) - limit:,} more"] * (len(names) > limit)
+    return joined([*map(quoted, names[:limit]), *more])
+
+
+def joined(words: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def tidied(reason: str) -> str:
+    """One of onnx's messages, on one line and without its boilerplate."""
+    return " ".join(_ERROR_KIND.sub("", reason).split()).removesuffix(".")
+
+
+def folded(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """The diagnostics, where the first warning of a frequent code stands for all of them."""
+    found = list(diagnostics)
+    counts = Counter(item.code for item in found if item.severity == "warning")
+    frequent = {code: count for code, count in counts.items() if count > MAX_RELATED}
+    result = []
+    for item in found:
+        if item.severity != "warning" or counts[item.code] <= MAX_RELATED:
+            result.append(item)
+        elif count := frequent.pop(item.code, 0):
+            note = Related(f"and {counted(count - 1, 'more problem')} of this kind")
+            result.append(replace(item, related=(*item.related, note)))
+    return result
+
+
+class Findings:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.diagnostics: list[Diagnostic] = []
+        self.masked: set[Node] = set()
+        """Nodes whose outputs can't be inferred, for a reason that is reported already."""
+        self.undeclared: set[Value] = set()
+        """Values whose declared types are not to be believed."""
+        self.faulty_roots: set[Scope] = set()
+        self.is_unsorted = False
+        self._met: set[tuple[Code, str]] = set()
+        self._checkers: dict[Scope, native.PartChecker] = {}
+
+    def report(
+        self,
+        code: Code,
+        message: str,
+        place: Place,
+        subject: str | bytes,
+        *,
+        hint: str = "",
+        related: Iterable[Related] = (),
+        fix: str | None = None,
+        may_not_run: bool = False,
+    ) -> None:
+        """A fault in a part that `may_not_run` is a warning. `fix` replaces a string literal."""
+        span = place.span
+        # Where a text lacks the field, the span is that of the block around it.
+        is_literal = span is not None and span.source.text[span.start] in "\"'"
+        diagnostic = code(
+            message,
+            span,
+            hint=hint,
+            related=related,
+            subject=_text(subject),
+            where=place.where,
+            fix=fix if is_literal else None,
+        )
+        if diagnostic.severity == "error":
+            self.faulty_roots.add(place.scope.root)
+        if may_not_run or not self.is_binding(place.scope):
+            diagnostic = replace(diagnostic, severity="warning")
+        self.diagnostics.append(diagnostic)
+
+    def report_refusal(self, reason: str, place: Place, subject: str) -> None:
+        self.report(REFUSED, f"onnx.checker refuses this: {tidied(reason)}", place, subject)
+
+    def is_first(self, code: Code, subject: str) -> bool:
+        """Whether a fault that shows in many places is met for the first time."""
+        is_new = (code, subject) not in self._met
+        self._met.add((code, subject))
+        return is_new
+
+    def discredit(self, value: Value) -> None:
+        """Keep a value, whose fault is reported, from causing more reports."""
+        self.undeclared.add(value)
+        if value.producer:
+            self.masked.add(value.producer)
+        else:
+            self.masked.update(value.readers)
+
+    @property
+    def error_count(self) -> int:
+        return sum(item.severity == "error" for item in self.diagnostics)
+
+    def is_binding(self, scope: Scope) -> bool:
+        """Whether a fault here counts. Checker and runtimes both skip the training graphs."""
+        if scope.root.is_function:
+            return bool(self.model.proto.ir_version >= FUNCTIONS_IR)
+        return all(outer.owner or outer is self.model.main for outer in scope.ancestry)
+
+    @property
+    def ir_version(self) -> int:
+        """The model's IR version, or the newest if it has none that makes sense."""
+        version = self.model.proto.ir_version
+        return int(version if 0 < version <= IR_VERSION else IR_VERSION)
+
+    def objection(self, scope: Scope, kind: str, part: Message) -> str:
+        """Why onnx.checker refuses one part of a scope, if it does."""
+        root = scope.root
+        if root not in self._checkers:
+            opsets = usable_opsets(root)
+            self._checkers[root] = native.PartChecker(self.ir_version, opsets)
+        return self._checkers[root].objection(kind, part.SerializeToString())
+
+
+def usable_opsets(scope: Scope) -> dict[str, int]:
+    """A scope's imports as far as onnx can take them, with the default domain spelled ""."""
+    domains = {"" if entry.domain == "ai.onnx" else entry.domain for entry in scope.opset_imports}
+    versions = {domain: scope.opset(domain) for domain in domains | {""}}
+    return {
+        domain: version
+        for domain, version in versions.items()
+        if isinstance(domain, str) and version is not None and 0 <= version < 1 << 31
+    }

@@ -1,0 +1,78 @@
+"""Rules on the model's own functions and the nodes that call them."""
+
+from __future__ import annotations
+
+from graphlib import CycleError, TopologicalSorter
+
+from onnxtext.check.findings import Findings, Place, place_of, subject_of
+from onnxtext.check.name_rules import UNDEFINED_VALUE
+from onnxtext.check.operator_rules import INPUT_COUNT, OUTPUT_COUNT
+from onnxtext.diagnostics import Code, counted, quoted
+from onnxtext.graph.scope import Node, Scope
+from onnxtext.protos import FunctionProto
+
+DUPLICATE_FUNCTION = Code("duplicate-function", "Two functions have the same domain and name.")
+RECURSIVE_FUNCTION = Code("recursive-function", "A function calls itself, directly or not.")
+
+
+def check_call(findings: Findings, node: Node, function: Scope) -> None:
+    sides = ((INPUT_COUNT, "input", node.inputs), (OUTPUT_COUNT, "output", node.outputs))
+    for code, side, names in sides:
+        most = len(getattr(function.proto, side))
+        if len(names) > most:
+            definition = Place(function, function.proto, ("name",))
+            findings.report(
+                code,
+                f"the function {quoted(node.op_type)} has {counted(most, side)}, "
+                f"and the node has {len(names)}",
+                place_of(node, side, most),
+                node.subject,
+                related=[definition.note("it is defined here")] if definition.span else [],
+            )
+            findings.masked.add(node)
+
+
+def check_function_outputs(findings: Findings, function: Scope) -> None:
+    assert isinstance(function.proto, FunctionProto)
+    for slot, name in enumerate(function.proto.output):
+        if name and not function.defines(name):
+            place = Place(function, function.proto, ("output", slot))
+            findings.report(
+                UNDEFINED_VALUE, f"nothing defines the output {quoted(name)}", place, name
+            )
+
+
+def check_functions(findings: Findings) -> None:
+    """Explain what onnx.checker refuses in functions, after the rules on their nodes have run."""
+    model = findings.model
+    functions = [root for root in model.roots if root.is_function]
+    callees: dict[Scope, dict[Scope, None]] = {}
+    for function in functions:
+        proto = function.proto
+        assert isinstance(proto, FunctionProto)
+        place, subject = Place(function, proto, ("name",)), subject_of(proto.name, proto.domain)
+        if model.functions[proto.domain, proto.name, proto.overload] is not function:
+            message = f"the function {quoted(proto.name)} is defined again further down"
+            findings.report(DUPLICATE_FUNCTION, message, place, subject)
+        elif function not in findings.faulty_roots and (
+            reason := findings.objection(model.main, "function", proto)
+        ):
+            findings.report_refusal(reason, place, subject)
+        called = (model.function_of(node) for scope in function.walk() for node in scope.nodes)
+        callees[function] = dict.fromkeys(filter(None, called))
+    while cycle := _find_cycle(callees):
+        first = cycle[0]
+        chain = " > ".join(quoted(function.proto.name) for function in reversed(cycle[-10:]))
+        place = Place(first, first.proto, ("name",))
+        findings.report(RECURSIVE_FUNCTION, f"the calls go round: {chain}", place, first.proto.name)
+        findings.faulty_roots.update(cycle)
+        for function in cycle:
+            callees.pop(function, None)
+
+
+def _find_cycle(callees: dict[Scope, dict[Scope, None]]) -> list[Scope]:
+    try:
+        TopologicalSorter(callees).prepare()
+    except CycleError as error:
+        return list(error.args[1])
+    return []

@@ -1,0 +1,92 @@
+"""Warnings on what a model carries without need. Each kind is reported once."""
+
+from __future__ import annotations
+
+from onnxtext.check.findings import Findings, Place, listed, place_of
+from onnxtext.diagnostics import Code, counted, quoted
+from onnxtext.graph.scope import Scope
+
+UNUSED_NODE = Code("unused-node", "Nothing reads any output of a node.", "warning")
+UNUSED_INITIALIZER = Code("unused-initializer", "Nothing reads an initializer.", "warning")
+STALE_NAME = Code(
+    "stale-name", "`value_info` or an annotation names a value that does not exist.", "warning"
+)
+DUPLICATE_ENTRY = Code("duplicate-entry", "An output or `value_info` is listed twice.", "warning")
+
+_Finds = list[tuple[str, Place]]
+
+
+def check_leftovers(findings: Findings, scopes: list[Scope]) -> None:
+    nodes: _Finds = []
+    initializers: _Finds = []
+    stale: _Finds = []
+    repeated: _Finds = []
+    bindings = (
+        name
+        for training in findings.model.proto.training_info
+        for entry in (*training.initialization_binding, *training.update_binding)
+        for name in (entry.key, entry.value)
+    )
+    kept = set(bindings)
+    for scope in scopes:
+        annotated = _annotated_names(scope)
+        used = {*scope.uses, *scope.output_names, *scope.passed_through, *kept, *dict(annotated)}
+        dead = [node for node in scope.nodes if used.isdisjoint(node.outputs)]
+        nodes += [(node.subject, place_of(node)) for node in dead]
+        for name in scope.initializers:
+            if name not in used:
+                initializers.append((name, Place(scope, scope.initializers[name], ("name",))))
+        stale += [(name, place) for name, place in annotated if not scope.find(name)]
+        for name, declarations in scope.declared.items():
+            if not scope.defines(name) and not scope.find(name) and name not in scope.output_names:
+                stale.append((name, Place(scope, declarations[0], ("name",))))
+        repeated += _repeated_entries(scope)
+    prune, strip = "the step prune { } drops", "the step strip { what: VALUE_INFO } drops"
+    _report(
+        findings, UNUSED_NODE, nodes, "nothing reads the outputs of", "node", f"{prune} such nodes"
+    )
+    _report(
+        findings, UNUSED_INITIALIZER, initializers, "nothing reads", "initializer", f"{prune} them"
+    )
+    _report(
+        findings,
+        STALE_NAME,
+        stale,
+        "the model describes, but does not have,",
+        "value",
+        f"{strip} all value_info",
+    )
+    _report(findings, DUPLICATE_ENTRY, repeated, "one list has several entries for", "value", "")
+
+
+def _annotated_names(scope: Scope) -> _Finds:
+    annotations = () if scope.is_function else scope.graph.quantization_annotation
+    return [
+        (name, Place(scope, annotation))
+        for annotation in annotations
+        for name in (
+            annotation.tensor_name,
+            *(e.value for e in annotation.quant_parameter_tensor_names),
+        )
+    ]
+
+
+def _repeated_entries(scope: Scope) -> _Finds:
+    found = []
+    for entries in [scope.proto.value_info, *([] if scope.is_function else [scope.graph.output])]:
+        seen = set()
+        for entry in entries:
+            if entry.name in seen:
+                found.append((entry.name, Place(scope, entry, ("name",))))
+            seen.add(entry.name)
+    return found
+
+
+def _report(
+    findings: Findings, code: Code, finds: _Finds, fault: str, noun: str, hint: str
+) -> None:
+    if finds:
+        (first, place), names = finds[0], [name for name, _ in finds]
+        which = f"{counted(len(names), noun)}: {listed(names)}"
+        message = f"{fault} {which if len(names) > 1 else f'the {noun} {quoted(first)}'}"
+        findings.report(code, message, place, first, hint=hint)

@@ -1,0 +1,225 @@
+"""Explaining why a node can't take its inputs, or does not give what is declared."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from onnxtext.check.findings import (
+    Findings,
+    Place,
+    definition_of,
+    joined,
+    place_of,
+    subject_of,
+    tidied,
+)
+from onnxtext.check.operator_names import histories
+from onnxtext.check.trial import InferredTypes
+from onnxtext.codec.datatypes import NUMBERS, type_name
+from onnxtext.diagnostics import Code, Related, quoted
+from onnxtext.graph.operators import schema_of
+from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.types import ValueType, contradicts, read_type
+from onnxtext.protos import ValueInfoProto
+from onnxtext.syntax.literals import spell_string
+
+WRONG_TYPE = Code("wrong-type", "An operator does not take the data type of an input.")
+INFERENCE = Code("inference", "A node's inputs and attributes do not fit, as in a bad broadcast.")
+TYPE_CONFLICT = Code("type-conflict", "A declared data type is not the one that the value has.")
+SHAPE_CONFLICT = Code("shape-conflict", "A declared shape is not the one that the value has.")
+
+_MAX_INPUT_NOTES = 6
+_INVENTED_SYMBOL = re.compile(r"\bunk__\d+")
+_INNER_NODE = re.compile(r"\(op_type:([^,)]*)(?:, node name: (.*?))?\): ")
+
+
+class WrongType(NamedTuple):
+    slot: int
+    formal: str
+    elem: int
+    allowed: list[int]
+    partner: int | None = None
+    """The slot of an earlier input that must have the same type."""
+
+
+def spell_type(value_type: ValueType | None) -> str:
+    return _INVENTED_SYMBOL.sub("?", str(value_type)) if value_type else "of unknown type"
+
+
+def wrong_types(node: Node, types: InferredTypes) -> list[WrongType]:
+    """The tensor inputs whose types break the schema's constraints."""
+    schema = schema_of(node)
+    formals = schema.inputs if schema else []
+    found = []
+    bound: dict[str, tuple[int, int]] = {}
+    for slot in range(len(node.inputs) if formals else 0):
+        given = types.of(node.input(slot))
+        if given is None or not given.elem:
+            continue
+        formal = formals[min(slot, len(formals) - 1)]
+        if _type_string(given.elem) not in formal.types:
+            allowed = [
+                number for number in NUMBERS.values() if _type_string(number) in formal.types
+            ]
+            found.append(WrongType(slot, formal.name, given.elem, allowed))
+        elif formal.is_homogeneous:
+            partner, elem = bound.setdefault(formal.type_str, (slot, given.elem))
+            if elem != given.elem:
+                found.append(WrongType(slot, formal.name, given.elem, [elem], partner))
+    return found
+
+
+def _type_string(elem: int) -> str:
+    return f"tensor({type_name(elem).lower()})"
+
+
+def report_failure(findings: Findings, node: Node, reason: str, types: InferredTypes) -> None:
+    if faults := wrong_types(node, types):
+        _report_wrong_type(findings, node, faults, types)
+        return
+    detail = _INNER_NODE.sub(lambda inner: f"at {' '.join(filter(None, inner.groups()))}: ", reason)
+    detail = tidied(detail)
+    if detail.lower().startswith(("incompatible dimensions", "can't merge")):
+        detail = detail[0].lower() + detail[1:]
+    shapes = [
+        spell_type(types.of(node.input(slot))) for slot, name in enumerate(node.inputs) if name
+    ]
+    message, hint = f"{node.op_type} does not work out: {detail}", ""
+    if detail == "incompatible dimensions":
+        message = f"{node.op_type} can't broadcast {joined(shapes[:_MAX_INPUT_NOTES])}"
+        hint = "counted from the last axis, sizes must be equal or 1"
+    notes = input_notes(node, types)
+    findings.report(
+        INFERENCE, message, place_of(node, "op_type"), node.subject, related=notes, hint=hint
+    )
+
+
+def input_notes(node: Node, types: InferredTypes, slots: list[int] | None = None) -> list[Related]:
+    """The type of each input, at the place where it is defined."""
+    values = filter(None, map(node.input, range(len(node.inputs)) if slots is None else slots))
+    return [
+        Related(f"{quoted(value.name)} is {spell_type(types.of(value))}", definition_of(value).span)
+        for value in list(dict.fromkeys(values))[:_MAX_INPUT_NOTES]
+    ]
+
+
+def _report_wrong_type(
+    findings: Findings, node: Node, faults: list[WrongType], types: InferredTypes
+) -> None:
+    slot, formal, elem, allowed, partner = faults[0]
+    given, slots = type_name(elem), [fault.slot for fault in faults]
+    if partner is None:
+        takes = joined([type_name(number) for number in allowed], "or") or "no plain tensor"
+        message = f"{node.op_type} does not take {given} as its input {formal}, only {takes}"
+    else:
+        slots.insert(0, partner)
+        message = (
+            f"{node.op_type} needs one type for {quoted(node.inputs[partner])} and "
+            f"{quoted(node.inputs[slot])}, and gets {type_name(allowed[0])} and {given}"
+        )
+    hint = ""
+    if partner is None and (since := _opset_that_takes(node, slot, elem)):
+        hint = f"it takes {given} from opset {since} on: set_opset {{ to: {since} }}"
+    elif allowed:
+        selector = f"{'name' if node.name else 'output'}: {spell_string(node.subject)}"
+        cast = (
+            f'op_type: "Cast" input: "@in" output: "@out" attrs {{ to: {type_name(allowed[0])} }}'
+        )
+        hint = f"convert it: insert {{ before {{ {selector} }} input: {slot} node {{ {cast} }} }}"
+    findings.report(
+        WRONG_TYPE,
+        message,
+        place_of(node, "input", slot),
+        subject_of(node.subject, ",".join(f"{f.formal}={type_name(f.elem)}" for f in faults)),
+        related=input_notes(node, types, slots),
+        hint=hint,
+    )
+
+
+def _opset_that_takes(node: Node, slot: int, elem: int) -> int | None:
+    for schema in histories()[""].get(node.op_type, []) if not node.domain else []:
+        formals = schema.inputs[slot : slot + 1]
+        is_later = schema.since_version > (node.scope.opset() or 0)
+        if is_later and formals and _type_string(elem) in formals[0].types:
+            return schema.since_version
+    return None
+
+
+def declared_outputs(node: Node) -> list[Value]:
+    return [
+        Value(node.scope, name) for name in node.outputs if name and name in node.scope.declared
+    ]
+
+
+def report_conflict(findings: Findings, node: Node, reason: str, types: InferredTypes) -> None:
+    """`types` are those that inference gives without the declarations of the node's outputs."""
+    notes = [place_of(node, "op_type").note("it is written here"), *input_notes(node, types)]
+    conflicts = [
+        (value, entry, actual)
+        for value in declared_outputs(node)
+        if (actual := types.of(value)) and (entry := _contradicting(value, actual)) is not None
+    ]
+    for value, entry, actual in conflicts:
+        _report_declaration(findings, value, entry, actual, f"{node.op_type} gives", notes)
+    if not conflicts:
+        value = declared_outputs(node)[0]
+        message = f"{quoted(value.name)} is not as declared: {tidied(reason)}"
+        place = Place(node.scope, value.declarations[0], ("name",))
+        code = SHAPE_CONFLICT if "shape differ" in reason else TYPE_CONFLICT
+        findings.report(code, message, place, value.name, related=notes)
+
+
+def check_defaults(findings: Findings, scope: Scope) -> None:
+    """An initializer must have the type that is declared for its name."""
+    for tensor in () if scope.is_function else scope.graph.initializer:
+        value, actual = Value(scope, tensor.name), ValueType(tensor.data_type, tuple(tensor.dims))
+        if (
+            value not in findings.undeclared
+            and (entry := _contradicting(value, actual)) is not None
+        ):
+            notes = [Place(scope, tensor, ("name",)).note("the initializer")]
+            _report_declaration(findings, value, entry, actual, "its initializer is", notes)
+            findings.discredit(value)
+
+
+def _as_checked(entry: ValueInfoProto) -> ValueType | None:
+    """A declared type as onnx reads it, to which a negative dim is a size like any other."""
+    declared = read_type(entry.type)
+    if declared is None or not declared.dims:
+        return declared
+    pairs = zip(entry.type.tensor_type.shape.dim, declared.dims, strict=True)
+    return declared._replace(dims=tuple(raw.dim_value or dim for raw, dim in pairs))
+
+
+def _contradicting(value: Value, actual: ValueType) -> ValueInfoProto | None:
+    return next((e for e in value.declarations if contradicts(_as_checked(e), actual)), None)
+
+
+def _report_declaration(
+    findings: Findings,
+    value: Value,
+    entry: ValueInfoProto,
+    actual: ValueType,
+    source: str,
+    notes: list[Related],
+) -> None:
+    declared = _as_checked(entry)
+    assert declared
+    place, code, hint = Place(value.scope, entry, ("type", "tensor_type")), TYPE_CONFLICT, ""
+    if declared.other or actual.other:
+        place = Place(value.scope, entry, ("type",))
+    elif declared.elem and actual.elem and declared.elem != actual.elem:
+        place = place.at("elem_type")
+        hint = f"if the graph is right, declare elem_type: {type_name(actual.elem)}"
+    else:
+        place, code = place.at("shape"), SHAPE_CONFLICT
+        spelled = (
+            str(dim) if isinstance(dim, int) else spell_string(dim or "?")
+            for dim in actual.dims or ()
+        )
+        dims = _INVENTED_SYMBOL.sub("?", ", ".join(spelled))
+        hint = f"if the graph is right: set_shape {{ name: {spell_string(value.name)} dims: [{dims}] }}"
+    message = f"{quoted(value.name)} is declared as {declared}, but {source} {spell_type(actual)}"
+    related = [note for note in notes if note.span or value.producer]
+    findings.report(code, message, place, value.name, related=related, hint=hint)
