@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+ONNXTEXT := $(BIN)/onnxtext
+BENCHMARKS ?= patch_speed text_speed scaling diff_speed editor_speed
+
+.PHONY: demo test lint bench docs
+
+demo: $(VENV)/.has-base
+	@mkdir -p out
+	$(ONNXTEXT) decode fixtures/classifier.onnx -o out/classifier.txtpb
+	$(ONNXTEXT) patch out/classifier.txtpb fixtures/deploy.onnxpatch --dry-run
+	$(ONNXTEXT) patch out/classifier.txtpb fixtures/deploy.onnxpatch -o out/deployed.txtpb
+	$(ONNXTEXT) check out/deployed.txtpb
+	$(ONNXTEXT) encode out/deployed.txtpb -o out/deployed.onnx
+	$(ONNXTEXT) info out/deployed.onnx
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -q -n auto
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	@set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+
+docs: $(VENV)/.has-base
+	$(ONNXTEXT) schema > onnx.proto
+	$(BIN)/python docs/generate.py
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.$(if $(filter base,$*),,[$*])'
+	@touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
