@@ -82,7 +82,8 @@ class Directives:
         if self._raw and EXTERNAL_DATA not in values and (raw := raw_from_typed(parts)) is not None:
             values.pop(datatypes.FORMATS[parts.last(DATA_TYPE)].field, None)
             values[RAW_DATA] = [raw]
-        references = [Parts(ENTRY, reference) for reference in values.get(EXTERNAL_DATA, [])]
+        entries = values.get(EXTERNAL_DATA, []) if self._embed else []
+        references = [Parts(ENTRY, reference) for reference in entries]
         keys = [reference.last(1) for reference in references]
         if self._embed and keys == [b"location"] and parts.last(DATA_LOCATION):
             (field, explicit), data_type = self._embed, parts.last(DATA_TYPE, 0)

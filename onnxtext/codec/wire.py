@@ -55,7 +55,7 @@ def delimited(tag: bytes, payload: bytes) -> bytes:
 
 
 def note(text: str) -> bytes:
-    """A private field that carries a layout directive along with its message until it is written."""
+    """A private field that carries a layout directive with its message until it is written."""
     return delimited(_NOTE_TAG, TOKEN + text.encode())
 
 

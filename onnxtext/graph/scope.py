@@ -178,7 +178,7 @@ class Scope:
         self.parent = parent
         self.owner = owner
         self.role = role
-        """The attribute that holds a subgraph, or else what the scope is. Empty for the main one."""
+        """The attribute that holds a subgraph, or else what the scope is; empty if main."""
         self.ancestry: tuple[Scope, ...] = (self, *(parent.ancestry if parent else ()))
         self.children: dict[Scope, None] = {}
         self.producers: dict[str, Node] = {}

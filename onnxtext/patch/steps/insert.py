@@ -53,7 +53,8 @@ class Insert(Fragment, Step):
             nodes = self.before.select(edit.model, self.count)
             for node in nodes:
                 self._insert_before(edit, node)
-            return f"{what} before {nodes[0].label if len(nodes) == 1 else counted(len(nodes), 'node')}"
+            place = nodes[0].label if len(nodes) == 1 else counted(len(nodes), "node")
+            return f"{what} before {place}"
         scope, *others = self.within.scopes(edit.model) if self.within else [edit.model.main]
         if others:
             hint = 'narrow it, as with graph: "then_branch"'

@@ -29,4 +29,5 @@ class SetShape(Step):
         if not (elem := elem or self.type or 0):
             self.refuse(f"the type of {name} is unknown", hint="add it, as in type: FLOAT")
         declare(self, value, elem, tuple(self.dims))
-        return f"{name} from {'no shape' if old is None else spell_dims(old)} to {spell_dims(self.dims)}"
+        before = "no shape" if old is None else spell_dims(old)
+        return f"{name} from {before} to {spell_dims(self.dims)}"
