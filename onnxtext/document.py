@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnxtext import saving
 from onnxtext.check.weight_rules import weight_problems
@@ -18,6 +19,9 @@ from onnxtext.diagnostics import Diagnostic
 from onnxtext.files import decode_text, encode_text
 from onnxtext.patch.engine import Draft
 from onnxtext.protos import ModelProto
+
+if TYPE_CHECKING:
+    from onnxtext.review.report import Diff
 
 PathName = str | os.PathLike[str]
 
@@ -82,6 +86,16 @@ def load(source: PathName | bytes | ModelProto) -> Document:
 def loads(text: str) -> Document:
     """Read a model's text. Locations in it are relative to the current folder."""
     return _from_memory(encode_text(text), as_text=True)
+
+
+def diff(
+    old: PathName | bytes | ModelProto | Document, new: PathName | bytes | ModelProto | Document
+) -> Diff:
+    """Compare two models by structure. The result is true if they differ, and prints a report."""
+    from onnxtext.review.changes import compare
+
+    documents = (side if isinstance(side, Document) else load(side) for side in (old, new))
+    return compare(*(document._draft.revision for document in documents))
 
 
 def _from_memory(data: bytes, *, as_text: bool) -> Document:

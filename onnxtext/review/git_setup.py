@@ -1,0 +1,128 @@
+"""Telling git to show and merge models through onnxtext."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnxtext.diagnostics import AccessError, Code, printable
+from onnxtext.files import Transaction, read_bytes, writing
+
+GIT_FAILED = Code("git-failed", "git is not installed, or refused a command.")
+
+DRIVER = "onnxtext"
+ATTRIBUTES = f"*.onnx diff={DRIVER} merge={DRIVER} -text"
+_HEADINGS = (
+    "graph|node|input|output|initializer|sparse_initializer|value_info|functions|opset_import"
+)
+SETTINGS = {
+    f"diff.{DRIVER}.textconv": "onnxtext show --",
+    f"diff.{DRIVER}.xfuncname": rf"^ *(({_HEADINGS}) \{{.*)$",
+    f"merge.{DRIVER}.name": "ONNX models, by node, tensor and field",
+    f"merge.{DRIVER}.driver": "onnxtext git merge-driver %O %A %B %P",
+}
+
+
+class Setup:
+    """The attributes and configuration of the current repository, or of the user."""
+
+    def __init__(self, *, for_user: bool) -> None:
+        self._level = "--global" if for_user else "--local"
+        self.attributes = _user_attributes() if for_user else _top_level() / ".gitattributes"
+        if self.attributes.is_symlink():
+            message = "git does not read a .gitattributes that is a symlink"
+            raise AccessError(GIT_FAILED(message, file=str(self.attributes)))
+
+    def install(self) -> Iterator[str]:
+        """Yields a line about each thing that it wrote."""
+        for key, value in SETTINGS.items():
+            if self._setting(key) != value:
+                _git("config", self._level, "--replace-all", key, value)
+                yield f"git config {self._level} {key} '{printable(value)}'"
+        lines = self._lines()
+        ours = [index for index, line in enumerate(lines) if _is_ours(line)]
+        # The last line wins, and `git lfs track` may have put its drivers behind ours.
+        if not ours or (overridden_files() and any(map(_sets_driver, lines[ours[-1] + 1 :]))):
+            ending = b"\r\n" if lines and lines[0].endswith(b"\r\n") else b"\n"
+            kept = b"".join(line for line in lines if not _is_ours(line))
+            kept += ending * (bool(kept) and not kept.endswith(b"\n"))
+            self._write(kept + ATTRIBUTES.encode() + ending)
+            yield f"{printable(str(self.attributes))}: {ATTRIBUTES}"
+
+    def uninstall(self) -> Iterator[str]:
+        """Yields a line about each thing that it removed."""
+        for key in SETTINGS:
+            if self._setting(key) is not None:
+                _git("config", self._level, "--unset-all", key)
+                yield f"git config {self._level} {key}"
+        lines = self._lines()
+        if any(map(_is_ours, lines)):
+            self._write(b"".join(line for line in lines if not _is_ours(line)))
+            yield f"{printable(str(self.attributes))}: {ATTRIBUTES}"
+
+    def _setting(self, key: str) -> str | None:
+        return _git("config", self._level, "--get", key, may_fail=True)
+
+    def _lines(self) -> list[bytes]:
+        exists = os.path.lexists(self.attributes)
+        return read_bytes(self.attributes).splitlines(keepends=True) if exists else []
+
+    def _write(self, data: bytes) -> None:
+        if not data:
+            with writing(self.attributes):
+                return self.attributes.unlink()
+        with Transaction() as transaction:
+            transaction.make_folder(self.attributes.parent)
+            with transaction.create(self.attributes) as stream:
+                stream.write(data)
+
+
+def overridden_files() -> list[str]:
+    """The models of the current repository to which other attributes give other drivers."""
+    top = _git("rev-parse", "--show-toplevel", may_fail=True)
+    if not top:
+        return []
+    paths = _git("-C", top, "ls-files", "-z", "--", "*.onnx") or "model.onnx\0"
+    found = _git("-C", top, "check-attr", "-z", "--stdin", "diff", "merge", stdin=paths) or ""
+    fields = found.split("\0")
+    others = (
+        path for path, value in zip(fields[::3], fields[2::3], strict=False) if value != DRIVER
+    )
+    return list(dict.fromkeys(others))
+
+
+def _is_ours(line: bytes) -> bool:
+    return line.split() == ATTRIBUTES.encode().split()
+
+
+def _sets_driver(line: bytes) -> bool:
+    return not line.startswith(b"#") and any(w in line for w in (b"diff", b"merge", b"binary"))
+
+
+def _top_level() -> Path:
+    top = _git("rev-parse", "--show-toplevel", hint="run it in a work tree, or use --global")
+    return Path(top or ".")
+
+
+def _user_attributes() -> Path:
+    """Dotfiles are often symlinks, which git follows here."""
+    configured = _git(
+        "config", "--global", "--includes", "--path", "core.attributesFile", may_fail=True
+    )
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return Path(os.path.realpath(configured or os.path.join(home, "git", "attributes")))
+
+
+def _git(*arguments: str, stdin: str = "", may_fail: bool = False, hint: str = "") -> str | None:
+    try:
+        done = subprocess.run(["git", *arguments], input=os.fsencode(stdin), capture_output=True)
+    except OSError as error:
+        raise AccessError(GIT_FAILED(f"can't run git: {error.strerror}")) from error
+    if done.returncode == 0:
+        return os.fsdecode(done.stdout).removesuffix("\n")
+    if may_fail:
+        return None
+    reason = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
+    raise AccessError(GIT_FAILED(f"git: {reason}", hint=hint))

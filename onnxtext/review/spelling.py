@@ -1,0 +1,138 @@
+"""Parts of a model in a few printable words."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from onnxtext.codec import datatypes
+from onnxtext.codec.printer import spell_number
+from onnxtext.codec.readable_style import holds_type
+from onnxtext.codec.schema import ATTRIBUTE, GRAPH, TENSOR, FieldInfo, MessageInfo
+from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.wire import Parts
+from onnxtext.diagnostics import counted, printable, quoted
+from onnxtext.graph.scope import Node, Value
+from onnxtext.graph.types import ValueType, parse_type
+from onnxtext.protos import GraphProto, TensorProto
+from onnxtext.syntax.literals import spell_float32
+
+FEW = 12
+"""How many entries of a list or tensor are spelled out."""
+
+PAYLOADS = {
+    "AttributeProto": {"f", "i", "s", "t", "floats", "ints", "strings"},
+    "OperatorSetIdProto": {"version"},
+    "StringStringEntryProto": {"value"},
+    "ValueInfoProto": {"type"},
+}
+"""The fields that say what an entry of a list is, as its key says which one it is."""
+
+
+def as_text(name: str | bytes) -> str:
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
+def word(name: str | bytes) -> str:
+    """An operator, domain or attribute, which needs quotes only if it is unusual."""
+    text = as_text(name)
+    return text if len(text) < 100 and text.replace(".", "_").isidentifier() else quoted(name)
+
+
+def listed(words: Sequence[str], total: int | None = None, limit: int = FEW) -> str:
+    more = (len(words) if total is None else total) - limit
+    return ", ".join(words[:limit]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def operator(node: Node) -> str:
+    domain = as_text(node.domain)
+    return word(f"{domain}.{as_text(node.op_type)}" if domain else node.op_type)
+
+
+def origin(value: Value | None) -> str:
+    if value is None:
+        return "undefined"
+    if value.producer:
+        return word(value.producer.op_type)
+    return "input" if value.initializer is None else "initializer"
+
+
+def spell_type(value_type: ValueType | None) -> str:
+    return printable(str(value_type or "?"))
+
+
+def tensor_type(tensor: TensorProto) -> str:
+    return spell_type(ValueType(tensor.data_type, tuple(tensor.dims)))
+
+
+def tensor_values(skeleton: Skeleton, tensor: TensorProto) -> str | None:
+    """The values, if they are few and can be read."""
+    is_few = 0 <= datatypes.element_count(tensor.dims) <= FEW
+    numbers = skeleton.numbers(tensor) if is_few else None
+    if numbers is None:
+        return None
+    text = ", ".join(_number(tensor.data_type, number) for number in numbers)
+    return f"[{text}]" if tensor.dims else text
+
+
+def spell_tensor(skeleton: Skeleton, tensor: TensorProto) -> str:
+    return " ".join(filter(None, [tensor_type(tensor), tensor_values(skeleton, tensor)]))
+
+
+def spell_attributes(node: Node) -> list[str]:
+    skeleton = node.scope.model.skeleton
+    return [
+        f"{word(item.name)}={spell_message(skeleton, ATTRIBUTE, item.SerializeToString())}"
+        for item in node.proto.attribute
+    ]
+
+
+def spell_call(node: Node) -> str:
+    arguments = [listed([*map(quoted, node.inputs)]), listed(spell_attributes(node))]
+    outputs = listed([*map(quoted, node.outputs)])
+    return f"{outputs} = {operator(node)}({', '.join(filter(None, arguments))})"
+
+
+def spell_message(skeleton: Skeleton, message: MessageInfo, wire: bytes) -> str:
+    if message is TENSOR:
+        return spell_tensor(skeleton, TensorProto.FromString(wire))
+    if message is GRAPH:
+        return f"a graph of {counted(len(GraphProto.FromString(wire).node), 'node')}"
+    if message.name == "TypeProto":
+        return spell_type(parse_type(wire))
+    parts = Parts(message, wire)
+    fields = {
+        field.name: spell_field(skeleton, message, field, parts)
+        for field in map(message.by_number.__getitem__, parts.values)
+    }
+    if payload := [text for name, text in fields.items() if name in PAYLOADS.get(message.name, ())]:
+        return " ".join(payload)
+    if message is ATTRIBUTE:
+        fields = {name: text for name, text in fields.items() if name not in ("name", "type")}
+    return "{" + " ".join(f"{name}: {text}" for name, text in fields.items()) + "}"
+
+
+def spell_field(
+    skeleton: Skeleton, message: MessageInfo, field: FieldInfo, parts: Parts, start: int = 0
+) -> str:
+    """A field that is present. A list is spelled from `start` on."""
+    values = parts.values[field.number]
+    if holds_type(message, field, parts) and values[-1] in datatypes.NAMES:
+        return datatypes.NAMES[values[-1]]
+    words = [_spell_value(skeleton, field, value) for value in values[start : start + FEW]]
+    return f"[{listed(words, len(values) - start)}]" if field.repeated else words[-1]
+
+
+def _spell_value(skeleton: Skeleton, field: FieldInfo, value: Any) -> str:
+    if field.message:
+        return spell_message(skeleton, field.message, value)
+    return quoted(value) if isinstance(value, bytes) else spell_number(field, value)
+
+
+def _number(data_type: int, number: float | bytes) -> str:
+    if isinstance(number, bytes):
+        return quoted(number)
+    if isinstance(number, int) or data_type in (datatypes.DOUBLE, datatypes.COMPLEX128):
+        return str(number)
+    return spell_float32(int.from_bytes(struct.pack("<f", number), "little"))
