@@ -39,7 +39,7 @@ def writing(path: Path | str) -> Iterator[None]:
 
 def decode_text(data: bytes, name: str) -> Source:
     """Text that `encode_text` turns back into the same bytes."""
-    encoding = json.detect_encoding(data)
+    encoding: str = json.detect_encoding(data)
     if data.startswith(codecs.BOM_UTF16_BE):
         # Python's own UTF-16 writer would put the bytes back in the machine's order.
         encoding = "utf-16-be-sig"

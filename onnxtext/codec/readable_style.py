@@ -167,8 +167,9 @@ class ReadablePrinter(Printer):
             if all(line.startswith("dim") for line in body):
                 return [" ".join([opening, *body, "}"])]
         elif message.name == "TypeProto" and not head and body[-1] == "}":
-            if all(line.startswith(" ") for line in body[1:-1]):
-                return [f"{opening} {body[0]}", *body[1:-1], "} }"]
+            first, *inner = body[:-1]
+            if all(line.startswith(" ") for line in inner):
+                return [f"{opening} {first}", *inner, "} }"]
         return [opening + comment, *["  " + line for line in body], "}"]
 
     def _lay_out(self, message: MessageInfo, wire: bytes) -> tuple[list[str], str, list[str]]:
@@ -225,10 +226,10 @@ class ReadablePrinter(Printer):
             parts.values[typed] = [value & MASK64 for value in entries]
             del parts.values[RAW_DATA]
             shown.behind[typed] = "#@ raw"
-        if datatypes.has_coded_entries(data_type) and 0 < count <= 4 * THRESHOLD:
-            if coded := raw_from_typed(parts):
-                numbers = datatypes.numbers_from_raw(data_type, coded, count)
-                shown.above[typed] = VALUES_COMMENT + ", ".join(f"{n:.5g}" for n in numbers)
+        needs_comment = datatypes.has_coded_entries(data_type) and 0 < count <= 4 * THRESHOLD
+        if needs_comment and (coded := raw_from_typed(parts)):
+            numbers = datatypes.numbers_from_raw(data_type, coded, count)
+            shown.above[typed] = VALUES_COMMENT + ", ".join(f"{n:.5g}" for n in numbers)
 
     def _refer_to_store(self, shown: Shown, weight: Embedded) -> bool:
         try:

@@ -176,11 +176,11 @@ class _Reconciler:
         for other in gone:
             akin = other.oneof == field.oneof if field.oneof else other.number in ALL_DATA
             old = block.all(other.name)
-            if akin and (field.oneof or (message is TENSOR and field.number in _STORAGE)):
-                if old[0].name_start == old[-1].name_start:
-                    gone.remove(other)
-                    self.editor.replace_field(old[0], text)
-                    return
+            succeeds = akin and (field.oneof or (message is TENSOR and field.number in _STORAGE))
+            if succeeds and old[0].name_start == old[-1].name_start:
+                gone.remove(other)
+                self.editor.replace_field(old[0], text)
+                return
         order = [known.name for known in field_order(message)]
         earlier = set(order[: order.index(field.name)]) - {other.name for other in gone}
         later = set(order) - earlier - {other.name for other in gone}
@@ -227,10 +227,11 @@ class _Reconciler:
 
     def _update_type_name(self, item: Field, old: int, new: int) -> None:
         comment = _NAME_IN_COMMENT.match(self.editor.text, item.end)
-        if comment and comment[1] == datatypes.NAMES.get(old):
-            if comment.end() not in self._renamed_comments:
-                self._renamed_comments.add(comment.end())
-                self.editor.replace(*comment.span(1), datatypes.type_name(new))
+        if not comment or comment.end() in self._renamed_comments:
+            return
+        if comment[1] == datatypes.NAMES.get(old):
+            self._renamed_comments.add(comment.end())
+            self.editor.replace(*comment.span(1), datatypes.type_name(new))
 
     def _update_messages(
         self,

@@ -137,7 +137,7 @@ def _rename_gradient_attributes(model: Model, moves: Moves) -> None:
 
     def renamed(node: Node, name: bytes) -> bytes:
         value = node.scope.find(name.decode(errors="replace"))
-        return moves[value].encode() if value in moves else name
+        return moves[value].encode() if value and value in moves else name
 
     for node in model.nodes():
         if node.op_type == "Gradient" and node.domain == _TRAINING_DOMAIN:

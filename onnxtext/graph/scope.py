@@ -395,7 +395,9 @@ class Scope:
             return
         known = {id(scope.proto): scope for scope in node.subgraphs}
         node.subgraphs = tuple(
-            known.pop(id(graph), None) or Scope(graph, self.model, self, node, attribute.name)
+            known.pop(id(graph))
+            if id(graph) in known
+            else Scope(graph, self.model, self, node, attribute.name)
             for attribute in attributes[:]
             for graph in graphs_in(attribute)
         )

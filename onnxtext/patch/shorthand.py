@@ -154,7 +154,7 @@ class Expander(Encoder):
             if item.name not in formals:
                 raise Error(self._unknown(item, schema, "input", formals))
             slot = formals.index(item.name)
-            if slot in slots and schema.inputs[slot].option.name != "Variadic":
+            if slot in slots and _name_of(schema.inputs[slot].option) != "Variadic":
                 raise Error(BAD_STEP(f"{item.name} is given twice", item.name_span(self.source)))
             problems: list[Diagnostic] = []
             for name in self.reader.read_all(TEXT, [item] * (not item.is_empty_list), problems):
@@ -191,7 +191,7 @@ class Expander(Encoder):
 
     def _gap(self, block: Field, schema: OpSchema, slot: int) -> str:
         formal = schema.inputs[slot]
-        if formal.option.name == "Optional":
+        if _name_of(formal.option) == "Optional":
             return ""
         if schema.name == "Resize" and schema.since_version == 11 and slot and self.edit:
             assert self.scope
@@ -206,7 +206,7 @@ class Expander(Encoder):
         if schema is None:
             kind = self._literal_kind(values) + "S" * (len(items) > 1 or bool(first.brackets))
         elif first.name in schema.attributes:
-            kind = schema.attributes[first.name].type.name
+            kind = _name_of(schema.attributes[first.name].type)
         else:
             raise Error(self._unknown(first, schema, "attribute", schema.attributes))
         single = kind.removesuffix("S")
@@ -276,6 +276,11 @@ class Expander(Encoder):
         except DecodeError as error:
             text = "the bytes of an `#@ unknown` comment in this block are not protobuf"
             raise Error(BAD_DIRECTIVE(text, block.span(self.source))) from error
+
+
+def _name_of(member: Any) -> str:
+    # onnx's type stubs lack the names of its enums' members.
+    return str(member.name)
 
 
 def _part(block: Field, wanted: Callable[[str], bool]) -> Field:

@@ -35,7 +35,7 @@ def opset_for(scope: Scope, domain: str, op_type: str) -> int:
 def _drop_unused_values(model: Model) -> None:
     journal = model.journal
     tensors: defaultdict[Scope, list[str]] = defaultdict(list)
-    released = {}
+    released: dict[tuple[Scope, str], None] = {}
     while journal.released:
         (scope, name), _ = journal.released.popitem()
         released[scope, name] = None
