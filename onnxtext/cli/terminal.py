@@ -42,9 +42,12 @@ def highlight(text: str, language: str = "onnxtext") -> str:
         return text
     import pygments
     from pygments.formatters import TerminalFormatter
-    from pygments.lexers import get_lexer_by_name
+    from pygments.lexers.diff import DiffLexer
 
-    return pygments.highlight(text, get_lexer_by_name(language), TerminalFormatter())
+    from onnxtext.editor.lexers import ModelLexer, PatchLexer
+
+    lexer = {"onnxtext": ModelLexer, "onnxpatch": PatchLexer, "diff": DiffLexer}[language]
+    return pygments.highlight(text, lexer(stripnl=False, ensurenl=False), TerminalFormatter())
 
 
 def _painted(text: str, diagnostic: Diagnostic) -> str:
