@@ -70,6 +70,35 @@ def field_order(message: MessageInfo) -> dict[FieldInfo, bool]:
     return {message.by_name[name]: name in head for name in names if name in message.by_name}
 
 
+def list_lines(name: str, tokens: list[str]) -> list[str]:
+    if len(tokens) <= _LONGEST_LIST_ON_A_LINE:
+        return [f"{name}: [{', '.join(tokens)}]"]
+    step = _ITEMS_PER_WRAPPED_LINE
+    rows = ["  " + ", ".join(tokens[at : at + step]) for at in range(0, len(tokens), step)]
+    return [f"{name}: [", *(row + "," for row in rows[:-1]), rows[-1], "]"]
+
+
+def block_lines(
+    name: str, message: MessageInfo | None, head: list[str], comment: str, body: list[str]
+) -> list[str]:
+    """A block from the fields and the comment of its opening line, and the lines that follow.
+
+    Where `message` says that it is a shape or a type, its lines are drawn together.
+    """
+    opening = " ".join([name, "{", *head])
+    if not body:
+        return [opening + " }" + comment]
+    kind = message.name if message else ""
+    if kind == "TensorShapeProto" and all(line.endswith("}") for line in body):
+        if all(line.startswith("dim") for line in body):
+            return [" ".join([opening, *body, "}"])]
+    elif kind == "TypeProto" and not head and body[-1] == "}":
+        first, *inner = body[:-1]
+        if all(line.startswith(" ") for line in inner):
+            return [f"{opening} {first}", *inner, "} }"]
+    return [opening + comment, *[line and "  " + line for line in body], "}"]
+
+
 def known_comments(known: Iterable[tuple[str, str]]) -> list[str]:
     return [f"#@ known {code} {spell_string(subject)}" for code, subject in known]
 
@@ -132,12 +161,7 @@ class ReadablePrinter(Printer):
         """The lines of a scalar field."""
         if len(values) == 1:
             return [f"{field.name}: {self.token(field, values[0])}"]
-        tokens = [self.token(field, value) for value in values]
-        if len(tokens) <= _LONGEST_LIST_ON_A_LINE:
-            return [f"{field.name}: [{', '.join(tokens)}]"]
-        step = _ITEMS_PER_WRAPPED_LINE
-        rows = ["  " + ", ".join(tokens[at : at + step]) for at in range(0, len(tokens), step)]
-        return [f"{field.name}: [", *(row + "," for row in rows[:-1]), rows[-1], "]"]
+        return list_lines(field.name, [self.token(field, value) for value in values])
 
     def show(self, message: MessageInfo, wire: bytes) -> Shown:
         shown = Shown(parts := Parts(message, wire))
@@ -157,20 +181,8 @@ class ReadablePrinter(Printer):
         return shown
 
     def _block(self, field: FieldInfo, wire: bytes) -> list[str]:
-        message = field.message
-        assert message
-        head, comment, body = self._lay_out(message, wire)
-        opening = " ".join([field.name, "{", *head])
-        if not body:
-            return [opening + " }" + comment]
-        if message.name == "TensorShapeProto" and all(line.endswith("}") for line in body):
-            if all(line.startswith("dim") for line in body):
-                return [" ".join([opening, *body, "}"])]
-        elif message.name == "TypeProto" and not head and body[-1] == "}":
-            first, *inner = body[:-1]
-            if all(line.startswith(" ") for line in inner):
-                return [f"{opening} {first}", *inner, "} }"]
-        return [opening + comment, *["  " + line for line in body], "}"]
+        assert field.message
+        return block_lines(field.name, field.message, *self._lay_out(field.message, wire))
 
     def _lay_out(self, message: MessageInfo, wire: bytes) -> tuple[list[str], str, list[str]]:
         """The fields of the opening line, its comment, and the lines that follow."""
