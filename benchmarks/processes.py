@@ -1,5 +1,6 @@
 """Timing whole processes side by side."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ONNXTEXT = Path(sys.executable).with_name("onnxtext")
+
+# pip compiles what it installs, the peers included, but not an editable checkout.
+compileall.compile_dir(Path(__file__).parent.parent / "onnxtext", quiet=1)
 
 # A child's peak memory starts at its parent's, so a small process does the spawning.
 _LAUNCHER = """

@@ -79,7 +79,8 @@ def steps(scratch):
     folder = prepare(scratch / "steps", 10_000)
     kinds = {
         "rename": 'rename {{ from: "t{0}" to: "u{0}" }}',
-        "insert": 'insert {{ after: "t{0}" node {{ op_type: "Abs" input: "@in" output: "@out" }} }}',
+        "insert": 'insert {{ after: "t{0}" '
+        'node {{ op_type: "Abs" input: "@in" output: "@out" }} }}',
         "set_node": 'set_node {{ match {{ name: "n{0}" }} op_type: "Abs" }}',
         "remove": 'remove {{ match {{ name: "n{1}" }} }}',
         "set_tensor": 'set_tensor {{ name: "c{1}" values: [1, 2, 3, 4] }}',

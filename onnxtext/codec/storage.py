@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
@@ -17,6 +17,10 @@ MISSING_DATA = Code("weights-missing", "A file that a tensor's location names do
 SOURCE_CHANGED = Code("source-changed", "A file changed while it was being read.")
 
 CHUNK = 1 << 20
+_KERNEL_CHUNK = 1 << 26
+
+observers: list[Callable[[int], None]] = []
+"""Each is told the size of every chunk of weights that is read or copied."""
 
 
 class Storage:
@@ -31,7 +35,9 @@ class Storage:
 
     def chunks(self, offset: int, length: int) -> Iterator[bytes]:
         for start in range(offset, offset + length, CHUNK):
-            yield self.read(start, min(CHUNK, offset + length - start))
+            chunk = self.read(start, min(CHUNK, offset + length - start))
+            _observe(len(chunk))
+            yield chunk
 
     def copy_to(self, stream: BinaryIO, offset: int, length: int) -> None:
         stream.writelines(self.chunks(offset, length))
@@ -91,10 +97,12 @@ class File(Storage):
             stream.flush()
             # The kernel refuses pipes and some file systems; a real fault shows again below.
             with self._opened() as file, suppress(OSError, ValueError):
+                source, target = file.fileno(), stream.fileno()
                 while done := os.copy_file_range(
-                    file.fileno(), stream.fileno(), end - offset, offset
+                    source, target, min(end - offset, _KERNEL_CHUNK), offset
                 ):
                     offset += done
+                    _observe(done)
         super().copy_to(stream, offset, end - offset)
 
     def locate(self) -> Path:
@@ -167,3 +175,8 @@ def digest_of(chunks: Iterable[bytes]) -> str:
     for chunk in chunks:
         state.update(chunk)
     return state.hexdigest()[:32]
+
+
+def _observe(size: int) -> None:
+    for observer in observers:
+        observer(size)

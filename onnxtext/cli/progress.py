@@ -1,0 +1,55 @@
+"""A progress bar for work on weights, which appears only on a terminal and only if it is long."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import click
+
+from onnxtext.codec import storage
+from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights import Embedded
+from onnxtext.diagnostics import Error
+
+_PATIENCE = 0.5
+
+
+@contextmanager
+def showing_progress(label: str, *skeletons: Skeleton, passes: int = 1) -> Iterator[None]:
+    """`passes` says how often the work goes over the models' weights, at most."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    bar = click.progressbar(
+        length=passes * sum(map(_size, skeletons)), label=label, file=sys.stderr
+    )
+    start, unshown, is_open = time.monotonic(), 0, False
+
+    def advance(size: int) -> None:
+        nonlocal unshown, is_open
+        unshown += size
+        if not is_open and time.monotonic() - start > _PATIENCE:
+            is_open = True
+            stack.enter_context(bar)
+        if is_open:
+            bar.update(unshown)
+            unshown = 0
+
+    with ExitStack() as stack:
+        storage.observers.append(advance)
+        stack.callback(storage.observers.remove, advance)
+        yield
+        if is_open:
+            bar.update(bar.length or 0)
+
+
+def _size(skeleton: Skeleton) -> int:
+    total = 0
+    for weight in skeleton.weights.values():
+        # The work itself reports a missing file, if it needs it.
+        with suppress(Error):
+            total += weight.extent[1] if isinstance(weight, Embedded) else weight.size
+    return total

@@ -1,0 +1,36 @@
+"""The text parser against protoc: both accept the same texts, and encode them alike."""
+
+from harness import fuzz  # isort: split
+
+import io
+import json
+from contextlib import suppress
+
+from oracles import protoc
+from samples import samples
+
+import onnxtext
+from onnxtext.codec import protoc_mode
+from onnxtext.codec.schema import MODEL
+
+SPELLINGS = rb"""ir_version: 0x8; graph < name: 'a' "\x41\101\u00e9", node: [{ input: [] }, {}]
+initializer { float_data: [1f, -.5e+3, - inf, NaN] double_data: 1e-320 data_location: 1 } > # end"""
+
+
+def target(data):
+    with suppress(onnxtext.Error):
+        onnxtext.loads(data.decode(errors="surrogateescape")).check()
+    stream = io.BytesIO()
+    try:
+        protoc_mode.encode(MODEL, data, stream)
+        ours = stream.getvalue()
+    except onnxtext.Error as error:
+        ours = None
+        if error.diagnostics[0].code == "too-deep":
+            return
+    # The documented differences: other encodings are read, and CR alone may not end a comment.
+    if json.detect_encoding(data) == "utf-8" and b"\r" not in data.replace(b"\r\n", b""):
+        assert ours == protoc("encode", data)
+
+
+fuzz(target, [SPELLINGS, *(onnxtext.load(model).text.encode() for model in samples()[:2])])

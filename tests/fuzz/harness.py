@@ -1,0 +1,26 @@
+"""What the fuzzers share. Run one as `python tests/fuzz/fuzz_wire.py -max_total_time=600`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+with atheris.instrument_imports(include=["onnxtext"]):
+    import onnxtext.check.validation
+    import onnxtext.codec.protoc_mode
+    import onnxtext.codec.reconcile
+    import onnxtext.document
+    import onnxtext.patch.reference
+
+    STEPS = onnxtext.patch.reference.all_steps()
+
+
+def fuzz(target, seeds):
+    with tempfile.TemporaryDirectory() as folder:
+        for index, seed in enumerate(seeds):
+            Path(folder, str(index)).write_bytes(seed)
+        atheris.Setup([sys.argv[0], "-max_len=6000", "-timeout=20", *sys.argv[1:], folder], target)
+        atheris.Fuzz()
