@@ -45,7 +45,7 @@ class Model:
         """Start anew after `proto` was changed directly. Earlier nodes and scopes become void."""
         proto = self.proto
         self.journal = Journal()
-        self.__dict__.pop("facts", None)
+        self.forget_facts()
         self.__dict__.pop("_taken_names", None)
         self.main = Scope(proto.graph, self)
         self.roots = [self.main]
@@ -72,6 +72,15 @@ class Model:
     @property
     def has_facts(self) -> bool:
         return "facts" in self.__dict__
+
+    def forget_facts(self) -> None:
+        """Let declarations catch up, and stop following them, for a step that sets them itself."""
+        if self.has_facts:
+            self.__dict__.pop("facts").flush()
+
+    def forget_facts(self) -> None:
+        """Have facts inferred anew when they are next needed, from the declarations of then."""
+        self.__dict__.pop("facts", None)
 
     def scopes(self) -> Iterator[Scope]:
         for root in self.roots:

@@ -1,0 +1,1 @@
+"""Following the batch through a model, and changing what has its size baked in."""

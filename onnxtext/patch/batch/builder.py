@@ -1,0 +1,131 @@
+"""Adds the nodes and constants that compute something for one node, and reuses equal ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from onnxtext.codec.datatypes import INT64
+from onnxtext.codec.tensors import make_tensor
+from onnxtext.graph.operators import schema_at
+from onnxtext.graph.scope import Node, Scope
+from onnxtext.patch.batch.changes import Obstacle, Size
+from onnxtext.patch.batch.layout import Batch
+from onnxtext.patch.batch.sites import Site
+from onnxtext.patch.edit import Edit
+from onnxtext.protos import AttributeProto, NodeProto, TensorProto
+
+
+class Gauge(NamedTuple):
+    """An input of a model or function that shows the batch size at run time."""
+
+    name: str
+    axis: int
+    factor: int
+    """The axis's size for one sample."""
+
+
+def make_attribute(name: str, value: int | Sequence[int]) -> AttributeProto:
+    if isinstance(value, int):
+        return AttributeProto(name=name, type=AttributeProto.INT, i=value)
+    return AttributeProto(name=name, type=AttributeProto.INTS, ints=value)
+
+
+def numbers_for(sizes: Sequence[Size], batch: Batch) -> list[int] | None:
+    """The entries at the new batch size, unless one is known only at run time."""
+    numbers = []
+    for number, power, _ in sizes:
+        if number is None or (power and isinstance(batch.new, str)):
+            return None
+        numbers.append(number // batch.old * int(batch.new) if power else number)
+    return numbers
+
+
+def derived_name(name: str | bytes, suffix: str) -> str:
+    return f"{name.decode(errors='replace') if isinstance(name, bytes) else name}_{suffix}"
+
+
+class Builder:
+    """Builds in `scope`, ahead of `place` or else at the end. All builders share `made`."""
+
+    def __init__(
+        self,
+        edit: Edit,
+        batch: Batch,
+        site: Site,
+        scope: Scope,
+        place: Node | None,
+        gauge: Gauge | None,
+        made: dict[tuple[Any, ...], str],
+    ) -> None:
+        self.edit = edit
+        self.batch = batch
+        self.site = site
+        self.scope = scope
+        self.place = place
+        self.gauge = gauge
+        self.made = made
+
+    def tensor(self, tensor: TensorProto, name: str) -> str:
+        key = (self.scope, tensor.SerializeToString())
+        if key not in self.made:
+            self.made[key] = self.edit.add_constant(self.scope, name, tensor)
+        return self.made[key]
+
+    def integers(self, numbers: Sequence[int], dims: Sequence[int] | None = None) -> str:
+        tensor = make_tensor("", INT64, [len(numbers)] if dims is None else dims, numbers)
+        spelled = "_".join(map(str, numbers[:6])).replace("-", "m")
+        return self.tensor(tensor, f"batch_const_{spelled}".rstrip("_"))
+
+    def node(self, op_type: str, *inputs: str, name: str = "", **attributes: Any) -> str:
+        key = (self.scope, op_type, inputs, *attributes.items())
+        if key in self.made:
+            return self.made[key]
+        opset = self.scope.opset()
+        if schema_at(op_type, "", opset) is None or (opset or 0) < 7:
+            reason = f"needs an added {op_type} node, which opset {opset} can't express"
+            raise Obstacle(self.site, reason, "raise the opset with set_opset")
+        if not all(isinstance(name, str) for name in inputs):
+            raise Obstacle(self.site, "reads a name that is not UTF-8", "rename it")
+        output = self.made[key] = self.edit.model.fresh_name(name or f"batch_{op_type.lower()}")
+        proto = NodeProto(op_type=op_type, input=inputs, output=[output])
+        proto.attribute.extend(make_attribute(*item) for item in attributes.items())
+        self.scope.add_node(proto, before=self.place)
+        return output
+
+    def batch_size(self) -> str:
+        """The new size, as a list of one entry."""
+        if isinstance(self.batch.new, int):
+            return self.integers([self.batch.new])
+        if self.gauge is None:
+            raise Obstacle(self.site, "needs the batch size, which no input of its function shows")
+        name, axis, factor = self.gauge
+        shape = self.node("Shape", name)
+        size = self.node("Gather", shape, self.integers([axis]), name="batch_size")
+        return self._apply("Div", size, factor)
+
+    def sizes(self, sizes: Sequence[Size], source: str = "") -> str:
+        """A list of sizes. Those without a number are taken from the list `source`."""
+        parts = []
+        for is_fixed, run in groupby(sizes, lambda it: numbers_for([it], self.batch) is not None):
+            if is_fixed:
+                parts.append(self.integers(numbers_for(list(run), self.batch) or ()))
+            else:
+                parts += [self._size(size, source) for size in run]
+        if len(parts) > 1:
+            return self.node("Concat", *parts, name="batch_shape", axis=0)
+        return parts[0] if parts else self.integers([])
+
+    def _size(self, size: Size, source: str) -> str:
+        if size.number is not None:
+            return self._apply("Mul", self.batch_size(), size.number // self.batch.old)
+        entry = self.node("Gather", source, self.integers([size.source or 0]))
+        if size.power > 0:
+            return self.node("Mul", self._apply("Div", entry, self.batch.old), self.batch_size())
+        if size.power < 0:
+            return self._apply("Mul", self.node("Div", entry, self.batch_size()), self.batch.old)
+        return entry
+
+    def _apply(self, op_type: str, value: str, number: int) -> str:
+        return value if number == 1 else self.node(op_type, value, self.integers([number]))

@@ -1,0 +1,245 @@
+"""Decides where the batch lies in each tensor, and so which edits each node needs.
+
+A rule gives a node's options for the layouts that its inputs may still have. Each node that is
+added strikes out the layouts that it can't take, upstream and downstream, so a Reshape's choice
+is often made by a distant consumer. That only keeps the edits few. What makes them right is the
+second pass, in which each node takes one option for the layouts that its inputs really have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from onnxtext.diagnostics import quoted
+from onnxtext.graph.application import MALFORMED
+from onnxtext.graph.types import spell_dims
+from onnxtext.patch.batch import sites
+from onnxtext.patch.batch.changes import (
+    Become,
+    Change,
+    Move,
+    Obstacle,
+    Option,
+    Plan,
+    SetSizes,
+    old_sizes,
+    set_sizes,
+)
+from onnxtext.patch.batch.layout import PREPENDED, Batch, Layout
+from onnxtext.patch.batch.rules import RULES, reductions
+from onnxtext.patch.batch.scaling import scaling_of
+from onnxtext.patch.batch.sites import Site, Tensor
+from onnxtext.patch.batch.trace import Trace
+
+_MEASURING = ("Shape", "Size")
+
+
+def place(trace: Trace, inputs: Mapping[str, list[Layout]], batch: Batch) -> Plan:
+    """Leaves one layout in each batched tensor. `inputs` lists those that each input may have."""
+    seeds = [trace.inputs[name] for name in inputs]
+    _mark_batched(seeds)
+    solver = _Solver(batch)
+    for tensor, layouts in zip(seeds, inputs.values(), strict=True):
+        tensor.layouts = layouts
+    for site in trace.sites:
+        if any(tensor and tensor.is_batched for tensor in (*site.inputs, *site.outputs)):
+            solver.add(site)
+        elif site.kind.startswith("Random") or site.kind in ("Bernoulli", "Multinomial"):
+            raise Obstacle(site, "would draw the same numbers for all samples")
+    for tensor in seeds:
+        solver.settle(tensor, tensor.layouts[0])
+    plan = {}
+    for site in trace.sites:
+        changes = solver.decide(site) if site in solver.options else []
+        plan[site] = changes + _follow_sizes(site, changes, batch)
+    return plan
+
+
+def _mark_batched(seeds: Iterable[Tensor]) -> None:
+    pending = list(seeds)
+    while pending:
+        tensor = pending.pop()
+        if tensor.is_batched:
+            continue
+        tensor.is_batched = True
+        for site in tensor.readers:
+            if site.kind not in _MEASURING:
+                pending += filter(None, site.outputs)
+            if site.kind == sites.LOOP_EXIT:
+                pending.append(site.input(1))
+
+
+def _follow_sizes(site: Site, changes: list[Change], batch: Batch) -> list[Change]:
+    """Pass on which entries grow with the batch, or else hold the site's inputs at the old size."""
+    scaled = [slot for slot, tensor in enumerate(site.inputs) if tensor and tensor.scaling]
+    measures = site.kind in _MEASURING and site.batched_slots
+    if measures or (scaled and not site.batched_slots):
+        scaling = scaling_of(site, batch)
+        if scaling is not None:
+            site.result.scaling = scaling
+            return []
+        if measures or site.kind == sites.OUTPUT:
+            raise Obstacle(site, f"gives away the batch size in {_name(site.input(0))}")
+    if any(isinstance(change, Become) for change in changes):
+        return []
+    settled = {change.slot for change in changes if isinstance(change, SetSizes)}
+    return [set_sizes(site, slot, old_sizes(site, slot)) for slot in scaled if slot not in settled]
+
+
+class _Solver:
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.options: dict[Site, list[Option]] = {}
+        """Those still open. They leave out the inputs whose batch will be moved."""
+
+    def add(self, site: Site) -> None:
+        options = self._options(site)
+        fewest = min(len(_misplaced(site, option)) for option in options)
+        kept = []
+        for option in options:
+            if len(moved := _misplaced(site, option)) == fewest:
+                inputs = {slot: it for slot, it in option.inputs.items() if slot not in moved}
+                kept.append(option._replace(inputs=inputs))
+        self.options[site] = kept
+        for slot, tensor in enumerate(site.outputs):
+            if tensor and tensor.is_batched:
+                tensor.layouts = list(dict.fromkeys(option.outputs[slot] for option in kept))
+        self._narrow([site])
+
+    def decide(self, site: Site) -> list[Change]:
+        del self.options[site]
+        option = min(
+            self._options(site),
+            key=lambda option: (not _suits_readers(site, option), len(_misplaced(site, option))),
+        )
+        moves: list[Change] = [
+            Move(slot, site.input(slot).layouts[0], option.inputs[slot], site.input(slot).dims)
+            for slot in _misplaced(site, option)
+        ]
+        for tensor, layout in zip(site.outputs, option.outputs, strict=False):
+            if tensor:
+                self.settle(tensor, layout)
+        return [*moves, *option.changes]
+
+    def settle(self, tensor: Tensor, layout: Layout) -> None:
+        if tensor.layouts != [layout]:
+            tensor.layouts = [layout]
+            self._narrow([*tensor.readers])
+
+    def _narrow(self, pending: list[Site]) -> None:
+        """Strike out layouts that no option has. The last ones stay: a move can reconcile them."""
+        while pending:
+            site = pending.pop()
+            options = self.options.get(site, ())
+            alive = [it for it in options if not _misplaced(site, it) and _suits_readers(site, it)]
+            if not alive:
+                continue
+            self.options[site] = alive
+            for tensor, layouts in _supported(site, alive):
+                kept = [layout for layout in tensor.layouts if layout in layouts]
+                if 0 < len(kept) < len(tensor.layouts):
+                    tensor.layouts = kept
+                    pending += filter(None, [tensor.producer, *tensor.readers])
+
+    def _options(self, site: Site) -> list[Option]:
+        _require_known(site)
+        is_reduction = site.kind in reductions.RULES
+        try:
+            options = self._feasible(site)
+            if not options and self.batch.old == 1:
+                with self._widened(site, is_reduction):
+                    options = list(RULES[site.kind](site, self.batch))
+                options = [option for option in options if self._can_move(site, option)]
+        except MALFORMED:
+            raise Obstacle(site, "has axes or sizes that are known only at run time") from None
+        if is_reduction and site.input(0).is_batched:
+            # Tucking the batch into another axis would hide that the model reduces over it.
+            tensor = site.input(0)
+            alone = [it for it in tensor.layouts if self.batch.fills(it, tensor.dims)]
+            if alone and not any(option.inputs[0] in alone for option in options):
+                options = []
+        if not options:
+            raise Obstacle(site, _why_no_option(site))
+        return options
+
+    def _feasible(self, site: Site) -> list[Option]:
+        options = RULES[site.kind](site, self.batch)
+        return [option for option in options if self._can_move(site, option)]
+
+    def _can_move(self, site: Site, option: Option) -> bool:
+        """In a batch of 1 all layouts hold the same data, so none is the model's true one."""
+        return all(
+            self.batch.old == 1 and site.port(slot) and site.kind != sites.OUTPUT
+            for slot in _misplaced(site, option)
+        )
+
+    @contextmanager
+    def _widened(self, site: Site, is_reduction: bool) -> Iterator[None]:
+        """Admit the layouts that a move can give, in place of a node that an optimizer dropped."""
+        narrow = {site.input(slot): site.input(slot).layouts for slot in site.batched_slots}
+        for tensor, layouts in narrow.items():
+            dims = tensor.dims
+            others = [Layout(axis) for axis, dim in enumerate(dims) if dim == 1]
+            if not any(self.batch.fills(layout, dims) for layout in layouts):
+                others += [*self.batch.reshaped(layouts[0], dims, dims), Layout(layouts[0].axis)]
+                others.append(PREPENDED)
+            elif is_reduction:
+                continue
+            tensor.layouts = list(dict.fromkeys([*layouts, *others]))
+        try:
+            yield
+        finally:
+            for tensor, layouts in narrow.items():
+                tensor.layouts = layouts
+
+
+def _misplaced(site: Site, option: Option) -> list[int]:
+    return [slot for slot, it in option.inputs.items() if it not in site.input(slot).layouts]
+
+
+def _suits_readers(site: Site, option: Option) -> bool:
+    pairs = zip(site.outputs, option.outputs, strict=False)
+    return all(layout in tensor.layouts for tensor, layout in pairs if tensor)
+
+
+def _supported(site: Site, options: list[Option]) -> Iterator[tuple[Tensor, set[Layout]]]:
+    for slot in options[0].inputs:
+        if all(slot in option.inputs for option in options):
+            yield site.input(slot), {option.inputs[slot] for option in options}
+    for slot, tensor in enumerate(site.outputs):
+        if tensor and tensor.is_batched:
+            yield tensor, {option.outputs[slot] for option in options}
+
+
+def _require_known(site: Site) -> None:
+    if site.kind == sites.CONDITION:
+        raise Obstacle(site, "decides for all samples at once, by a value that differs among them")
+    if site.kind in reductions.ALWAYS_MIXING:
+        raise Obstacle(site, "would mix the samples")
+    if site.kind not in RULES:
+        raise Obstacle(site, "gets the batch, and there is no rule for its operator")
+    if site.failure:
+        raise Obstacle(site, f"is not valid as it is: {site.failure}")
+    for tensor in site.outputs:
+        if tensor and tensor.is_batched and tensor.fact.dims is None and tensor.readers:
+            hint = "declare it with set_shape"
+            raise Obstacle(site, f"gives {_name(tensor)}, whose rank is unknown", hint)
+
+
+def _why_no_option(site: Site) -> str:
+    places = " and ".join(
+        f"axis {max(tensor.layouts[0].axis, 0)} of {_name(tensor)} {_shape(tensor)}"
+        for tensor in dict.fromkeys(map(site.input, site.batched_slots))
+    )
+    if site.kind == sites.OUTPUT:
+        return f"would have the samples interleaved along {places}"
+    return f"would mix the samples, which lie along {places}"
+
+
+def _shape(tensor: Tensor) -> str:
+    return spell_dims(None if str(dim).startswith("?") else dim for dim in tensor.dims)
+
+
+def _name(tensor: Tensor) -> str:
+    return quoted(tensor.value.name)

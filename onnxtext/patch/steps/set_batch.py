@@ -1,0 +1,115 @@
+from __future__ import annotations
+
+from onnxtext.diagnostics import Error, counted, did_you_mean, quoted
+from onnxtext.graph.types import Dim, Dims, spell_dims
+from onnxtext.patch.batch.binding import OpenBatch
+from onnxtext.patch.batch.changes import Obstacle
+from onnxtext.patch.batch.inputs import input_shapes, likely_batched
+from onnxtext.patch.batch.layout import Batch
+from onnxtext.patch.definition import REFUSED, Step, defaulted, many, notes_on, required
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.kinds import DIM, INTEGER, NAME
+
+
+class SetBatch(Step):
+    """Changes the batch size, and every constant that has it baked in.
+
+    Each sample gets the result that it had before. Where the batch can't be followed, or samples
+    would mix, the step names the node and is refused. A batch that is symbolic throughout only
+    has its symbol bound.
+    """
+
+    example = 'set_batch { to: "N" }'
+    # The analysis knows more than inference does, and sets the declared shapes itself.
+    changes_types = False
+
+    to = required(DIM, "The new size, or a symbol.")
+    input = many(NAME, "The inputs that have a batch. By default, those that agree on its size.")
+    axis = defaulted(INTEGER, 0, "The batch's axis in the inputs.")
+
+    def validate(self) -> None:
+        if not self.to:
+            self.reject("a batch is a size of at least 1, or a symbol", "to")
+
+    def apply(self, edit: Edit) -> str:
+        model, new = edit.model, self.to
+        assert new
+        model.forget_facts()
+        shapes, axes = self._inputs(edit)
+        leader = next(iter(axes))
+        old = shapes[leader][axes[leader]]
+        if old == new:
+            return f"the batch is {_spell(new)} already"
+        self._require_unused_symbol(shapes, axes)
+        story = f"from {_spell(old)} to {_spell(new)}"
+        if not isinstance(old, int):
+            batch = OpenBatch(model, shapes, axes)
+            if batch.works_at(new):
+                batch.bind(new)
+                return f"{story} in {_listed(list(axes))}"
+            shapes, old = batch.shapes_at(1), 1
+            story += ", with constants made for 1,"
+            batch.bind(1)
+        names = self._rebatch(edit, Batch(old, new), shapes, axes)
+        return f"{story} in {_listed(names)}; {counted(len(edit.details), 'edit')}"
+
+    def _rebatch(
+        self, edit: Edit, batch: Batch, shapes: dict[str, Dims], axes: dict[str, int]
+    ) -> list[str]:
+        from onnxtext.patch.batch.rebatch import Request, rebatch
+
+        for name in axes:
+            if batch.old not in shapes[name] or not batch.old:
+                message = f"{quoted(name)} is {spell_dims(shapes[name])}"
+                self.refuse(f"{message}, and has no batch of {batch.old or 'samples'}", "input")
+        try:
+            return rebatch(edit, Request(batch, shapes, axes, is_guess=not self.input))
+        except Obstacle as obstacle:
+            site, hint = obstacle.site, obstacle.hint
+            if not hint and not self.input and len(axes) > 1:
+                hint = f"{_listed(list(axes))} were taken to have a batch; input: names others"
+            subject = site.node.label if site.node else "the model"
+            nodes = [*site.calls, site.node] if site.node else []
+            message = f"{subject} {obstacle.reason}"
+            raise Error(REFUSED(message, self.span(), related=notes_on(nodes), hint=hint)) from None
+
+    def _inputs(self, edit: Edit) -> tuple[dict[str, Dims], dict[str, int]]:
+        """The inputs' shapes, and the axis of each one that has a batch."""
+        declared = input_shapes(edit.model)
+        shapes = {name: dims for name, dims in declared.items() if dims is not None}
+        fitting = {
+            name: dims for name, dims in shapes.items() if -len(dims) <= self.axis < len(dims)
+        }
+        for index, name in enumerate(self.input):
+            if name not in declared:
+                hint = did_you_mean(name, declared)
+                self.miss(f"there is no input {quoted(name)}", "input", index, hint=hint)
+            if name not in fitting:
+                self.miss(
+                    f"{quoted(name)} is not declared with an axis {self.axis}", "input", index
+                )
+        if not fitting:
+            hint = "set_shape declares an input's shape"
+            self.miss(f"no input is declared with an axis {self.axis}", "axis", hint=hint)
+        names = self.input or likely_batched(fitting, self.axis)
+        return shapes, {name: self.axis % len(shapes[name]) for name in names}
+
+    def _require_unused_symbol(self, shapes: dict[str, Dims], axes: dict[str, int]) -> None:
+        for name, dims in shapes.items():
+            for axis, dim in enumerate(dims):
+                if (
+                    isinstance(dim, str)
+                    and dim == self.to
+                    and axis not in (axes.get(name), self.axis)
+                ):
+                    message = f"{quoted(dim)} is already the size of axis {axis} of {quoted(name)}"
+                    self.refuse(message, "to", hint="choose another symbol")
+
+
+def _spell(dim: Dim) -> str:
+    return quoted(dim) if isinstance(dim, str) else spell_dims([dim])[1:-1]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 4:,} more" * (len(names) > 4)
+    return ", ".join(map(quoted, names[:4])) + more
