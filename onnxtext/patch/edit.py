@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from onnxtext.check.correspondence import Correspondence
 from onnxtext.diagnostics import Diagnostic
@@ -24,6 +25,19 @@ class Edit:
     def settle(self) -> None:
         """Tidy up and let types follow. This happens after each step, or sooner on request."""
         tidy(self.model)
+
+    @contextmanager
+    def keeping_declarations(self) -> Iterator[None]:
+        """For changes after which every remaining value has the type that it had before."""
+        model = self.model
+        if model.has_facts:
+            model.facts.flush()
+        uncertain = [value.name for value in model.facts.uncertain] if model.has_facts else []
+        yield
+        model.forget_facts()
+        self.settle()
+        if uncertain:
+            model.facts.uncertain += [Value(model.main, name) for name in uncertain]
 
     def rename(self, moves: Mapping[Value, str]) -> None:
         """Rename values that keep their meaning. The names must not clash."""

@@ -1,0 +1,131 @@
+"""Moving a whole model to another opset: planning every node first, then writing back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnxtext.diagnostics import Error, counted, quoted
+from onnxtext.graph.model import Model
+from onnxtext.graph.scope import Node, Scope
+from onnxtext.patch.definition import REFUSED, Step, notes_on
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.opsets.pieces import Additions, Obstacle, Piece
+from onnxtext.patch.opsets.versions import carry, is_affected
+
+_MOST_REASONS = 5
+
+
+def convert(step: Step, edit: Edit, domain: str, target: int, whose: str = "") -> Counter[str]:
+    """Set a domain's opset in the model and its functions. Counts the changed nodes by operator.
+
+    `whose` names the model in a refusal, where a step deals with two.
+    """
+    model, changed = edit.model, Counter[str]()
+    with edit.keeping_declarations():
+        for piece in _plan(step, model, domain, target, whose):
+            op_type = piece.node.op_type
+            if _write_back(edit, piece):
+                changed[op_type] += 1
+        for root in (model.main, *model.functions.values()):
+            _set_import(root, domain, target)
+    return changed
+
+
+def spell_changes(changed: Counter[str]) -> str:
+    kinds = [f"{count:,} {op_type}" for op_type, count in changed.most_common()]
+    listed = ", ".join(kinds[:6]) + ", ..." * (len(kinds) > 6)
+    return f"converted {listed}" if changed else "no node had to change"
+
+
+def _affected(model: Model, domain: str, target: int) -> Iterator[Piece]:
+    for scope in model.scopes():
+        source, additions = scope.opset(domain), Additions(scope, target)
+        if source is None or source == target:
+            continue
+        for node in scope.nodes:
+            if is_affected(node.op_type, domain, source, target) and node.domain == domain:
+                if not model.function_of(node):
+                    piece = Piece(node, source, additions, [])
+                    piece.group.append(piece)
+                    yield piece
+
+
+def _plan(step: Step, model: Model, domain: str, target: int, whose: str) -> list[Piece]:
+    originals = list(_affected(model, domain, target))
+    blocked: dict[tuple[str, str, str], list[Node]] = {}
+    for original in originals:
+        source, done = original.opset, set()
+        while piece := next((piece for piece in original.group if piece not in done), None):
+            done.add(piece)
+            try:
+                carry(piece)
+            except Obstacle as obstacle:
+                hint = obstacle.hint or _way_around(piece, source)
+                key = original.node.op_type, obstacle.reason, hint
+                blocked.setdefault(key, []).append(original.node)
+                break
+    errors = [
+        REFUSED(
+            f"{_subject(nodes)}{whose} can't go to opset {target}: {reason}",
+            step.span(),
+            related=notes_on(nodes, 3) if len(nodes) > 1 or model.span(nodes[0].proto) else (),
+            hint=hint,
+        )
+        for (_, reason, hint), nodes in list(blocked.items())[:_MOST_REASONS]
+    ]
+    if errors:
+        raise Error(*errors)
+    return originals
+
+
+def _subject(nodes: list[Node]) -> str:
+    return (
+        f"the {nodes[0].path}"
+        if len(nodes) == 1
+        else counted(len(nodes), f"{nodes[0].op_type} node")
+    )
+
+
+def _way_around(piece: Piece, source: int) -> str:
+    bound = "an older" if source < piece.target else "a newer"
+    return f"choose {bound} opset, or first replace {quoted(piece.node.op_type)} by other operators"
+
+
+def _write_back(edit: Edit, original: Piece) -> bool:
+    node, group, constants = original.node, original.group, original.additions.constants
+    scope = node.scope
+    attributes = {item.name: item for item in node.proto.attribute}
+    spelling = original.op_type, original.inputs, original.outputs
+    if spelling == (node.op_type, node.inputs, node.outputs) and original.attributes == attributes:
+        return False
+    for name in (name for piece in group for name in piece.inputs if name in constants):
+        edit.define_constant(scope, constants.pop(name))
+    with node.editing() as proto:
+        proto.op_type = original.op_type
+        for field, names in ((proto.input, original.inputs), (proto.output, original.outputs)):
+            if field != names:
+                field[:] = names
+        for index in reversed(range(len(proto.attribute))):
+            if proto.attribute[index].name not in original.attributes:
+                del proto.attribute[index]
+        for name, attribute in original.attributes.items():
+            if name not in attributes:
+                proto.attribute.append(attribute)
+            elif attribute is not attributes[name]:
+                attributes[name].CopyFrom(attribute)
+    position = group.index(original)
+    for piece in group[:position]:
+        scope.add_node(piece.to_proto(), before=node)
+    for piece in reversed(group[position + 1 :]):
+        scope.add_node(piece.to_proto(), after=node)
+    return True
+
+
+def _set_import(root: Scope, domain: str, version: int) -> None:
+    spellings = (domain,) if domain else ("", "ai.onnx")
+    entries = [entry for entry in root.opset_imports if entry.domain in spellings]
+    for entry in entries:
+        entry.version = version
+    if not entries and not root.is_function:
+        root.opset_imports.add(domain=domain, version=version)
