@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxtext import saving
+from onnxtext.check.damaged_text import reporting_all_errors
 from onnxtext.check.weight_rules import weight_problems
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.file_kinds import is_text_path
@@ -78,7 +79,8 @@ class Document:
 def load(source: PathName | bytes | ModelProto) -> Document:
     """Read a binary or text file, or a binary model in memory."""
     if isinstance(source, str | os.PathLike):
-        return Document(Draft(read_file(Path(source))))
+        with reporting_all_errors():
+            return Document(Draft(read_file(Path(source))))
     data = source.SerializeToString() if isinstance(source, ModelProto) else source
     return _from_memory(bytes(data), as_text=False)
 
@@ -100,4 +102,5 @@ def diff(
 
 def _from_memory(data: bytes, *, as_text: bool) -> Document:
     name = "<text>" if as_text else "<model>"
-    return Document(Draft(read_storage(Memory(data), Path.cwd() / name, name, as_text=as_text)))
+    with reporting_all_errors():
+        return Document(Draft(read_storage(Memory(data), Path.cwd() / name, name, as_text=as_text)))

@@ -34,6 +34,13 @@ def read_standard_input() -> bytes:
 
 def read_model(path: Path, *, as_text: bool | None = None) -> Revision:
     """`-` is standard input. Without `as_text` the extension tells the form."""
+    from onnxtext.check.damaged_text import reporting_all_errors
+
+    with reporting_all_errors():
+        return _read_model(path, as_text)
+
+
+def _read_model(path: Path, as_text: bool | None) -> Revision:
     from onnxtext.codec.revision import read_file, read_storage
     from onnxtext.codec.storage import Memory
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,8 @@ from onnxtext.cli.arguments import (
     read_model,
     read_standard_input,
 )
+from onnxtext.cli.verify import comparison_options
+from onnxtext.diagnostics import Diagnostic, Error
 
 if TYPE_CHECKING:
     from onnxtext.patch.engine import Draft
@@ -36,6 +38,8 @@ def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> Non
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="The result, binary or text.")
 @click.option("--in-place", is_flag=True, help="Replace FILE.")
 @click.option("--dry-run", is_flag=True, help="Print the change to the text, and write nothing.")
+@click.option("--verify", is_flag=True, help="First compare old and new outputs in onnxruntime.")
+@comparison_options
 @no_check_option
 @external_data_option
 @click.option(
@@ -54,8 +58,10 @@ def command(
     output: Path | None,
     in_place: bool,
     dry_run: bool,
+    verify: bool,
     no_check: bool,
     external_data: Path | None,
+    **comparison: Any,
 ) -> None:
     """Apply steps to a model, and validate the result. Either all apply or nothing is written.
 
@@ -79,6 +85,8 @@ def command(
         raise click.UsageError("--set takes NAME=VALUE")
     if file == STANDARD and (in_place or STANDARD in patches):
         raise click.UsageError("standard input can't be replaced, or hold both model and patch")
+    if not verify and (any(comparison.values()) or comparison["tolerance"] == 0):
+        raise click.UsageError("--inputs, --size, --seed and --tolerance need --verify")
     target = output or file
     as_text = dry_run or is_text_path(file if target == STANDARD else target)
     path = output_path(target, as_text=as_text, external_data=external_data)
@@ -87,13 +95,30 @@ def command(
     original = Draft(read_model(file))
     draft = original.apply(program)
     warnings = validate(draft, check=not no_check)
+    verified, doubts = _verify(original, draft, comparison) if verify else ([], [])
     if dry_run:
         _print_change(original, draft)
     else:
         write_model(draft, path, as_text=as_text, external_data=external_data)
-    for line in draft.reports:
+    for line in [*draft.reports, *verified]:
         terminal.say(line)
-    terminal.report(warnings)
+    terminal.report([*warnings, *doubts])
+
+
+def _verify(
+    original: Draft, draft: Draft, options: dict[str, Any]
+) -> tuple[list[str], list[Diagnostic]]:
+    """Lines that report the comparison, and its warnings. Raises if the outputs differ."""
+    from onnxtext.check.comparison import compare
+
+    old, new = original.revision.skeleton, draft.revision.skeleton
+    report = compare(old, new, draft.correspondence, **options)
+    lines = [f"verify: {report.verdict}", *(f"  {line}" for line in report.lines)]
+    if report.differs:
+        for line in [*draft.reports, *lines, "nothing was written"]:
+            terminal.say(line)
+        raise Error(*report.diagnostics)
+    return lines, report.diagnostics
 
 
 def _print_change(original: Draft, draft: Draft) -> None:

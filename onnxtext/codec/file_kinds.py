@@ -51,7 +51,7 @@ def explaining(storage: Storage, name: str, *, as_text: bool) -> Iterator[None]:
 
 
 def top_level_fields(storage: Storage) -> Iterator[tuple[int, int, int]]:
-    """The number, wire type and payload offset of a binary's first fields, while they make sense."""
+    """The number, wire type and payload offset of a binary's first fields."""
     position = 0
     with suppress(WireError):
         for _ in range(_FIRST_FIELDS):

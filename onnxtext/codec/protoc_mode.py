@@ -45,7 +45,7 @@ def decode(message: MessageInfo | None, data: bytes, stream: BinaryIO) -> None:
 
 
 def encode(message: MessageInfo, data: bytes, stream: BinaryIO) -> None:
-    tree = parse(decode_text(data, _NAME))
+    tree = parse(decode_text(data, _NAME), schema=message)
     encoder = Encoder(tree.source, Path(_NAME), as_protoc=True)
     wire = encoder.encode(message, tree.root)
     raise_errors([*tree.errors, *encoder.diagnostics])

@@ -134,7 +134,7 @@ OTHERS = {
     "nested lists": changed("[1, -2, 3, 4]", "[[1, -2], [3, 4]]"),
     "a note without its hash": changed(NODE, f"  this adds the bias\n{NODE}"),
     "a block without a name": changed('node { op_type: "Add"', '{ op_type: "Add"'),
-    "a value for a block": changed(NODE, '  node: "add"\n'),
+    "a value for a block": changed(NODE, f'  node: "add"\n{NODE}'),
     "a text cut short": MODEL[: MODEL.index("bias") + 2],
 }
 

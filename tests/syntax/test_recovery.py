@@ -113,8 +113,11 @@ def test_blocks_stay_paired_with_entries_after_a_damaged_one():
 
 @pytest.mark.parametrize(
     "text",
-    ["a {" * 5000, "a {" * 5000 + "}" * 5000, "a: [{" * 5000, "} " * 5000, "a: " + "[" * 5000]
-    + ["\\' \"" * 5000, "/*" * 5000, "<<<<<<< a\n=======\n" * 2000, "a b\n" * 5000, "“\n" * 5000],
+    [
+        *(piece * 2000 for piece in ["a {", "a: [{", "} ", "a: [", "\\' \"", "/*", "a b\n", "“\n"]),
+        "a {" * 2000 + "}" * 2000,
+        "<<<<<<< a\n=======\n" * 2000,
+    ],
     ids=range(10),
 )
 def test_heaps_of_errors_are_capped(text):

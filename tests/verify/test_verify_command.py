@@ -1,0 +1,115 @@
+"""`verify` and `patch --verify` as a user meets them."""
+
+import random
+import sys
+
+import onnx
+import pytest
+from support import build, noise
+
+from onnxtext.cli import run
+
+NEGATE = 'insert { after: "y" node { op_type: "Neg" input: "@in" output: "@out" } }'
+RENAME = 'rename { from: ["x", "y"] to: ["image", "scores"] }'
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    """Runs a command line beside dense.onnx, and gives its status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+    model = build("g (float[N, 32] x) => (float[N, 32] y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(32, 32), "w"))
+    onnx.save(model, "dense.onnx")
+
+    def call(*arguments):
+        return run([str(argument) for argument in arguments]), *capfd.readouterr()
+
+    return call
+
+
+def test_weights_may_be_inside_in_the_store_or_in_a_data_file(command, tmp_path):
+    (tmp_path / "other").mkdir()
+    onnx.save(onnx.load("dense.onnx"), "other/outside.onnx", save_as_external_data=True)
+    assert command("decode", "dense.onnx", "-o", "dense.txtpb")[0] == 0
+    before = sorted(tmp_path.rglob("*"))
+    status, output, _ = command("verify", "dense.txtpb", "other/outside.onnx", "--size", "N=5")
+    assert status == 0
+    assert output.splitlines()[1:] == ['output "y" [5, 32] is identical', "equal in 1 output"]
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_differing_models_give_status_1(command):
+    assert command("patch", "dense.onnx", "-e", NEGATE, "-o", "negated.onnx")[0] == 0
+    status, output, messages = command("verify", "dense.onnx", "negated.onnx")
+    assert (status, output.splitlines()[-1]) == (1, "different")
+    assert 'the output "y" differs: 64 of 64 values differ; at [' in messages
+
+
+def test_only_strict_fails_for_want_of_a_comparison(command):
+    onnx.save(build("g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }"), "noisy.onnx")
+    status, output, _ = command("verify", "noisy.onnx", "noisy.onnx")
+    assert (status, output.splitlines()[-1]) == (0, "not compared: only ran the new model")
+    assert command("verify", "noisy.onnx", "noisy.onnx", "--strict")[0] == 1
+    assert command("verify", "dense.onnx", "dense.onnx", "--strict")[0] == 0
+
+
+def test_a_verified_patch_is_written(command):
+    status, _, messages = command("patch", "dense.onnx", "-e", RENAME, "--verify", "--in-place")
+    assert status == 0
+    assert 'output "scores" (was "y") [2, 32] is identical' in messages
+    assert onnx.load("dense.onnx").graph.input[0].name == "image"
+
+
+def test_a_patch_that_changes_the_numbers_writes_nothing(command, tmp_path):
+    status, _, messages = command(
+        "patch", "dense.onnx", "-e", NEGATE, "--verify", "-o", "new.txtpb"
+    )
+    assert status == 1
+    assert "nothing was written" in messages
+    assert [path.name for path in tmp_path.iterdir()] == ["dense.onnx"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["verify", "dense.onnx", "dense.onnx", "--size", "N"],
+        ["verify", "dense.onnx", "dense.onnx", "--size", "N=0"],
+        ["verify", "dense.onnx", "dense.onnx", "--inputs", "absent.npz"],
+        ["verify", "dense.onnx", "absent.onnx"],
+        ["patch", "dense.onnx", "-e", RENAME, "--dry-run", "--size", "N=2"],
+    ],
+)
+def test_wrong_usage_gives_status_2(command, arguments):
+    assert command(*arguments)[0] == 2
+
+
+def test_a_missing_extra_is_named(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    status, _, messages = command("verify", "dense.onnx", "dense.onnx")
+    assert status == 2
+    assert 'pip install "onnxtext[verify]"' in messages
+
+
+def test_minilm_equals_its_renamed_self(command, real_model):
+    steps = 'rename { from: ["input_ids", "attention_mask"] to: ["attention_mask", "input_ids"] }'
+    path = real_model("minilm")
+    status, _, messages = command("patch", path, "-e", steps, "--verify", "-o", "new.onnx")
+    assert status == 0
+    assert "verify: equal in 1 output" in messages
+
+
+def test_minilm_differs_from_its_quantized_form(command, real_model):
+    assert command("verify", real_model("minilm"), real_model("minilm_quantized"))[0] == 1
+
+
+def test_piper_is_not_compared(command, real_model):
+    _, output, messages = command("verify", real_model("piper"), real_model("piper"))
+    assert output.splitlines()[-1].startswith("not compared")
+    assert "RandomNormalLike" in messages
+
+
+def test_no_corpus_model_differs_from_itself(command, corpus):
+    small = [path for path in corpus if path.stat().st_size < 3000]
+    results = [command("verify", path, path) for path in random.Random(6).sample(small, 150)]
+    assert {status for status, _, _ in results} == {0}
+    assert sum(output.splitlines()[-1].startswith("equal") for _, output, _ in results) > 75
