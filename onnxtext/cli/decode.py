@@ -41,6 +41,7 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
       onnxtext decode model.onnx -o model.txtpb
       onnxtext decode --style protoc < model.onnx | less
     """
+    from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.codec.protoc_style import ProtocPrinter
     from onnxtext.codec.schema import MODEL
@@ -54,15 +55,15 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
     if not is_text_path(output) and (output.suffix == ".onnx" or output == model != STANDARD):
         raise click.UsageError("that name is a binary model's; give the text the extension .txtpb")
     draft = Draft(read_model(model, as_text=False))
-    with Transaction() as transaction:
+    skeleton = draft.revision.skeleton
+    problems = draft.verdict() if style == "readable" else draft.warnings
+    terminal.report(replace(found, severity="warning") for found in problems)
+    with showing_progress("decoding", skeleton, passes=2), Transaction() as transaction:
         store = weights != "inline" and style == "readable"
         destination = destination_at(path, transaction, store=store, threshold=threshold)
         if style == "protoc":
-            skeleton = draft.revision.skeleton
             printer = ProtocPrinter(skeleton.weights, destination)
             chunks = printer.stream(printer.print(MODEL, skeleton.proto.SerializeToString()))
-            terminal.report(draft.warnings)
         else:
             chunks = draft.revision.render(destination, draft.inherited())
-            terminal.report(replace(found, severity="warning") for found in draft.verdict())
         write_chunks(chunks, path, transaction)

@@ -30,6 +30,7 @@ def command(text: Path, output: Path, no_check: bool, external_data: Path | None
       onnxtext encode model.txtpb -o model.onnx
       onnxtext encode large.txtpb -o large.onnx --external-data large.onnx.data
     """
+    from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import validate, write_model
@@ -39,4 +40,5 @@ def command(text: Path, output: Path, no_check: bool, external_data: Path | None
         raise click.UsageError("that name is a text's; give the binary the extension .onnx")
     draft = Draft(read_model(text, as_text=True))
     terminal.report(validate(draft, check=not no_check))
-    write_model(draft, path, as_text=False, external_data=external_data)
+    with showing_progress("encoding", draft.revision.skeleton, passes=2):
+        write_model(draft, path, as_text=False, external_data=external_data)

@@ -71,6 +71,7 @@ def command(
       onnxtext patch model.txtpb -e 'rename { from: "input.1" to: "image" }' --in-place
       onnxtext patch model.onnx -e 'set_opset { to: 17 }' --dry-run
     """
+    from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.files import decode_text
     from onnxtext.patch.engine import Draft
@@ -99,7 +100,8 @@ def command(
     if dry_run:
         _print_change(original, draft)
     else:
-        write_model(draft, path, as_text=as_text, external_data=external_data)
+        with showing_progress("writing", draft.revision.skeleton, passes=1 + as_text):
+            write_model(draft, path, as_text=as_text, external_data=external_data)
     for line in [*draft.reports, *verified]:
         terminal.say(line)
     terminal.report([*warnings, *doubts])

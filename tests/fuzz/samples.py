@@ -15,7 +15,8 @@ def samples():
     nested = build(
         """g (float[N, 2] x, bool c) => (float[N, 2] y) <int64 s = {3}> {
         [n] a = local.F(x)
-        [k] y = Loop(s, c, a) <body = b (int64 i, bool m, float[N, 2] b) => (bool d, float[N, 2] o) {
+        [k] y = Loop(s, c, a) <body = b (int64 i, bool m, float[N, 2] b)
+                => (bool d, float[N, 2] o) {
             d = Identity(m)
             t = If(c) <then_branch = p () => (float[N, 2] r) { r = Neg(x) },
                        else_branch = q () => (float[N, 2] r) { r = Abs(a) }>
