@@ -20,8 +20,8 @@ def reporting_all_errors() -> Iterator[None]:
 
 def _unrelated_errors(damaged: DamagedText) -> list[Diagnostic]:
     from onnxtext.check.baseline import excuse
+    from onnxtext.check.damage import without_consequences
     from onnxtext.check.validation import find_problems
-    from onnxtext.codec.damage import without_consequences
     from onnxtext.graph.model import Model
 
     revision = damaged.revision

@@ -129,7 +129,7 @@ def read_tree(tree: Tree, owner: Path) -> Revision:
 def read_tree_leniently(tree: Tree, owner: Path) -> tuple[Revision, list[Diagnostic]]:
     """As much of the model as the text gives, and the text's errors.
 
-    With errors the revision is only good for finding more problems; see `damage`.
+    With errors the revision is only good for finding more problems; see `check.damage`.
     """
     from onnxtext.codec.text_reader import read_text
 

@@ -183,8 +183,8 @@ class _Reader:
         closer = self._take()
         if opener.text + closer.text != "[]":
             message, hint = "a list stands in square brackets", "write [ and ]"
-            fix = f"[{self.text[opener.end : closer.start]}]"
-            self.slips.add(PUNCTUATION, message, opener.start, closer.end, hint, fix)
+            square = f"[{self.text[opener.end : closer.start]}]"
+            self.slips.add(PUNCTUATION, message, opener.start, closer.end, hint, square)
         return closer.end
 
     def _skip_inner_list(self) -> None:
@@ -272,7 +272,9 @@ class _Reader:
         kind, _, _, text = self._peek(offset)
         if kind not in (WORD, STRING) or self._peek(offset + 1).kind not in _AFTER_NAME:
             return False
-        return bool(_is_name(text if kind == WORD else text[1:-1]))
+        if kind == STRING:
+            return self._peek(offset - 1).kind not in (":", "=") and bool(_is_name(text[1:-1]))
+        return bool(_is_name(text))
 
     def _ends_field(self, offset: int, *, by_line: bool = True) -> bool:
         token = self._peek(offset)

@@ -24,7 +24,7 @@ LOSSY = frozenset({SYNTAX.name, CONFLICT_MARKER.name})
 FATAL = frozenset({TOO_DEEP.name, UNEXPECTED_END.name})
 """After these errors there is no telling how much the tree lacks."""
 
-_NEARBY_LINES = 3
+_NEARBY_LINES, _NEARBY_CHARACTERS = 3, 1000
 
 
 class Slips:
@@ -60,7 +60,7 @@ class Slips:
         self.add(code, message, start, end, hint, fix)
         run = self._latest_runs.get(message)
         last = run[-1].span if run else None
-        if run and last and last.end <= start and self._are_near(last.end, start):
+        if run and last and self._are_near(last.end, start):
             run += self._runs.pop()
         else:
             self._latest_runs[message] = self._runs[-1]
@@ -72,6 +72,8 @@ class Slips:
         return _in_order(map(self._summarise, self._runs))
 
     def _are_near(self, first: int, second: int) -> bool:
+        if not 0 <= second - first <= _NEARBY_CHARACTERS:
+            return False
         return self.source.text.count("\n", first, second) <= _NEARBY_LINES
 
     def _summarise(self, run: list[Diagnostic]) -> Diagnostic:

@@ -179,7 +179,9 @@ class _Lexer:
             first -= 1
         strings = (token for token in self.tokens[first:] if token.kind == STRING)
         quote = next((token.start for token in strings if self._is_mispaired(token)), unpaired)
-        if quote > floor and text[quote - 1] not in _BEFORE_VALUE:
+        # A second guess on one line takes all of it, which keeps the work linear.
+        guessed = floor > 0 and text[floor - 1] != "\n"
+        if not guessed and quote > floor and text[quote - 1] not in _BEFORE_VALUE:
             return self._open_string(floor, quote)
         self._rewind(quote)
         if broken := _BROKEN_STRING.match(text, quote):
@@ -188,8 +190,6 @@ class _Lexer:
             self.slips.add(PUNCTUATION, message, quote, broken.end(), hint, whole)
             self.tokens.append(Token(STRING, quote, broken.end(), whole))
             return broken.end()
-        # A second guess on one line takes all of it, which keeps the work linear.
-        guessed = floor > 0 and text[floor - 1] != "\n"
         likely = None if guessed else _LIKELY_END.search(text, quote + 1, line_end)
         if likely and likely[0] in _CURLY:
             self._straighten(quote, likely.end())

@@ -59,6 +59,13 @@ def test_damage_to_the_whole_model_is_the_only_error(slip):
     assert len(errors_of(changed(*slip))) == 1
 
 
+def test_shapes_are_doubted_only_downstream_of_the_damage():
+    wrong_bias = ("dims: 4", "dims: [2, 2]")
+    assert len(errors_of(changed(*wrong_bias))) == 1
+    assert len(errors_of(changed(*wrong_bias, "i: 1", "ii: 1"))) == 2
+    assert len(errors_of(changed("dim { dim_value", "din { dim_value"))) == 1
+
+
 def test_encode_reports_both_kinds_and_writes_nothing(tmp_path, capsys):
     (tmp_path / "net.txtpb").write_text(changed('"bias"]', '"bias",]', *UNKNOWN_OPERATOR))
     assert run(["encode", str(tmp_path / "net.txtpb"), "-o", str(tmp_path / "net.onnx")]) == 1

@@ -6,6 +6,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
+from onnxtext.check import name_rules, type_rules
+from onnxtext.check.findings import REFUSED
+from onnxtext.check.reshape_rules import RESHAPE_COUNT
 from onnxtext.codec.schema import MODEL
 from onnxtext.codec.text_slips import intended_field
 from onnxtext.diagnostics import Diagnostic, Span
@@ -15,7 +18,17 @@ from onnxtext.syntax.tree import Field, Tree
 
 _GRAPHS = frozenset({"graph", "g", "graphs", "functions", "initialization", "algorithm"})
 _VITAL = ("graph", "opset_import", "ir_version")
-_NAME_FIELDS = ("name", "input", "output")
+_ABOUT_NAMES = frozenset(
+    code.name for code in (name_rules.UNDEFINED_VALUE, name_rules.UNLISTED_INITIALIZER)
+)
+_ABOUT_TYPES = frozenset(
+    code.name
+    for code in (
+        *(type_rules.WRONG_TYPE, type_rules.INFERENCE, type_rules.TYPE_CONFLICT),
+        *(type_rules.SHAPE_CONFLICT, RESHAPE_COUNT, REFUSED),
+    )
+)
+_REACH = 10_000
 _WORD = re.compile(r"""[^\s"',\[\]{}]+""")
 
 
@@ -33,7 +46,7 @@ def without_consequences(
         return list(problems)
     if len(errors) >= MAX_ERRORS or any(_is_fatal(error, tree) for error in harmful):
         return []
-    damage = _Damage(tree, [error.span for error in harmful if error.span])
+    damage = _Damage(tree, harmful)
     return [p for p in problems if p.severity == "error" and not damage.explains(p)]
 
 
@@ -45,42 +58,54 @@ def _is_fatal(error: Diagnostic, tree: Tree) -> bool:
         return False
     name = top.name if top else tree.source.text[error.span.start : error.span.end]
     lacking = any(not tree.root.first(vital) for vital in _VITAL)
-    return lacking or intended_field(name, MODEL.by_name) in _VITAL
+    return lacking or intended_field(name, MODEL.by_name) in (*_VITAL, "functions")
 
 
 class _Damage:
-    """The entries of graphs that have errors, and the names that they may have lost."""
+    """The entries of graphs that have errors, and the names that depend on those."""
 
-    def __init__(self, tree: Tree, spans: list[Span]) -> None:
+    def __init__(self, tree: Tree, errors: list[Diagnostic]) -> None:
         self.tree = tree
         self.entries: set[Field] = set()
-        self.names: set[str] = set()
-        for span in spans:
-            entries = self._entries_at(span.start)
-            self.entries.update(entries)
-            source = tree.source.text
-            start = source.rfind("\n", 0, span.start) + 1
-            end = source.find("\n", span.end) % (len(source) + 1)
-            if entries and entries[-1].name not in _GRAPHS:
-                start, end = entries[-1].start, entries[-1].end
-            self.names.update(_WORD.findall(source, start, min(end, start + 100_000)))
-            for entry in entries[-1:]:
-                self.names.update(_strings(entry, *_NAME_FIELDS))
+        self.lost: set[str] = set()
+        """Names that may lack their definitions."""
+        self.lost_unknown_names = False
+        for error in errors:
+            assert error.span
+            self._add(error.code, error.span)
+        self.untyped = set(self.lost)
+        """Names whose types or shapes may be wrong."""
+        for node in tree.root.walk():
+            if node.name == "node" and self._reads_untyped(node):
+                self.untyped.update(_strings(node, "output"))
 
     def explains(self, problem: Diagnostic) -> bool:
-        if problem.span is None:
-            return True
-        entries = self._entries_at(problem.span.start)
+        entries = self._entries_at(problem.span.start) if problem.span else []
         if not entries or entries[-1] in self.entries:
             return True
-        marked = problem.span.source.text[problem.span.start : problem.span.end]
-        field = list(_fields_at(self.tree.root, problem.span.start))[-1]
-        if field.name in _NAME_FIELDS and field.fields is None:
-            return marked[1:-1] in self.names
-        if field.name in ("op_type", "domain") and problem.fix:
+        if problem.code in _ABOUT_NAMES:
+            return self.lost_unknown_names or problem.subject in self.lost
+        if problem.code not in _ABOUT_TYPES:
             return False
-        names = _strings(entries[-1], "input" if entries[-1].name == "node" else "name")
-        return not self.names.isdisjoint(names)
+        is_untyped = not self.untyped.isdisjoint(_strings(entries[-1], "name"))
+        return self.lost_unknown_names or is_untyped or self._reads_untyped(entries[-1])
+
+    def _add(self, code: str, span: Span) -> None:
+        entries = self._entries_at(span.start)
+        self.entries.update(entries)
+        if code == slips.CONFLICT_MARKER.name or not entries or entries[-1].name in _GRAPHS:
+            self.lost_unknown_names |= code in slips.LOSSY
+        for entry in entries:
+            self.lost.update(_strings(entry, "output"))
+        if entries and entries[-1].name not in _GRAPHS:
+            # A misspelt field has no known role, so any word may be a name that the entry defines.
+            entry = entries[-1]
+            words = _WORD.findall(span.source.text, entry.start, min(entry.end, span.end + _REACH))
+            self.lost |= set(words) - set(_strings(entry, "input"))
+
+    def _reads_untyped(self, entry: Field) -> bool:
+        read = (name for field in entry.walk() for name in _strings(field, "input"))
+        return not self.untyped.isdisjoint(read)
 
     def _entries_at(self, offset: int) -> list[Field]:
         """The fields of the model and of its graphs that cover an offset, outermost first."""
@@ -102,5 +127,5 @@ def _fields_at(block: Field, offset: int) -> Iterator[Field]:
         yield (block := found)
 
 
-def _strings(entry: Field, *names: str) -> list[str]:
-    return [field.text[1:-1] for name in names for field in entry.all(name) if field.text]
+def _strings(entry: Field, name: str) -> list[str]:
+    return [field.text[1:-1] for field in entry.all(name) if field.text]
