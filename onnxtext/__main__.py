@@ -24,6 +24,9 @@ def main() -> NoReturn:
         status = 130
     except BrokenPipeError:
         status = 141
+    except OSError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 2
     with suppress(OSError):
         sys.stderr.flush()
     # Taking those structures apart one by one would too.

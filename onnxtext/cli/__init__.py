@@ -59,6 +59,9 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         return 130
     except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):
+            # click ends with 1 here, which means a verdict on the input.
+            raise stop.__context__ from None
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except MemoryError:
         terminal.say("error: out of memory")
