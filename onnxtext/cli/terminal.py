@@ -13,6 +13,8 @@ import click
 from onnxtext.diagnostics import Diagnostic, printable
 from onnxtext.files import encode_text, write_bytes
 
+_MOST_SHOWN = 100
+
 
 def has_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -23,9 +25,14 @@ def say(line: str) -> None:
 
 
 def report(diagnostics: Iterable[Diagnostic]) -> None:
-    for diagnostic in diagnostics:
+    found = list(diagnostics)
+    if len(found) > _MOST_SHOWN:
+        found.sort(key=lambda diagnostic: diagnostic.severity != "error")
+    for diagnostic in found[:_MOST_SHOWN]:
         text = str(diagnostic)
         click.echo(_painted(text, diagnostic) if has_colour(sys.stderr) else text, err=True)
+    if len(found) > _MOST_SHOWN:
+        say(f"and {len(found) - _MOST_SHOWN:,} more; onnxtext check --format json lists all")
 
 
 def emit(text: str) -> None:

@@ -47,7 +47,9 @@ LARGE = {
     "spaces": lambda: VALID + " " * 3_000_000 + "}",
     "list": lambda: (
         VALID
-        + f'initializer {{ name: "w" dims: 100000 data_type: 1 float_data: [{"1," * 99_999} 1] }} }}'
+        + 'initializer { name: "w" dims: 100000 data_type: 1 float_data: ['
+        + "1," * 99_999
+        + "1] } }"
     ),
     "inputs of one node": lambda: (
         HEAD + INTERFACE + 'node { op_type: "Sum" output: "y" ' + 'input: "x" ' * 30_000 + "} }"
