@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -176,6 +176,12 @@ def did_you_mean(word: str, candidates: Iterable[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def abridged(phrases: Sequence[str], limit: int = 3) -> str:
+    """The first few phrases, and how many more there are."""
+    more = len(phrases) - limit
+    return ", ".join(phrases[:limit]) + f" and {more:,} more" * (more > 0)
 
 
 def _excerpt(span: Span | None) -> list[str]:

@@ -18,12 +18,12 @@ TRACKED_ENTRIES = {INT64: 128, INT32: 128, BOOL: 128, FLOAT: 16, DOUBLE: 16}
 """Up to how many entries a tensor may hold shapes or scales, so that its data is followed."""
 
 _MAX_DENSIFIED_ENTRIES = 1 << 20
-_SCALAR_FORMS = {
+SCALAR_FORMS = {
     "value_int": (INT64, "i"),
     "value_float": (FLOAT, "f"),
     "value_string": (STRING, "s"),
 }
-_LIST_FORMS = {
+LIST_FORMS = {
     "value_ints": (INT64, "ints"),
     "value_floats": (FLOAT, "floats"),
     "value_strings": (STRING, "strings"),
@@ -75,11 +75,11 @@ def constant_in(node: NodeProto) -> Stored | None:
             return attribute.t
         if name == "sparse_value" and attribute.HasField("sparse_tensor"):
             return attribute.sparse_tensor
-        if name in _SCALAR_FORMS:
-            data_type, field = _SCALAR_FORMS[name]
+        if name in SCALAR_FORMS:
+            data_type, field = SCALAR_FORMS[name]
             return make_tensor("", data_type, [], [getattr(attribute, field)])
-        if name in _LIST_FORMS:
-            data_type, field = _LIST_FORMS[name]
+        if name in LIST_FORMS:
+            data_type, field = LIST_FORMS[name]
             values = getattr(attribute, field)[:]
             return make_tensor("", data_type, [len(values)], values)
     return None

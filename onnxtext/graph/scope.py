@@ -306,6 +306,19 @@ class Scope:
         self.model.journal.retyped[Value(self, tensor.name)] = None
         return added
 
+    def add_declaration(self, field: str, name: str) -> ValueInfoProto:
+        """Add an input, output or `value_info` entry without a type, in constant time."""
+        entry: ValueInfoProto = getattr(self.graph, field).add(name=name)
+        entries = self.declared.setdefault(name, [])
+        entries.insert(0 if field == "input" else len(entries), entry)
+        if field == "input":
+            self.input_names[name] = None
+        elif field == "output" and name not in self.output_names:
+            self.output_names[name] = None
+            for outer in self.ancestry[1:]:
+                outer.passed_through.setdefault(name, []).append(self)
+        return entry
+
     def remove_entries(self, field: str, names: Iterable[str]) -> None:
         """Drop the inputs, outputs, initializers or `value_info` of these names, in one pass."""
         doomed = set(names)

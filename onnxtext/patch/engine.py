@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from onnxtext.check.baseline import excuse, known_problems
+from onnxtext.check.baseline import excuse, identity_of, known_problems
 from onnxtext.check.correspondence import Correspondence
 from onnxtext.check.validation import find_problems
 from onnxtext.codec.revision import Known, Revision
@@ -35,6 +35,8 @@ class Draft:
         self.steps: list[Step] = []
         self.reports: list[str] = []
         self.warnings = list(revision.skeleton.warnings)
+        self.joined: list[Draft] = []
+        """The models that steps joined to this one. Their problems are inherited too."""
         graph = revision.skeleton.proto.graph
         self.correspondence = Correspondence(
             (entry.name for entry in graph.input), (entry.name for entry in graph.output)
@@ -68,14 +70,19 @@ class Draft:
             if step.changes_types:
                 # Declarations follow the changes of facts, so those must precede the step.
                 _ = model.facts
-            report = step.apply(edit)
-            edit.settle()
+            try:
+                report = step.apply(edit)
+                edit.settle()
+            except UnicodeDecodeError as error:
+                # protobuf reads such a name, but does not let it be assigned.
+                step.refuse(f"the step must write {quoted(error.object)}, which is not UTF-8")
             result.reports += [f"{step.block.name}: {report}", *(f"  {d}" for d in edit.details)]
             edit.details.clear()
         if model.has_facts:
             model.facts.flush()
             edit.warnings += [_uncertain(v.name) for v in model.facts.uncertain if v.is_output]
         result.warnings = [*self.warnings, *edit.warnings]
+        result.joined = [*self.joined, *map(Draft, edit.joined)]
         return result
 
     def verdict(self) -> list[Diagnostic]:
@@ -83,12 +90,13 @@ class Draft:
         problems = self.problems
         if self.has_errors:
             baseline = known_problems(self.origin.problems) if self.origin else self._listed()
+            baseline = baseline + [k for d in self.joined for k in known_problems(d.problems)]
             problems = self._blame(excuse(problems, baseline, self.model.former_names))
         return [*self.warnings, *problems]
 
     def inherited(self) -> list[Known]:
         """The problems that a text of this model lists as known."""
-        listed = self._listed()
+        listed = [known for draft in (self, *self.joined) for known in draft._listed()]
         if not listed:
             return []
         left = known_problems(excuse(self.problems, listed, self.model.former_names))
@@ -123,7 +131,7 @@ class Draft:
         return blamed
 
     def _identity(self, found: Diagnostic) -> Known:
-        return found.code, self.model.former_names.get(found.subject, found.subject)
+        return identity_of(found, self.model.former_names)
 
 
 def _uncertain(name: str) -> Diagnostic:

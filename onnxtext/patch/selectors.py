@@ -157,6 +157,11 @@ class Owner(Selector):
 SELECTOR = block_of(Selector, "selector")
 
 
+def summary_of(nodes: list[Node]) -> str:
+    """The matches, for a step's report."""
+    return nodes[0].path if len(nodes) == 1 else counted(len(nodes), "node")
+
+
 def count_field() -> Count:
     return defaulted(COUNT, ONE, "How many matches there must be: a number, ALL or ANY.")
 
@@ -170,7 +175,7 @@ def find_value(
     model: Model, block: Block, field: str, index: int = 0, within: Owner | None = None
 ) -> Value:
     """The value that one of a block's names means: the main graph's, or the only one."""
-    name = NAME.read(block.reader, block.block.all(field)[index])
+    name = NAME.read(block.reader, block.items[field][index])
     tops = within.scopes(model) if within else [model.main]
     found = [Value(scope, name) for scope in tops if name and scope.defines(name)]
     if not found:

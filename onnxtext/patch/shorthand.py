@@ -79,7 +79,7 @@ def template_of(message: MessageInfo) -> Kind[Template[Any]]:
     )
 
 
-def _raw_block(_: Reader, item: Field) -> Field:
+def raw_block(_: Reader, item: Field) -> Field:
     if item.fields is None:
         raise ValueError("a block in braces")
     return item
@@ -88,9 +88,9 @@ def _raw_block(_: Reader, item: Field) -> Field:
 NODE_BLOCK: Kind[Template[NodeProto]] = template_of(NODE)
 TENSOR_BLOCK: Kind[Template[TensorProto]] = template_of(TENSOR)
 DECLARATION_BLOCK: Kind[Template[ValueInfoProto]] = template_of(MESSAGES["onnx.ValueInfoProto"])
-INPUTS = Kind("inputs block", _raw_block)
+INPUTS = Kind("inputs block", raw_block)
 """Read it with `Expander.place_inputs`."""
-ATTRS = Kind("attrs block", _raw_block)
+ATTRS = Kind("attrs block", raw_block)
 """Read it with `Expander.attributes`."""
 
 
@@ -120,8 +120,8 @@ class Expander(Encoder):
         holder = Skeleton(ModelProto())
         tensor = holder.proto.graph.initializer.add()
         if any(map(block.first, TENSOR_SHORTHAND)):
-            data = _part(block, lambda name: name in TensorData.options)
-            rest = _part(block, lambda name: name not in TensorData.options)
+            data = part_of(block, lambda name: name in TensorData.options)
+            rest = part_of(block, lambda name: name not in TensorData.options)
             tensor.CopyFrom(TensorData.read(self.reader, data).tensor())
             tensor.MergeFrom(self._parse(TENSOR, super().encode(TENSOR, rest), block))
             holder.set_aside(tensor)
@@ -166,11 +166,11 @@ class Expander(Encoder):
         for slot in range(count):
             if slot in slots:
                 node.input[slot] = slots[slot]
-            elif not node.input[slot] and slot < len(formals):
+            if not node.input[slot] and slot < len(formals):
                 node.input[slot] = self._gap(block, schema, slot)
 
     def _encode_node(self, block: Field) -> bytes:
-        wire = super().encode(NODE, _part(block, lambda name: name not in NODE_SHORTHAND))
+        wire = super().encode(NODE, part_of(block, lambda name: name not in NODE_SHORTHAND))
         problems: list[Diagnostic] = []
         inputs = self.reader.read_all(INPUTS, block.all("inputs"), problems)
         attrs = self.reader.read_all(ATTRS, block.all("attrs"), problems)
@@ -283,7 +283,7 @@ def _name_of(member: Any) -> str:
     return str(member.name)
 
 
-def _part(block: Field, wanted: Callable[[str], bool]) -> Field:
+def part_of(block: Field, wanted: Callable[[str], bool]) -> Field:
     fields = [item for item in block.fields or () if wanted(item.name)]
     part = Field(block.name, block.start, block.value_start, block.end, "", fields, block.brackets)
     part.comments = block.comments

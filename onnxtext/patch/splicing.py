@@ -52,7 +52,7 @@ class Fragment(Block):
             if is_placeholder(name) and name not in bindings:
                 hint = did_you_mean(name, [*bindings, *draft.main.names()])
                 self.reject(f"nothing writes the placeholder {quoted(name)}", "node", hint=hint)
-            moves[Value(draft.main, name)] = bindings.get(name, _unescaped(name))
+            moves[Value(draft.main, name)] = bindings.get(name, unescaped(name))
         rename_values(draft, {value: new for value, new in moves.items() if value.name != new})
         for tensor in draft.proto.graph.initializer:
             edit.define_constant(scope, tensor)
@@ -86,7 +86,7 @@ class Fragment(Block):
         model = scope.model
         if is_placeholder(name):
             return model.fresh_name(name[1:] or "value")
-        name = _unescaped(name)
+        name = unescaped(name)
         if not model.is_taken(name) or not any(s.defines(name) for s in scope.root.walk()):
             model.take_name(name)
             return name
@@ -99,5 +99,9 @@ class Fragment(Block):
         return name
 
 
-def _unescaped(name: str) -> str:
+def escaped(name: str) -> str:
+    return "@" + name if name[:1] == "@" else name
+
+
+def unescaped(name: str) -> str:
     return name[1:] if name[:2] == "@@" else name
