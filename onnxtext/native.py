@@ -97,7 +97,7 @@ class PartChecker:
         self._no_names = self._checker.LexicalScopeContext()
 
     def objection(self, kind: str, part: bytes) -> str:
-        """Why a "node", "function", "tensor", "sparse_tensor" or "value_info" is refused, if it is."""
+        """Why a part is refused, if it is. `kind` is "node", "tensor", "value_info" or the like."""
         names = [self._no_names] if kind in ("node", "function") else []
         try:
             with _muted_stdout() if kind == "function" else nullcontext(), _refusing():

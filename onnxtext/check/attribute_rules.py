@@ -5,7 +5,15 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from onnxtext.check.findings import Findings, Place, joined, place_of, set_node, subject_of
+from onnxtext.check.findings import (
+    Findings,
+    Place,
+    joined,
+    opset_notes,
+    place_of,
+    set_node,
+    subject_of,
+)
 from onnxtext.check.operator_names import histories
 from onnxtext.diagnostics import Code, nearest, quoted
 from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, schema_of
@@ -92,7 +100,7 @@ def check_option(findings: Findings, node: Node, index: int, attribute: Attribut
     step = set_node(node, f"attrs {{ {name}: {spell_string(meant or '')} }}")
     findings.report(
         BAD_OPTION,
-        f"{node.op_type} has no {name} {quoted(value)}",
+        f"the attribute {quoted(name)} of {node.op_type} can't be {quoted(value)}",
         place_of(node, "attribute", index, "s"),
         subject_of(node.subject, f"{name}={value}"),
         hint=f"did you mean {quoted(meant)}? {step}" if meant else choices,
@@ -124,13 +132,13 @@ def explain_attributes(findings: Findings, node: Node, schema: OpSchema | None) 
             lacking.discard(meant or "")
             _report_unknown(findings, place.at("name"), node, name, schema, meant)
         else:
-            wanted = specified[name].type.value if name in specified else 0
+            wanted = int(specified[name].type) if name in specified else 0
             if fault := _type_fault(attribute, wanted, needs_type=findings.ir_version > 1):
                 message, field, hint = fault
                 message = f"the attribute {quoted(name)} {message}"
                 findings.report(ATTRIBUTE_TYPE, message, place.at(field), subject, hint=hint)
     for name in sorted(name for name in lacking if specified[name].required):
-        kind = _type_name(specified[name].type.value)
+        kind = _type_name(int(specified[name].type))
         findings.report(
             MISSING_ATTRIBUTE,
             f"{node.op_type} requires the attribute {quoted(name)}, of type {kind}",
@@ -161,7 +169,8 @@ def _report_unknown(
     else:
         hint = f"it has {joined(sorted(schema.attributes)) or 'no attributes'}"
     subject, fix = subject_of(node.subject, name), meant and spell_string(meant)
-    findings.report(UNKNOWN_ATTRIBUTE, message, place, subject, hint=hint, fix=fix)
+    notes = opset_notes(node) if having else []
+    findings.report(UNKNOWN_ATTRIBUTE, message, place, subject, related=notes, hint=hint, fix=fix)
 
 
 def _type_fault(
@@ -187,4 +196,4 @@ def _type_fault(
 
 
 def _type_name(number: int) -> str:
-    return str(AttributeProto.AttributeType.Name(number))  # type: ignore[arg-type]
+    return str(AttributeProto.AttributeType.Name(number))

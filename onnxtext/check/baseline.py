@@ -29,7 +29,7 @@ def excuse(
     allowed = Counter(known)
     result = []
     for item in diagnostics:
-        key = item.code, _former_subject(item.subject, former_names)
+        key = identity_of(item, former_names)
         if allowed[key] and _is_excusable(item):
             allowed[key] -= 1
             item = replace(item, severity="warning", related=(*item.related, _INHERITED))
@@ -41,8 +41,10 @@ def _is_excusable(item: Diagnostic) -> bool:
     return item.severity == "error" and item.code not in WEIGHT_CODES
 
 
-def _former_subject(subject: str, former_names: Mapping[str, str]) -> str:
+def identity_of(item: Diagnostic, former_names: Mapping[str, str]) -> Known:
+    """A problem's code, and the subject that it had before any renaming."""
+    subject = item.subject
     name, mark, detail = subject.rpartition(DETAIL_MARK)
     if subject in former_names or not mark:
-        return former_names.get(subject, subject)
-    return former_names.get(name, name) + mark + detail
+        return item.code, former_names.get(subject, subject)
+    return item.code, former_names.get(name, name) + mark + detail

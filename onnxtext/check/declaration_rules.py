@@ -89,7 +89,7 @@ def check_symbols(findings: Findings) -> None:
                 size = int(symbol)
                 findings.report(
                     NUMERIC_SYMBOL,
-                    f"{quoted(entry.name)} has a symbol named {quoted(symbol)}, not the size {size}",
+                    f"{quoted(entry.name)} has the symbol {quoted(symbol)}, not the size {size}",
                     Place(main, entry, ("type", "tensor_type", "shape", "dim", axis, "dim_param")),
                     symbol,
                     hint=f"write dim_value: {size}, or use "

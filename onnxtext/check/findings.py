@@ -65,6 +65,13 @@ def definition_of(value: Value) -> Place:
     return Place(scope, value.declarations[0] if tensor is None else tensor, ("name",))
 
 
+def opset_notes(node: Node) -> list[Related]:
+    spellings = (node.domain,) if node.domain else ("", "ai.onnx")
+    entries = [entry for entry in node.scope.opset_imports if entry.domain in spellings]
+    spans = (node.scope.model.span(entry, "version") for entry in entries[-1:])
+    return [Related("the opset is set here", span) for span in spans if span]
+
+
 def subject_of(name: str | bytes, detail: str | None = None) -> str:
     """A node's or value's name, with what tells this fault from others of its kind there."""
     if detail is None:
@@ -78,8 +85,11 @@ def scope_subject(scope: Scope) -> str:
 
 def set_node(node: Node, change: str) -> str:
     """The patch step that makes a change to this node."""
-    field = "name" if node.name else "output"
-    return f"set_node {{ match {{ {field}: {spell_string(node.subject)} }} {change} }}"
+    return f"set_node {{ match {selector_of(node)} {change} }}"
+
+
+def selector_of(node: Node) -> str:
+    return f"{{ {'name' if node.name else 'output'}: {spell_string(node.subject)} }}"
 
 
 def _text(name: str | bytes) -> str:

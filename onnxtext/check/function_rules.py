@@ -58,8 +58,7 @@ def check_functions(findings: Findings) -> None:
             reason := findings.objection(model.main, "function", proto)
         ):
             findings.report_refusal(reason, place, subject)
-        called = (model.function_of(node) for scope in function.walk() for node in scope.nodes)
-        callees[function] = dict.fromkeys(filter(None, called))
+        callees[function] = _callees(function)
     while cycle := _find_cycle(callees):
         first = cycle[0]
         chain = " > ".join(quoted(function.proto.name) for function in reversed(cycle[-10:]))
@@ -68,6 +67,24 @@ def check_functions(findings: Findings) -> None:
         findings.faulty_roots.update(cycle)
         for function in cycle:
             callees.pop(function, None)
+
+
+def spread_faults(findings: Findings) -> None:
+    """Inference can't follow a function that calls a faulty one either."""
+    pending = [root for root in findings.faulty_roots if root.is_function]
+    callers: dict[Scope, list[Scope]] = {}
+    for function in findings.model.functions.values() if pending else ():
+        for callee in _callees(function):
+            callers.setdefault(callee, []).append(function)
+    while pending:
+        affected = callers.pop(pending.pop(), [])
+        findings.faulty_roots.update(affected)
+        pending += affected
+
+
+def _callees(function: Scope) -> dict[Scope, None]:
+    nodes = (node for scope in function.walk() for node in scope.nodes)
+    return dict.fromkeys(filter(None, map(function.model.function_of, nodes)))
 
 
 def _find_cycle(callees: dict[Scope, dict[Scope, None]]) -> list[Scope]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from onnxtext import native
@@ -20,6 +20,7 @@ from onnxtext.check.type_rules import (
 from onnxtext.graph.scope import Node, Value
 
 _MAX_ROUNDS = 24
+_RETYPING = ("Cast", "Constant", "Shape")
 _NEEDS_DATA = "Cannot parse data from external tensors"
 _BREAKS_CONSTRAINT = re.compile("has (unsupported|inconsistent) type")
 _CONFLICT = re.compile(r"\[\w+\] (Inferred .* existing|type case mismatch|key type mismatch)")
@@ -34,13 +35,13 @@ class Failure(NamedTuple):
 def check_inference(findings: Findings, wire: bytes | None, opaque: list[Node]) -> InferredTypes:
     """`wire` is the model if onnx.checker has passed it so far. `opaque` nodes have no schema."""
     model, refusal, errors_before = findings.model, "", findings.error_count
-    if wire is not None and not findings.masked:
+    if wire is not None and not errors_before:
         try:
             types = InferredTypes(native.infer_shapes(wire, strict=True))
         except native.Refusal as error:
             refusal = str(error)
         else:
-            if not opaque:
+            if not opaque and not findings.masked:
                 _check_reshapes(findings, types)
                 return types
     for scope in model.main.walk():
@@ -51,7 +52,7 @@ def check_inference(findings: Findings, wire: bytes | None, opaque: list[Node]) 
     conflicts = {node: declared_outputs(node) for node in failures if _is_conflict(node, failures)}
     if conflicts and len(failures) > 1:
         # Either the declaration is wrong or the graph is. A fault of its own shows both ways.
-        first = _independent(conflicts, through_declared=True)
+        first = _independent(conflicts, lambda value: False)
         others, _ = search.run(value for node in first for value in conflicts[node])
         confirmed = {*first, *others}
         failures = {node: each for node, each in failures.items() if node in confirmed}
@@ -132,7 +133,7 @@ class _Search:
             # onnx stops at the first of these.
             nodes = (node for scope in self._findings.model.main.walk() for node in scope.nodes)
             wrong = [node for node in nodes if node not in masked and wrong_types(node, types)]
-            for node in _independent([*failures, *wrong]):
+            for node in _independent([*failures, *wrong], _has_own_data_type):
                 if node not in failures:
                     found[node] = Failure("", types)
                     masked.add(node)
@@ -159,8 +160,19 @@ def _is_starved(node: Node, reason: str, types: InferredTypes) -> bool:
     return not is_typed or bool(_LACKS_TYPE.search(reason))
 
 
+def _has_declared_type(value: Value) -> bool:
+    return any(entry.type.tensor_type.elem_type for entry in value.declarations)
+
+
+def _has_own_data_type(value: Value) -> bool:
+    producer = value.producer
+    return _has_declared_type(value) or bool(producer and producer.op_type in _RETYPING)
+
+
 def _descendants(
-    nodes: Iterable[Node], reached: set[Node] | None = None, *, through_declared: bool = False
+    nodes: Iterable[Node],
+    reached: set[Node] | None = None,
+    stops_at: Callable[[Value], bool] = _has_declared_type,
 ) -> set[Node]:
     """The nodes whose input types depend on those given, added to `reached`."""
     reached = set() if reached is None else reached
@@ -172,7 +184,7 @@ def _descendants(
         for name in filter(None, node.outputs):
             if scope.owner and name in scope.output_names:
                 following.append(scope.owner)
-            if through_declared or not _has_declared_type(Value(scope, name)):
+            if not stops_at(Value(scope, name)):
                 following += Value(scope, name).readers
         for each in following:
             if each not in reached:
@@ -181,18 +193,14 @@ def _descendants(
     return reached
 
 
-def _has_declared_type(value: Value) -> bool:
-    return any(entry.type.tensor_type.elem_type for entry in value.declarations)
-
-
-def _independent(nodes: Iterable[Node], *, through_declared: bool = False) -> list[Node]:
+def _independent(nodes: Iterable[Node], stops_at: Callable[[Value], bool]) -> list[Node]:
     """Those of the nodes that depend on no earlier one."""
     shadow: set[Node] = set()
     found = []
     for node in sorted(nodes, key=_position):
         if node not in shadow:
             found.append(node)
-            _descendants([node], shadow, through_declared=through_declared)
+            _descendants([node], shadow, stops_at)
     return found
 
 

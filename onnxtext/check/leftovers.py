@@ -52,7 +52,7 @@ def check_leftovers(findings: Findings, scopes: list[Scope]) -> None:
         findings,
         STALE_NAME,
         stale,
-        "the model describes, but does not have,",
+        "an entry describes, but nothing defines,",
         "value",
         f"{strip} all value_info",
     )

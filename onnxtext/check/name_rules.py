@@ -28,8 +28,7 @@ UNLISTED_INITIALIZER = Code(
     "unlisted-initializer", "Below IR version 4, an initializer is not among the graph's inputs."
 )
 
-STRANDING = (UNDEFINED_VALUE.name, DUPLICATE_VALUE.name, MISSING_NAME.name, CYCLE.name)
-"""The faults that leave sound values without a reader."""
+_Read = tuple[Place, Value]
 
 _MAX_SUGGESTIONS = 20
 _MAX_CANDIDATES = 300
@@ -57,7 +56,7 @@ def check_node_names(findings: Findings, scope: Scope) -> None:
 
 def check_values(findings: Findings, scopes: list[Scope]) -> None:
     undefined: dict[tuple[Scope, str], list[Place]] = {}
-    late_reads: dict[Scope, list[tuple[Place, Value]]] = {}
+    late_reads: dict[Scope, list[_Read]] = {}
     for scope in scopes:
         _check_definitions(findings, scope)
         for node in scope.nodes:
@@ -87,16 +86,17 @@ def check_values(findings: Findings, scopes: list[Scope]) -> None:
         _report_order(findings, scope, reads)
 
 
-def _visible(name: str, scope: Scope | None, reader: Node | None) -> Value | None:
+def _visible(name: str, scope: Scope, reader: Node | None) -> Value | None:
     """The value that a name means for a node, counting only what is defined before that node."""
-    while scope:
+    while True:
         if name in scope.input_names or name in scope.initializers:
             return Value(scope, name)
         producer = scope.producers.get(name)
         if producer and (reader is None or producer.rank < reader.rank):
             return Value(scope, name)
+        if scope.parent is None:
+            return None
         scope, reader = scope.parent, scope.owner
-    return None
 
 
 def _interface(scope: Scope, field: str) -> list[tuple[str, Place]]:
@@ -139,9 +139,10 @@ def _check_definitions(findings: Findings, scope: Scope) -> None:
         if kind != "output":
             sources |= seen
     for node in scope.nodes:
+        slots: dict[str, int] = {}
         for slot, name in enumerate(node.outputs):
             first = _visible(name, scope, node) if name else None
-            if first or (name and len(node.outputs) > 1 and node.outputs.index(name) < slot):
+            if first or (name and slots.setdefault(name, slot) < slot):
                 first = first or Value(scope, name)
                 earlier = sources.get(name) if first.scope is scope else None
                 place = place_of(node, "output", slot)
@@ -160,8 +161,9 @@ def _report_duplicate(findings: Findings, value: Value, place: Place, first: Pla
         related=[first.note("first defined here" if first.span else "it is first defined before")],
         hint="every value needs a name of its own, which no enclosing graph has used",
     )
-    findings.undeclared.add(value)
-    findings.masked.update(value.readers)
+    if value not in findings.undeclared:
+        findings.undeclared.add(value)
+        findings.masked.update(value.readers)
 
 
 def _check_listing(findings: Findings, scope: Scope) -> None:
@@ -225,18 +227,13 @@ def _may_resemble(first: str, second: str) -> bool:
     return abs(len(first) - len(second)) <= 3 and (shares_half or len(first) < 8)
 
 
-def _report_order(findings: Findings, scope: Scope, reads: list[tuple[Place, Value]]) -> None:
-    order = {node: position for position, node in enumerate(dependency_order(scope))}
+def _report_order(findings: Findings, scope: Scope, reads: list[_Read]) -> None:
     findings.is_unsorted = True
-    on_cycle = False
-    for node, position in order.items():
-        for name in dict.fromkeys(node.needs()):
-            producer = scope.producers.get(name)
-            if producer and order[producer] >= position and not _visible(name, scope, node):
-                _report_cycle(findings, node, Value(scope, name))
-                on_cycle = True
-    if on_cycle:
-        return
+    if not _report_cycles(findings, scope, reads):
+        _report_unsorted(findings, scope, reads)
+
+
+def _report_unsorted(findings: Findings, scope: Scope, reads: list[_Read]) -> None:
     place, value = reads[0]
     related = [definition_of(value).note("it is written later")]
     if len(reads) > 1:
@@ -251,14 +248,28 @@ def _report_order(findings: Findings, scope: Scope, reads: list[tuple[Place, Val
     )
 
 
-def _report_cycle(findings: Findings, node: Node, value: Value) -> None:
-    slots = [("input", slot) for slot, name in enumerate(node.inputs) if name == value.name]
-    findings.report(
-        CYCLE,
-        f"the node reads {quoted(value.name)}, which depends on the node's own output",
-        place_of(node, *(slots[0] if slots else ())),
-        value.name,
-        related=[definition_of(value).note(f"{quoted(value.name)} is written here")],
-        hint="a graph can't have a cycle; repetition needs a Loop or Scan node",
-    )
-    findings.masked.add(node)
+def _report_cycles(findings: Findings, scope: Scope, reads: list[_Read]) -> bool:
+    """Each cycle holds a read that comes too early, and that is where it is reported."""
+    order = dependency_order(scope)
+    positions = {node: position for position, node in enumerate(order)}
+    early = {place.node and place.node.within(scope): (place, value) for place, value in reads}
+    closing: dict[Value, Place] = {}
+    for start, node in enumerate(order):
+        for name in node.needs():
+            producer = scope.producers.get(name)
+            # A name that is visible to its own producer has an earlier definition.
+            if producer and positions[producer] >= start and not _visible(name, scope, producer):
+                members = (order[at] for at in range(positions[producer], start - 1, -1))
+                place, value = next(filter(None, map(early.get, members)), reads[0])
+                closing[value] = place
+                findings.masked.add(node)
+    for value, place in closing.items():
+        findings.report(
+            CYCLE,
+            f"the node reads {quoted(value.name)}, which depends on the node's own output",
+            place,
+            value.name,
+            related=[definition_of(value).note(f"{quoted(value.name)} is written here")],
+            hint="a graph can't have a cycle; repetition needs a Loop or Scan node",
+        )
+    return bool(closing)

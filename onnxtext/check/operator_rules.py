@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
 
@@ -12,6 +12,7 @@ from onnxtext.check.findings import (
     Findings,
     Place,
     joined,
+    opset_notes,
     place_of,
     set_node,
     subject_of,
@@ -124,7 +125,7 @@ def report_unknown_operator(findings: Findings, node: Node) -> None:
             f"{op_type} exists from opset {since} on, and the model has opset {opset}",
             place,
             subject,
-            related=_opset_notes(node),
+            related=opset_notes(node),
             hint=f"raise the opset: {_set_opset(domain, since)}",
         )
         return
@@ -147,13 +148,6 @@ def report_unknown_operator(findings: Findings, node: Node) -> None:
     )
 
 
-def _opset_notes(node: Node) -> list[Related]:
-    spellings = (node.domain,) if node.domain else ("", "ai.onnx")
-    entries = [entry for entry in node.scope.opset_imports if entry.domain in spellings]
-    spans = (node.scope.model.span(entry, "version") for entry in entries[-1:])
-    return [Related("the opset is set here", span) for span in spans if span]
-
-
 def _set_opset(domain: str, version: int) -> str:
     named = f"domain: {spell_string(domain)} " if domain else ""
     return f"set_opset {{ {named}to: {version} }}"
@@ -170,7 +164,7 @@ def _report_deprecated(findings: Findings, node: Node, schema: OpSchema) -> None
         f"{node.op_type} is deprecated since opset {schema.since_version}",
         place_of(node, "op_type"),
         subject_of(node.subject, node.op_type),
-        related=_opset_notes(node),
+        related=opset_notes(node),
         hint=hint,
     )
 
@@ -206,7 +200,7 @@ def _check_slots(findings: Findings, node: Node, schema: OpSchema, side: str) ->
     )
     formals = getattr(schema, f"{side}s")
     least, most = getattr(schema, f"min_{side}"), getattr(schema, f"max_{side}")
-    signature = f"at opset {node.scope.opset(node.domain)} its {side}s are "
+    signature = f"at opset {node.scope.opset(node.domain)} the {side}s of {node.op_type} are: "
     hint = signature + joined([_spell_formal(formal) for formal in formals]) if formals else ""
     if not least <= len(names) <= most:
         wanted = counted(most, side)
@@ -216,7 +210,10 @@ def _check_slots(findings: Findings, node: Node, schema: OpSchema, side: str) ->
             wanted = f"{least} to {most} {side}s"
         message = f"{node.op_type} {verb} {wanted}, and the node has {len(names)}"
         place = place_of(node, side, min(most, max(len(names) - 1, 0)))
-        findings.report(code, message, place, node.subject, hint=hint)
+        versions = histories()[schema.domain][schema.name]
+        limits = ((getattr(each, f"min_{side}"), getattr(each, f"max_{side}")) for each in versions)
+        notes = opset_notes(node) if any(low <= len(names) <= high for low, high in limits) else []
+        findings.report(code, message, place, node.subject, related=notes, hint=hint)
         return
     for slot, (name, formal) in enumerate(zip(names, formals, strict=False)):
         if not name and formal.option.name == "Single":
@@ -225,6 +222,6 @@ def _check_slots(findings: Findings, node: Node, schema: OpSchema, side: str) ->
             findings.report(code, message, place_of(node, side, slot), subject, hint=hint)
 
 
-def _spell_formal(formal: OpSchema.FormalParameter) -> str:
+def _spell_formal(formal: Any) -> str:
     remark = {"Optional": " (optional)", "Variadic": " (one or more)"}.get(formal.option.name, "")
     return formal.name + remark

@@ -11,6 +11,7 @@ from onnxtext.codec.datatypes import FORMATS, STRING, type_name
 from onnxtext.codec.schema import ALL_DATA, TENSOR
 from onnxtext.codec.storage import DataFile
 from onnxtext.diagnostics import Code, counted, quoted
+from onnxtext.graph.constants import Stored
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.graph.types import spell_dims
@@ -22,8 +23,6 @@ TENSOR_SIZE = Code("tensor-size", "A tensor holds more or less data than its dim
 TENSOR_FIELD = Code("tensor-field", "A tensor's data is in the wrong field, or in several.")
 EXTERNAL_KEY = Code("external-key", "A tensor's `external_data` has a key that runtimes refuse.")
 OUT_OF_RANGE = Code("out-of-range", "A tensor holds a number that its type can't.", "warning")
-
-Stored = TensorProto | SparseTensorProto
 
 _EXTERNAL_KEYS = ("location", "offset", "length", "checksum", "basepath")
 _RANGES = {
@@ -38,8 +37,8 @@ _RANGES = {
 
 def initializers_of(scope: Scope) -> Iterator[tuple[Stored, Place]]:
     if not scope.is_function:
-        for tensor in (*scope.graph.initializer, *scope.graph.sparse_initializer):
-            yield tensor, Place(scope, tensor)
+        tensors: list[Stored] = [*scope.graph.initializer, *scope.graph.sparse_initializer]
+        yield from ((tensor, Place(scope, tensor)) for tensor in tensors)
 
 
 def tensors_in(node: Node, index: int, attribute: AttributeProto) -> Iterator[tuple[Stored, Place]]:
@@ -131,7 +130,7 @@ def _is_sound(findings: Findings, tensor: TensorProto, place: Place, name: str) 
     if len(sizes) > 1 or not sizes.keys() <= {*allowed}:
         wrong = next((field for field in sizes if field not in allowed), [*sizes][-1])
         message = f"{label} is {type_name(data_type)}, and has its data in {joined([*sizes])}"
-        hint = f"{type_name(data_type)} data goes into {joined(allowed[:2], 'or')}, and only one"
+        hint = f"{type_name(data_type)} data goes into one field: {joined(allowed[:2], 'or')}"
         findings.report(TENSOR_FIELD, message, place.at(wrong), name, hint=hint)
         return False
     field, size = next(iter(sizes.items()), (typed, 0))

@@ -22,7 +22,7 @@ from onnxtext.graph.scope import Node, Scope, Value, graphs_in
 from onnxtext.graph.types import ValueType, read_type, write_type
 from onnxtext.protos import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
-_TAG = re.compile(r"\(op_type:[^,]*, node name: <node (\d+)>\): ")
+_TAG = re.compile(r"\(op_type:(?:(?!\(op_type:).)*?, node name: <node (\d+)>\): ")
 _NO_REASON = re.compile(r"(\[ShapeInferenceError\]|Inference error\(s\):|\s)*")
 _LISTED = "[ShapeInferenceError] Inference error(s):"
 
@@ -86,21 +86,21 @@ class Trial:
         undeclared: Iterable[Value],
         loaded: Iterable[Value] | None,
     ) -> None:
-        model = self._model = findings.model
+        model = findings.model
+        self._findings = findings
         self._masked = masked
         self._undeclared: dict[Scope, set[str]] = {}
         for scope, name in undeclared:
             self._undeclared.setdefault(scope, set()).add(name)
         self._tagged: list[Node] = []
         self._kept: dict[Scope, list[Node]] = {}
-        self._is_unsorted = findings.is_unsorted
         copy = ModelProto(ir_version=findings.ir_version)
         for domain, version in usable_opsets(model.main).items():
             copy.opset_import.add(domain=domain, version=version)
         sound = (body for body in model.functions.values() if body not in findings.faulty_roots)
         copy.functions.extend(body.proto for body in sound)  # type: ignore[misc]
         copy.graph.CopyFrom(model.proto.graph)
-        self._prepare(model.main, copy.graph, needs_listing=findings.ir_version < 4)
+        self._prepare(model.main, copy.graph)
         if loaded is not None:
             self._restore_data(copy, loaded)
         self._wire = copy.SerializeToString()
@@ -128,9 +128,9 @@ class Trial:
             inferred = native.infer_shapes(self._wire)
         return InferredTypes(inferred, self._kept)
 
-    def _prepare(self, scope: Scope, graph: GraphProto, *, needs_listing: bool = False) -> None:
+    def _prepare(self, scope: Scope, graph: GraphProto) -> None:
         copies = dict(zip(scope.nodes, graph.node, strict=True))
-        order = dependency_order(scope) if self._is_unsorted else scope.nodes
+        order = dependency_order(scope) if self._findings.is_unsorted else scope.nodes
         kept = self._kept[scope] = [node for node in order if node not in self._masked]
         for node in kept:
             copy = copies[node]
@@ -150,13 +150,29 @@ class Trial:
             for entry in (*graph.input, *graph.output, *graph.value_info):
                 if entry.name in names:
                     entry.ClearField("type")
-        for tensor in graph.initializer if needs_listing else ():
-            if tensor.name not in scope.declared and isinstance(tensor.name, str):
-                tensor_type = ValueType(tensor.data_type, tuple(tensor.dims))
-                write_type(graph.value_info.add(name=tensor.name).type, tensor_type)
+        self._declare_constants(scope, graph)
+
+    def _declare_constants(self, scope: Scope, graph: GraphProto) -> None:
+        """Give a type to the sound constants that inference would not see.
+
+        These are unlisted initializers below IR 4, and Constant nodes whose type is too new for the
+        opset. Runtimes take both, so what follows them must still be checked.
+        """
+        findings = self._findings
+        names = list(scope.initializers) if findings.ir_version < 4 else []
+        for node in scope.nodes:
+            if node.op_type == "Constant" and node in self._masked and node not in findings.masked:
+                names += node.outputs
+        for name in names:
+            value = Value(scope, name)
+            tensor = None if value in findings.undeclared else stored_constant(value)
+            is_nameable = isinstance(name, str) and name not in scope.declared
+            if is_nameable and isinstance(tensor, TensorProto):
+                entry = graph.value_info.add(name=name)
+                write_type(entry.type, ValueType(tensor.data_type, tuple(tensor.dims)))
 
     def _restore_data(self, copy: ModelProto, loaded: Iterable[Value]) -> None:
-        skeleton = self._model.skeleton
+        skeleton = self._findings.model.skeleton
         stored = (stored_constant(value) or value.initializer for value in loaded)
         wanted = {skeleton.weight_of(each) for each in stored if isinstance(each, TensorProto)}
         for tensor in all_tensors(copy):

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from onnxtext.check.findings import (
     Findings,
     Place,
     definition_of,
     joined,
+    opset_notes,
     place_of,
+    selector_of,
     subject_of,
     tidied,
 )
 from onnxtext.check.operator_names import histories
 from onnxtext.check.trial import InferredTypes
-from onnxtext.codec.datatypes import NUMBERS, type_name
+from onnxtext.codec.datatypes import NAMES, type_name
 from onnxtext.diagnostics import Code, Related, quoted
 from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Node, Scope, Value
@@ -24,7 +27,7 @@ from onnxtext.graph.types import ValueType, contradicts, read_type
 from onnxtext.protos import ValueInfoProto
 from onnxtext.syntax.literals import spell_string
 
-WRONG_TYPE = Code("wrong-type", "An operator does not take the data type of an input.")
+WRONG_TYPE = Code("wrong-type", "An operator does not allow the data type of an input or output.")
 INFERENCE = Code("inference", "A node's inputs and attributes do not fit, as in a bad broadcast.")
 TYPE_CONFLICT = Code("type-conflict", "A declared data type is not the one that the value has.")
 SHAPE_CONFLICT = Code("shape-conflict", "A declared shape is not the one that the value has.")
@@ -35,6 +38,7 @@ _INNER_NODE = re.compile(r"\(op_type:([^,)]*)(?:, node name: (.*?))?\): ")
 
 
 class WrongType(NamedTuple):
+    side: str
     slot: int
     formal: str
     elem: int
@@ -48,25 +52,34 @@ def spell_type(value_type: ValueType | None) -> str:
 
 
 def wrong_types(node: Node, types: InferredTypes) -> list[WrongType]:
-    """The tensor inputs whose types break the schema's constraints."""
+    """The tensor inputs whose types break the schema's constraints, or else such outputs."""
     schema = schema_of(node)
-    formals = schema.inputs if schema else []
+    if schema is None:
+        return []
+    faults = _misfits("input", schema.inputs, map(node.input, range(len(node.inputs))), types)
+    if faults or (node.inputs and declared_outputs(node)):
+        # With a declaration, an output's type may be that one's fault.
+        return faults
+    outputs = _misfits("output", schema.outputs, map(node.scope.find, node.outputs), types)
+    return [fault for fault in outputs if fault.partner is None]
+
+
+def _misfits(
+    side: str, formals: Sequence[Any], values: Iterable[Value | None], types: InferredTypes
+) -> list[WrongType]:
     found = []
     bound: dict[str, tuple[int, int]] = {}
-    for slot in range(len(node.inputs) if formals else 0):
-        given = types.of(node.input(slot))
+    for slot, given in enumerate(map(types.of, values) if formals else ()):
         if given is None or not given.elem:
             continue
         formal = formals[min(slot, len(formals) - 1)]
         if _type_string(given.elem) not in formal.types:
-            allowed = [
-                number for number in NUMBERS.values() if _type_string(number) in formal.types
-            ]
-            found.append(WrongType(slot, formal.name, given.elem, allowed))
+            allowed = [number for number in NAMES if _type_string(number) in formal.types]
+            found.append(WrongType(side, slot, formal.name, given.elem, allowed))
         elif formal.is_homogeneous:
             partner, elem = bound.setdefault(formal.type_str, (slot, given.elem))
             if elem != given.elem:
-                found.append(WrongType(slot, formal.name, given.elem, [elem], partner))
+                found.append(WrongType(side, slot, formal.name, given.elem, [elem], partner))
     return found
 
 
@@ -79,20 +92,14 @@ def report_failure(findings: Findings, node: Node, reason: str, types: InferredT
         _report_wrong_type(findings, node, faults, types)
         return
     detail = _INNER_NODE.sub(lambda inner: f"at {' '.join(filter(None, inner.groups()))}: ", reason)
-    detail = tidied(detail)
-    if detail.lower().startswith(("incompatible dimensions", "can't merge")):
-        detail = detail[0].lower() + detail[1:]
-    shapes = [
-        spell_type(types.of(node.input(slot))) for slot, name in enumerate(node.inputs) if name
-    ]
-    message, hint = f"{node.op_type} does not work out: {detail}", ""
-    if detail == "incompatible dimensions":
-        message = f"{node.op_type} can't broadcast {joined(shapes[:_MAX_INPUT_NOTES])}"
+    message, hint = f"{node.op_type} can't be computed: {tidied(detail)}", ""
+    if tidied(detail) == "Incompatible dimensions":
+        values = map(node.input, range(min(len(node.inputs), _MAX_INPUT_NOTES)))
+        shapes = [spell_type(types.of(value)) for value in values]
+        message = f"{node.op_type} can't broadcast {joined(shapes)}"
         hint = "counted from the last axis, sizes must be equal or 1"
-    notes = input_notes(node, types)
-    findings.report(
-        INFERENCE, message, place_of(node, "op_type"), node.subject, related=notes, hint=hint
-    )
+    place, notes = place_of(node, "op_type"), input_notes(node, types)
+    findings.report(INFERENCE, message, place, node.subject, related=notes, hint=hint)
 
 
 def input_notes(node: Node, types: InferredTypes, slots: list[int] | None = None) -> list[Related]:
@@ -107,41 +114,37 @@ def input_notes(node: Node, types: InferredTypes, slots: list[int] | None = None
 def _report_wrong_type(
     findings: Findings, node: Node, faults: list[WrongType], types: InferredTypes
 ) -> None:
-    slot, formal, elem, allowed, partner = faults[0]
-    given, slots = type_name(elem), [fault.slot for fault in faults]
+    side, slot, formal, elem, allowed, partner = faults[0]
+    given, hint = type_name(elem), ""
+    slots = [fault.slot for fault in faults if fault.side == "input"]
     if partner is None:
-        takes = joined([type_name(number) for number in allowed], "or") or "no plain tensor"
-        message = f"{node.op_type} does not take {given} as its input {formal}, only {takes}"
+        others = joined([type_name(number) for number in allowed], "or")
+        verb = "take" if side == "input" else "give"
+        message = f"{node.op_type} does not {verb} {given} as its {side} {quoted(formal)}"
+        notes = [*input_notes(node, types, slots), Related(f"it {verb}s {others or 'no tensor'}")]
     else:
-        slots.insert(0, partner)
         message = (
             f"{node.op_type} needs one type for {quoted(node.inputs[partner])} and "
             f"{quoted(node.inputs[slot])}, and gets {type_name(allowed[0])} and {given}"
         )
-    hint = ""
-    if partner is None and (since := _opset_that_takes(node, slot, elem)):
-        hint = f"it takes {given} from opset {since} on: set_opset {{ to: {since} }}"
-    elif allowed:
-        selector = f"{'name' if node.name else 'output'}: {spell_string(node.subject)}"
-        cast = (
-            f'op_type: "Cast" input: "@in" output: "@out" attrs {{ to: {type_name(allowed[0])} }}'
-        )
-        hint = f"convert it: insert {{ before {{ {selector} }} input: {slot} node {{ {cast} }} }}"
-    findings.report(
-        WRONG_TYPE,
-        message,
-        place_of(node, "input", slot),
-        subject_of(node.subject, ",".join(f"{f.formal}={type_name(f.elem)}" for f in faults)),
-        related=input_notes(node, types, slots),
-        hint=hint,
-    )
+        notes = input_notes(node, types, [partner, *slots])
+    if partner is None and (since := _opset_that_allows(node, faults[0])):
+        hint = f"opset {since} allows it: set_opset {{ to: {since} }}"
+        notes += opset_notes(node)
+    elif allowed and side == "input":
+        wiring = f'input: "@in" output: "@out" attrs {{ to: {type_name(allowed[0])} }}'
+        cast = f'input: {slot} node {{ op_type: "Cast" {wiring} }}'
+        hint = f"convert it: insert {{ before {selector_of(node)} {cast} }}"
+    subject = subject_of(node.subject, ",".join(f"{f.formal}={type_name(f.elem)}" for f in faults))
+    place = place_of(node, side, slot)
+    findings.report(WRONG_TYPE, message, place, subject, related=notes, hint=hint)
 
 
-def _opset_that_takes(node: Node, slot: int, elem: int) -> int | None:
+def _opset_that_allows(node: Node, fault: WrongType) -> int | None:
     for schema in histories()[""].get(node.op_type, []) if not node.domain else []:
-        formals = schema.inputs[slot : slot + 1]
+        formals = getattr(schema, f"{fault.side}s")[fault.slot :]
         is_later = schema.since_version > (node.scope.opset() or 0)
-        if is_later and formals and _type_string(elem) in formals[0].types:
+        if is_later and formals and _type_string(fault.elem) in formals[0].types:
             return schema.since_version
     return None
 
@@ -219,7 +222,8 @@ def _report_declaration(
             for dim in actual.dims or ()
         )
         dims = _INVENTED_SYMBOL.sub("?", ", ".join(spelled))
-        hint = f"if the graph is right: set_shape {{ name: {spell_string(value.name)} dims: [{dims}] }}"
+        step = f"set_shape {{ name: {spell_string(value.name)} dims: [{dims}] }}"
+        hint = f"if the graph is right: {step}"
     message = f"{quoted(value.name)} is declared as {declared}, but {source} {spell_type(actual)}"
     related = [note for note in notes if note.span or value.producer]
     findings.report(code, message, place, value.name, related=related, hint=hint)

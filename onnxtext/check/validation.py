@@ -15,7 +15,7 @@ from onnxtext.check.findings import Findings, Place, folded, listed, place_of
 from onnxtext.check.inference_rules import check_inference
 from onnxtext.check.leftovers import check_leftovers
 from onnxtext.check.operator_names import EXPERIMENTAL
-from onnxtext.check.operator_rules import check_operators, report_unknown_operator
+from onnxtext.check.operator_rules import INPUT_COUNT, check_operators, report_unknown_operator
 from onnxtext.check.tensor_rules import check_tensor, initializers_of, tensor_places, tensors_in
 from onnxtext.check.weight_rules import weight_problems
 from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean
@@ -32,15 +32,27 @@ UNCHECKED = Code(
 
 _SCALAR_FIELDS = {AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s"}
 _WITHOUT_TENSORS = (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.GRAPH)
+_STRANDING = {
+    code.name
+    for code in (
+        name_rules.CYCLE,
+        name_rules.DUPLICATE_VALUE,
+        name_rules.MISSING_NAME,
+        name_rules.OUTER_OUTPUT,
+        name_rules.UNDEFINED_VALUE,
+        INPUT_COUNT,
+    )
+}
+"""The faults that leave sound values without a reader, which then deserve no warning."""
 _STUBBED_INDICES = "cannot check their order and range"
 
 
-def find_problems(model: Model, *, digests: bool = False) -> list[Diagnostic]:
-    """All errors, then all warnings. With `digests`, the files of the weight store are hashed."""
+def find_problems(model: Model) -> list[Diagnostic]:
+    """All errors, then all warnings, each in the order of the text. No weights are hashed."""
     findings, scopes = Findings(model), list(model.scopes())
     wire = model.proto.SerializeToString()
     refusal = _first_refusal(wire, scopes)
-    weights = _weight_problems(model, digests)
+    weights = _weight_problems(model)
     model_rules.check_header(findings)
     for root in model.roots:
         if root is model.main or root.is_function:
@@ -57,7 +69,7 @@ def find_problems(model: Model, *, digests: bool = False) -> list[Diagnostic]:
     for scope in scopes:
         name_rules.check_node_names(findings, scope)
     declaration_rules.check_symbols(findings)
-    if not any(item.code in name_rules.STRANDING for item in findings.diagnostics):
+    if not any(item.code in _STRANDING for item in findings.diagnostics):
         check_leftovers(findings, scopes)
     return folded(sorted([*weights, *findings.diagnostics], key=_reading_order))
 
@@ -75,14 +87,14 @@ def _first_refusal(wire: bytes, scopes: list[Scope]) -> str:
     return ""
 
 
-def _weight_problems(model: Model, digests: bool) -> list[Diagnostic]:
+def _weight_problems(model: Model) -> list[Diagnostic]:
     places = cache(lambda: tensor_places(model))
 
     def locate(tensor: TensorProto) -> Span | None:
         found = places().get(id(tensor))
         return found[1].at("external_data", "value").span if found else None
 
-    return weight_problems(model.skeleton, digests=digests, locate=locate)
+    return weight_problems(model.skeleton, locate=locate)
 
 
 def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None:
@@ -94,7 +106,7 @@ def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None
         for index, attribute in enumerate(node.proto.attribute[:]):
             kind = attribute.type
             if kind in _SCALAR_FIELDS:
-                if not attribute.HasField(_SCALAR_FIELDS[kind]):  # type: ignore[arg-type]
+                if not attribute.HasField(_SCALAR_FIELDS[kind]):
                     check_value_given(findings, node, index, attribute)
                 elif kind == AttributeProto.STRING:
                     check_option(findings, node, index, attribute)
@@ -108,8 +120,13 @@ def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None
 
 
 def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> None:
-    """The rules that onnx.checker has too, for the scopes that it refuses or skips."""
-    doubted = [scope for scope in scopes if refusal or not findings.is_binding(scope)]
+    """The rules that onnx.checker has too, except in the scopes that it has found sound."""
+    doubted = []
+    for scope in scopes:
+        if refusal or scope.root in findings.faulty_roots or not findings.is_binding(scope):
+            doubted.append(scope)
+        elif scope.is_function:
+            function_rules.check_function_outputs(findings, scope)
     if "invalid UTF-8" in refusal:
         model_rules.check_strings(findings)
     name_rules.check_values(findings, doubted)
@@ -118,16 +135,13 @@ def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> N
         declaration_rules.check_data_types(findings, scope)
     if refusal:
         function_rules.check_functions(findings)
-        return
-    for root in findings.model.roots:
-        if root.is_function and findings.is_binding(root):
-            function_rules.check_function_outputs(findings, root)
 
 
 def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[Node]:
     """Check the nodes whose operator is not ONNX's. Returns those that inference can't follow."""
     model, standard = findings.model, native.opset_ranges()
     opaque, unchecked = [], []
+    function_rules.spread_faults(findings)
     for node in (node for scope in scopes for node in scope.nodes):
         is_plain = not node.proto.domain and node.op_type not in EXPERIMENTAL
         if is_plain or node in findings.masked or schema_of(node):
