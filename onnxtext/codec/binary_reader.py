@@ -36,7 +36,7 @@ from onnxtext.codec.weights import (
 from onnxtext.codec.wire import MAX_MESSAGE_SIZE, WireError, delimited, read_varint
 from onnxtext.diagnostics import Code, Error
 from onnxtext.files import is_stream, read_bytes
-from onnxtext.protos import ModelProto
+from onnxtext.protos import ModelProto, TensorProto
 from onnxtext.syntax.parser import MAX_DEPTH
 
 NOT_A_MODEL = Code("not-a-model", "The file is not an ONNX model in protobuf's binary format.")
@@ -48,6 +48,8 @@ NORMALISED = Code(
 
 _WINDOW = 1 << 15
 _LONGEST_HEADER = 20
+_MOST_VARINTS_CHECKED = 1 << 16
+"""Up to this many bytes, reading a list of integers to find padded or damaged ones is cheap."""
 _Record = tuple[int, int, int, int, int]
 """Field number, wire type, start, start of the payload, end."""
 
@@ -148,6 +150,10 @@ class Scanner:
         width = {FIXED32: 4, FIXED64: 8}.get(TENSOR.by_number[number].wire_type, 1)
         if len(weight) % width or (weight.has_varints and self._read(stop - 1, stop) >= b"\x80"):
             raise WireError("a tensor's list of numbers is cut short")
+        if weight.has_varints and len(weight) <= _MOST_VARINTS_CHECKED:
+            packed = self._read(head, stop)
+            if TensorProto.FromString(packed).SerializeToString() != packed:
+                return self._read(start, end)
         numbers = [number for number, _ in found]
         self.reordered |= numbers != sorted(numbers) or payload - head > 1 + len(
             varint(len(weight))

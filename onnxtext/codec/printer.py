@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from onnxtext.codec.binary_reader import NOT_A_MODEL
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.schema import DATA_LOCATION, EXTERNAL_DATA, RAW_DATA, TENSOR, FieldInfo, Kind
 from onnxtext.codec.weights import Embedded, Weight
-from onnxtext.codec.wire import Parts, signed, unpack_run
+from onnxtext.codec.wire import Parts, WireError, signed, unpack_run
+from onnxtext.diagnostics import Error
 from onnxtext.files import encode_text
 from onnxtext.syntax import literals
 
@@ -43,7 +45,10 @@ class Printer:
         weight.verify()
         data: list[Any] = [weight]
         if weight.field != RAW_DATA:
-            data = unpack_run(TENSOR.by_number[weight.field], b"".join(weight.payload_chunks()))
+            try:
+                data = unpack_run(TENSOR.by_number[weight.field], b"".join(weight.payload_chunks()))
+            except WireError as error:
+                raise Error(NOT_A_MODEL(f"a tensor's data is damaged: {error}")) from error
         tensor.values[weight.field] = data
 
     def defer(self, weight: Embedded) -> str:

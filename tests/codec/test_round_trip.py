@@ -15,6 +15,7 @@ from support import ROOT, cli, run
 import onnxtext
 from onnxtext.codec import protoc_mode
 from onnxtext.codec.schema import MODEL
+from onnxtext.codec.wire import delimited
 
 
 def as_protoc(convert, data):
@@ -92,6 +93,23 @@ def test_fields_out_of_order_are_normalised_with_one_warning():
     result = cli("decode", input=record(2, b"p") + b"\x08\x88\x00" + record(7, b""))
     assert result.stderr.count("warning[normalised]") == 1
     assert onnxtext.loads(result.stdout.decode()).to_proto().ir_version == 8
+
+
+def with_integers(payload):
+    tensor = delimited(b"\x2a", b"\x10\x07" + delimited(b"\x3a", payload))
+    return b"\x08\x08" + delimited(b"\x3a", tensor)
+
+
+def test_a_padded_number_in_a_large_tensor_is_normalised():
+    document = onnxtext.load(with_integers(b"\x81\x00" + bytes(2000)))
+    assert "normalised" in [found.code for found in document.check()]
+    assert document.to_bytes(check=False) == with_integers(b"\x01" + bytes(2000))
+
+
+@pytest.mark.parametrize("size", [2000, 100_000])
+def test_a_damaged_number_in_a_large_tensor_is_refused(size):
+    with pytest.raises(onnxtext.Error, match="damaged"):
+        assert onnxtext.load(with_integers(b"\x81" * 11 + bytes(size))).text
 
 
 @pytest.mark.parametrize("data_type", sorted(set(TensorProto.DataType.values()) - {0, 8}))
