@@ -268,6 +268,10 @@ class Scope:
     def position(self, node: Node) -> int:
         return bisect_left(self.nodes, node.rank, key=_RANK)
 
+    def following(self, node: Node) -> Node | None:
+        position = self.position(node) + 1
+        return self.nodes[position] if position < len(self.nodes) else None
+
     def add_node(
         self, proto: NodeProto, *, before: Node | None = None, after: Node | None = None
     ) -> Node:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-
 from support import build, dims, noise, patched, refusal, run
 
 X = noise(3)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import build, dims, noise, patched, refusal, run
 
 import onnxtext
-from support import build, dims, noise, patched, refusal, run
 
 LEAKY = """g (float[2,3] x, float[2,3] z) => (float[2,3] y) {
     [act] a = LeakyRelu<alpha=0.5>(x)

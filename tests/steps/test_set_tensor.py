@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_array_equal
+from support import build, dims, noise, patched, refusal, run
 
 import onnxtext
-from support import build, dims, noise, patched, refusal, run
 
 X = noise(2, 6)
 TARGETS = {

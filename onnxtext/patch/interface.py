@@ -1,0 +1,27 @@
+"""Finding the model's inputs and outputs that a step names."""
+
+from __future__ import annotations
+
+from onnxtext.diagnostics import abridged, did_you_mean, quoted
+from onnxtext.graph.model import Model
+from onnxtext.graph.scope import Value
+from onnxtext.patch.definition import Block
+from onnxtext.patch.kinds import NAME
+
+
+def find_ports(model: Model, block: Block, field: str, *sides: str) -> list[Value]:
+    """The values that a field names, each of which must be on a side: "input" or "output"."""
+    main, noun = model.main, " or ".join(sides)
+    tables = [main.input_names if side == "input" else main.output_names for side in sides]
+    found: dict[Value, None] = {}
+    for index, item in enumerate(block.block.all(field)):
+        value = Value(main, name := NAME.read(block.reader, item))
+        if not any(name in table for table in tables):
+            known = [other for table in tables for other in table]
+            present = f"it has {abridged([*map(quoted, known)], 8) or 'none'}"
+            hint = present if main.defines(name) else did_you_mean(name, known) or present
+            block.miss(f"the model has no {noun} {quoted(name)}", field, index, hint=hint)
+        if value in found:
+            block.reject(f"{quoted(name)} is listed twice", field)
+        found[value] = None
+    return list(found)

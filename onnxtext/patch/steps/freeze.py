@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+from math import prod
+
+from onnxtext.diagnostics import abridged, quoted
+from onnxtext.graph.constants import stored_initializer
+from onnxtext.graph.declared_types import declared_type
+from onnxtext.graph.scope import Value
+from onnxtext.graph.types import ValueType, contradicts
+from onnxtext.patch.constant_data import set_constant
+from onnxtext.patch.definition import Step, required
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.inlining import inline_decided, taken_branch
+from onnxtext.patch.interface import find_ports
+from onnxtext.patch.kinds import NAME
+from onnxtext.patch.tensor_data import TensorData
+from onnxtext.protos import TensorProto
+
+
+class Freeze(TensorData, Step):
+    """Turns an input into a constant, and replaces each If that this decides by its branch.
+
+    The data takes the input's type and shape. An input that has a default needs no data. An If in
+    a function stays, since other calls may decide it otherwise.
+    """
+
+    example = 'freeze { name: "sr" values: [16000] }'
+
+    name = required(NAME, "The input.")
+
+    def validate(self) -> None:
+        self.one_of("values", "file", at_least=self.has("dims") or self.has("data_type"))
+
+    def apply(self, edit: Edit) -> str:
+        model, main = edit.model, edit.model.main
+        [value] = find_ports(model, self, "name", "input")
+        ifs = [node for scope in main.walk() for node in scope.nodes if node.op_type == "If"]
+        undecided = [node for node in ifs if not taken_branch(node)]
+        needed = [name for name in main.input_names if Value(main, name).is_used] if ifs else []
+        self._make_constant(edit, value)
+        frozen = model.facts.type_of(value)
+        edit.details += inline_decided(edit, [node for node in undecided if node.is_attached])
+        edit.settle()
+        idle = [quoted(n) for n in needed if n in main.input_names and not Value(main, n).is_used]
+        if idle:
+            edit.details.append(f"no longer read, and left to remove_input: {abridged(idle)}")
+        return f"{quoted(value.name)} is now a constant" + f" {frozen}" * bool(frozen)
+
+    def _make_constant(self, edit: Edit, value: Value) -> None:
+        model, main = edit.model, value.scope
+        if self.has("values") or self.file:
+            data = self._data_for(value)
+            edit.correspondence.freeze(value.name, data)
+            if value.initializer is None:
+                main.add_initializer(TensorProto(name=value.name))
+            set_constant(value, data)
+        elif stored_initializer(value) is None:
+            hint = "give the data, with values: or file:"
+            self.refuse(f"{quoted(value.name)} has no default", "name", hint=hint)
+        else:
+            edit.correspondence.inputs.pop(value.name, None)
+        if model.proto.ir_version > 3:
+            main.remove_entries("input", [value.name])
+        model.journal.retyped[value] = model.journal.released[value] = None
+        edit.settle()
+
+    def _data_for(self, value: Value) -> TensorProto:
+        declared = declared_type(value.declarations) or ValueType(0, None)
+        if declared.other:
+            self.refuse(f"{quoted(value.name)} is a {declared}, not a tensor", "name")
+        data = self.tensor(usual_type=declared.elem, usual_dims=self._filled_dims(declared))
+        given = ValueType(data.data_type, tuple(data.dims))
+        if contradicts(declared, given):
+            message = f"{quoted(value.name)} is {declared}, and the data is {given}"
+            hint = (
+                "give data of that type, with a value for each element, and dims: if any are open"
+            )
+            self.refuse(message, "file" if self.file else "values", hint=hint)
+        return data
+
+    def _filled_dims(self, declared: ValueType) -> list[int] | None:
+        """The declared dims, if the number of values leaves no choice for the open ones."""
+        if declared.dims is None:
+            return None
+        sizes = [dim for dim in declared.dims if isinstance(dim, int)]
+        rest = len(self.values) // max(1, prod(sizes))
+        if rest != 1 and len(declared.dims) - len(sizes) > 1:
+            return None
+        return [dim if isinstance(dim, int) else rest for dim in declared.dims]

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from onnxtext.diagnostics import abridged, quoted
+from onnxtext.graph.scope import Value
+from onnxtext.patch.definition import Step, many
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.interface import find_ports
+from onnxtext.patch.kinds import NAME
+
+
+class RemoveInput(Step):
+    """Takes inputs out, with their defaults. One that is still read is refused."""
+
+    example = 'remove_input { name: "token_type_ids" }'
+    changes_types = False
+
+    name = many(NAME, "The inputs.", required=True)
+
+    def apply(self, edit: Edit) -> str:
+        model = edit.model
+        for value in find_ports(model, self, "name", "input"):
+            self._check_unused(value)
+            edit.correspondence.inputs.pop(value.name, None)
+            model.journal.released[value] = model.journal.unwritten[value] = None
+        model.main.remove_entries("input", self.name)
+        return abridged([*map(quoted, self.name)]) or "nothing"
+
+    def _check_unused(self, value: Value) -> None:
+        name = quoted(value.name)
+        if value.is_output:
+            self.refuse(f"{name} is an output too", "name", hint="remove_output comes first")
+        if value.is_used:
+            data = " values: [...]" * (value.initializer is None)
+            hint = f"freeze {{ name: {name}{data} }} makes it a constant"
+            self.refuse(f"{name} is still read", "name", nodes=value.readers, hint=hint)

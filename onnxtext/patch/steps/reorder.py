@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from onnxtext.diagnostics import abridged, quoted
+from onnxtext.patch.definition import Step, many
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.interface import find_ports
+from onnxtext.patch.kinds import NAME
+
+
+class Reorder(Step):
+    """Sets the order of the inputs or outputs. Those left out follow, in their present order."""
+
+    example = 'reorder { inputs: ["input_ids", "attention_mask"] }'
+    changes_types = False
+
+    inputs = many(NAME, "The inputs that come first.")
+    outputs = many(NAME, "The outputs that come first.")
+
+    def validate(self) -> None:
+        if not self.inputs and not self.outputs:
+            self.reject("reorder needs inputs or outputs")
+
+    def apply(self, edit: Edit) -> str:
+        sides = [side for side in ("input", "output") if self.block.all(f"{side}s")]
+        return "; ".join(self._sort(edit, side) for side in sides)
+
+    def _sort(self, edit: Edit, side: str) -> str:
+        values = find_ports(edit.model, self, f"{side}s", side)
+        places = {value.name: place for place, value in enumerate(values)}
+        with edit.model.main.editing_interface() as graph:
+            entries = getattr(graph, side)
+            entries.sort(key=lambda entry: places.get(entry.name, len(places)))
+        return f"{side}s {abridged([quoted(entry.name) for entry in entries], 8)}"

@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from onnxtext.codec.datatypes import type_name
+from onnxtext.diagnostics import abridged, counted, quoted
+from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.scope import Value
+from onnxtext.patch.casts import can_cast, converted
+from onnxtext.patch.constant_data import set_constant
+from onnxtext.patch.definition import Step, many, required
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.interface import find_ports
+from onnxtext.patch.kinds import NAME, TYPE
+from onnxtext.patch.retyping import Retyping
+from onnxtext.patch.unknown_types import refuse_unknown
+
+
+class SetType(Step):
+    """Gives inputs or outputs another element type, and leaves all arithmetic as it is.
+
+    The new type is carried through operators that only move data, such as Transpose. A Cast goes
+    in only before the others, and one that has nothing left to do goes out. The report names the
+    nodes that still use the old type.
+    """
+
+    example = 'set_type { name: "image" to: FLOAT }'
+
+    name = many(
+        NAME, "Inputs or outputs. Those of one step need no Cast between them.", required=True
+    )
+    to = required(TYPE, "The new type.")
+
+    def apply(self, edit: Edit) -> str:
+        groups: dict[int, list[Value]] = {}
+        for value in find_ports(edit.model, self, "name", "input", "output"):
+            groups.setdefault(self._present_type(value), []).append(value)
+        reports = []
+        for old, values in groups.items():
+            names = abridged([quoted(value.name) for value in values])
+            if old == self.to:
+                reports.append(f"{names} already {type_name(old)}")
+            else:
+                effects = self._retype(edit, values, old)
+                reports.append(f"{names} from {type_name(old)} to {type_name(self.to)}{effects}")
+        return "; ".join(reports) or "nothing"
+
+    def _present_type(self, value: Value) -> int:
+        name, found = quoted(value.name), value.scope.model.facts.type_of(value)
+        if found and found.other:
+            self.refuse(f"{name} is a {found}, not a tensor", "name")
+        if not found or not found.elem:
+            refuse_unknown(self, value, "declare it first, with set_shape and its field type")
+        if not value.producer and stored_constant(value) is not None:
+            hint = "set_tensor with data_type gives a constant another type"
+            self.refuse(f"{name} is a constant", "name", hint=hint)
+        for elem in (found.elem, self.to) if found.elem != self.to else ():
+            if not can_cast(value.scope, elem):
+                hint = "set_opset converts a model to a later opset" * can_cast(None, elem)
+                message = f"no Cast of this opset keeps the numbers of {type_name(elem)}"
+                self.refuse(message, "to", hint=hint or "convert the data outside the model")
+        return found.elem
+
+    def _retype(self, edit: Edit, values: list[Value], old: int) -> str:
+        change = Retyping(edit, old, self.to)
+        inputs = [value for value in values if value.is_input]
+        for value in inputs:
+            self._convert_default(value)
+        change.from_inputs(inputs, set(values))
+        for value in values:
+            if value not in change.retyped:
+                change.from_output(value)
+        edit.details += [
+            f"removed, as it has nothing left to do: {c}" for c in change.removed_casts
+        ]
+        if unchanged := [node.path for node in change.unchanged]:
+            edit.details.append(
+                f"still {type_name(old)}, for equal numbers: {abridged(unchanged, 8)}"
+            )
+        effects = f", through {counted(len(change.carriers), 'node')}" * bool(change.carriers)
+        return effects + f", with {counted(change.added_casts, 'new Cast')}" * bool(
+            change.added_casts
+        )
+
+    def _convert_default(self, value: Value) -> None:
+        if value.initializer is None:
+            return
+        default = converted(value.scope.model.skeleton, value.initializer, self.to)
+        if default is None:
+            message = f"the default of {quoted(value.name)} can't be converted exactly"
+            self.refuse(message, "name", hint="add_input drops an input's default")
+        set_constant(value, default)
