@@ -218,8 +218,9 @@ class Feeder:
         else:
             data = generator.standard_normal(shape, np.float32)
         # Rounded to both types, it is the same data for both models.
-        for dtype in dtypes:
-            data = np.asarray(data).astype(dtype)
+        with np.errstate(invalid="ignore", over="ignore"):
+            for dtype in dtypes:
+                data = np.asarray(data).astype(dtype)
         return data
 
 

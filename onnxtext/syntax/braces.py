@@ -249,14 +249,14 @@ class _Mender:
         ]
 
     def _add_opener(self, block: _Block) -> Token:
-        _, start, end, name = self.tokens[block.head.token]
+        _, start, end, name, _ = self.tokens[block.head.token]
         message = f"the block {quoted(name)} lacks its opening brace"
         fix = self.slips.insertion(end, " {")
         self.slips.add(MISSING_BRACE, message, start, end, f"write {name} {{", fix)
         return Token("{", end, end, "")
 
     def _report_surplus(self, index: int, block: _Block) -> None:
-        _, start, end, brace = self.tokens[index]
+        _, start, end, brace, _ = self.tokens[index]
         message, related = f'this "{brace}" closes no block', []
         if block.parent:
             message = f'this "{brace}" closes the block {quoted(block.head.name)} too early'

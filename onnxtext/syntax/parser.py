@@ -68,6 +68,13 @@ def parse(source: Source, max_depth: int = MAX_DEPTH, schema: Schema | None = No
         return tree
 
 
+def parse_if_sound(text: str, max_depth: int) -> Field | None:
+    try:
+        return _Parser(text, max_depth).parse()
+    except _Mistake:
+        return None
+
+
 def has_lone_carriage_returns(text: str) -> bool:
     """Whether CR alone ends the lines, so that a comment would swallow those after it."""
     return text.find("\n", 0, -1) < 0 and "\r" in text and bool(_SWALLOWED.match(text))

@@ -71,7 +71,7 @@ class _Reader:
         self._keep_comments(block, self.token.start)
 
     def _read_name(self) -> Token | None:
-        kind, start, end, text = self.token
+        kind, start, end, text, _ = self.token
         if kind == STRING and _is_name(text[1:-1]) and self._peek(1).kind in _AFTER_NAME:
             message, hint = "a field name takes no quotes", "remove them"
             self.slips.add_habit(PUNCTUATION, message, start, end, hint, text[1:-1])
@@ -103,7 +103,7 @@ class _Reader:
         return self._read_loose_items(field)
 
     def _read_colon(self) -> bool:
-        kind, start, end, _ = self.token
+        kind, start, end, _, _ = self.token
         if kind not in (":", "="):
             return False
         self.index += 1
@@ -126,6 +126,8 @@ class _Reader:
             self.slips.add(TOO_DEEP, message, start, end)
             self.index = len(self.tokens) - 3
             return []
+        if opener.contents:
+            block.fields, block.comments = opener.contents.fields, opener.contents.comments
         self.read_fields(block, depth + 1)
         closer = self._take()
         block.end = closer.end
@@ -159,7 +161,7 @@ class _Reader:
         return items or [empty]
 
     def _read_comma(self) -> None:
-        kind, start, end, _ = self.token
+        kind, start, end, _, _ = self.token
         if kind in (",", ";"):
             self.index += 1
             if self.token.kind == "]":
@@ -219,7 +221,7 @@ class _Reader:
         return items
 
     def _read_scalar(self) -> tuple[str, int]:
-        kind, start, end, text = self._take()
+        kind, start, end, text, _ = self._take()
         if kind == STRING:
             literals = [text]
             while self.token.kind == STRING and self._at_value():
@@ -239,7 +241,7 @@ class _Reader:
         return fix, end
 
     def _drop_stray(self) -> None:
-        _, start, end, text = self._take()
+        _, start, end, text, _ = self._take()
         self.slips.add_habit(PUNCTUATION, f'a stray "{text}"', start, end, "remove it", "")
 
     def _skip_junk(self, block: Field, depth: int) -> None:
@@ -269,7 +271,7 @@ class _Reader:
         return is_value and not self._at_field(offset)
 
     def _at_field(self, offset: int) -> bool:
-        kind, _, _, text = self._peek(offset)
+        kind, _, _, text, _ = self._peek(offset)
         if kind not in (WORD, STRING) or self._peek(offset + 1).kind not in _AFTER_NAME:
             return False
         if kind == STRING:
@@ -284,7 +286,7 @@ class _Reader:
 
     def _keep_comments(self, block: Field, limit: int) -> None:
         while self.comments and self.comments[0].start < limit:
-            _, start, _, text = self.comments.popleft()
+            _, start, _, text, _ = self.comments.popleft()
             text = text.rstrip("\r")
             block.comments = block.comments or []
             block.comments.append(Comment(start, start + len(text), text))

@@ -17,6 +17,8 @@ from onnxtext.syntax.slips import (
     PUNCTUATION,
     Slips,
 )
+from onnxtext.syntax.sound_blocks import sound_contents
+from onnxtext.syntax.tree import Field
 
 WORD, STRING, COMMENT, END = "word", "string", "comment", "end"
 
@@ -27,6 +29,8 @@ class Token(NamedTuple):
     start: int
     end: int
     text: str
+    contents: Field | None = None
+    """Of a block that has no mistake. Its opening brace then extends up to the closing one."""
 
 
 # The surrogates are the bytes that a file saved as Windows-1252 has for these characters.
@@ -84,7 +88,10 @@ class _Lexer:
         while (match := _TOKEN.match(text, position)) and (kind := match.lastgroup):
             start, position = match.span(kind)
             found = match[kind]
-            if kind == "mark":
+            if found == "{" and (contents := sound_contents(text, start)):
+                position = self.mended_until = contents.end
+                tokens.append(Token(found, start, position, found, contents))
+            elif kind == "mark":
                 tokens.append(Token(_KINDS.get(found, found), start, position, found))
             elif kind in (WORD, STRING, COMMENT) and found[0] not in _DASHES and "\0" not in found:
                 tokens.append(Token(kind, start, position, found))
@@ -97,7 +104,7 @@ class _Lexer:
 
     def _mend(self, token: Token) -> int:
         """Report a token that the format lacks, and return where to go on."""
-        kind, start, end, found = token
+        kind, start, end, found, _ = token
         if kind == "quote":
             return self._mend_quotes(start)
         if kind == "marker":

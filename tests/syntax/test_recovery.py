@@ -169,7 +169,7 @@ def test_single_slips_in_decoded_models_are_mended(corpus):
                     if errors:
                         outcomes.append(is_mended(mutant, errors, text))
     assert len(outcomes) > 1000
-    assert sum(outcomes) >= 0.98 * len(outcomes)
+    assert sum(outcomes) >= 0.995 * len(outcomes)
 
 
 def is_mended(mutant, errors, original):

@@ -1,0 +1,50 @@
+"""The blocks of a faulty text that are plainly in order, and can be left to the quick parser."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from onnxtext.syntax.parser import parse_if_sound
+from onnxtext.syntax.tree import Comment, Field
+
+_HEAD = re.compile(r"\n([ \t]++)\w++ \Z")
+_MAX_HEAD, _MAX_SIZE, _MAX_DEPTH = 80, 4000, 12
+
+
+def sound_contents(text: str, brace: int) -> Field | None:
+    """What is between the braces of a small indented block, if layout and syntax agree on it."""
+    head = _HEAD.search(text, max(0, brace - _MAX_HEAD), brace)
+    if not head:
+        return None
+    start = brace + 1
+    outside = _line_within(len(head[1])).search(text, start, start + _MAX_SIZE)
+    if not outside or outside[0] != f"\n{head[1]}}}":
+        return None
+    if not text.startswith(("\n", "\r\n"), outside.end()):
+        return None
+    contents = parse_if_sound(text[start : outside.end() - 1], _MAX_DEPTH)
+    if contents:
+        _shift(contents, start)
+    return contents
+
+
+@lru_cache
+def _line_within(indent: int) -> re.Pattern[str]:
+    return re.compile(rf"\n[ \t]{{0,{indent}}}+\S")
+
+
+def _shift(root: Field, offset: int) -> None:
+    fields = list(root.walk())
+    for field in fields:
+        field.start += offset
+        field.value_start += offset
+        field.end += offset
+        if field.comments:
+            field.comments = [
+                Comment(s + offset, e + offset, text) for s, e, text in field.comments
+            ]
+    for brackets in {field.brackets for field in fields if field.brackets}:
+        brackets.start += offset
+        brackets.open += offset
+        brackets.end += offset
