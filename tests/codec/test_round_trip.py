@@ -69,7 +69,9 @@ AWKWARD = {
     "known field of another wire type": in_graph(1, b"\x18\x05"),
     "negative NaN": in_graph(1, record(5, b"\x15" + struct.pack("<I", 0xFFC00000))),
     "signalling NaN": in_graph(5, b"\x10\x01" + record(4, struct.pack("<2I", 0x7F800001, 0))),
-    "NaN payload of a double": in_graph(5, b"\x10\x0b" + record(10, struct.pack("<Q", 0x7FF8 << 48 | 5))),
+    "NaN payload of a double": in_graph(
+        5, b"\x10\x0b" + record(10, struct.pack("<Q", 0x7FF8 << 48 | 5))
+    ),
     "NaN payload in raw data": in_graph(5, b"\x10\x01" + record(9, struct.pack("<I", 0x7FC01234))),
     "packed dims": in_graph(5, record(1, b"\x02\x03") + b"\x10\x01"),
     "unpacked data": in_graph(5, b"\x08\x02\x10\x07\x38\x01\x38\x02"),
@@ -77,9 +79,11 @@ AWKWARD = {
     "proto3": in_graph(1, record(5, record(1, b"pads") + record(8, b"\x01\x00") + b"\xa0\x01\x07")),
     "invalid UTF-8": in_graph(1, record(2, b"\xff\xfe") + record(3, b"a\xc3")),
     "bytes in an attribute": in_graph(1, record(5, record(4, b"\xff\x00\xfe"))),
-    "float that needs nine digits": in_graph(5, b"\x10\x01" + record(4, struct.pack("<I", 0x15AE43FD))),
+    "float that needs nine digits": in_graph(
+        5, b"\x10\x01" + record(4, struct.pack("<I", 0x15AE43FD))
+    ),
     "bool that is neither 0 nor 1": in_graph(5, b"\x08\x01\x10\x09" + record(9, b"\x07")),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", AWKWARD)
@@ -109,7 +113,7 @@ def test_a_padded_number_in_a_large_tensor_is_normalised():
 @pytest.mark.parametrize("size", [2000, 100_000])
 def test_a_damaged_number_in_a_large_tensor_is_refused(size):
     with pytest.raises(onnxtext.Error, match="damaged"):
-        assert onnxtext.load(with_integers(b"\x81" * 11 + bytes(size))).text
+        assert onnxtext.load(with_integers(b"\x81" * 11 + b"\x01" * size)).text
 
 
 @pytest.mark.parametrize("data_type", sorted(set(TensorProto.DataType.values()) - {0, 8}))
