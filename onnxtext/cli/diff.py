@@ -4,13 +4,17 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from onnxtext.cli import terminal
 from onnxtext.cli.arguments import FILE, STANDARD, output_path, read_model
 from onnxtext.diagnostics import AccessError, Error
-from onnxtext.files import encode_text, write_bytes
+from onnxtext.files import Transaction, encode_text, write_bytes
+
+if TYPE_CHECKING:
+    from onnxtext.codec.revision import Revision
 
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "magenta", "=": "cyan"}
 
@@ -21,9 +25,9 @@ _COLOURS = {"+": "green", "-": "red", "~": "yellow", "?": "magenta", "=": "cyan"
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", "markdown", "json"]),
+    type=click.Choice(["text", "markdown", "json", "patch"]),
     default="text",
-    help="For a terminal, a pull-request comment, or a program.",
+    help="For a terminal, a pull-request comment, a program, or `onnxtext patch`.",
 )
 @click.option("-o", "--output", type=FILE, default=STANDARD, metavar="FILE", help="Write it here.")
 def command(old: Path, new: Path, form: str, output: Path) -> int:
@@ -35,6 +39,7 @@ def command(old: Path, new: Path, form: str, output: Path) -> int:
     Examples:
       onnxtext diff old.onnx new.onnx
       onnxtext diff old.onnx new.txtpb --format markdown -o comment.md
+      onnxtext diff old.onnx new.onnx --format patch -o edit.onnxpatch
 
     Exit status: 0 the same; 1 different; 2 trouble.
     """
@@ -50,12 +55,16 @@ def command(old: Path, new: Path, form: str, output: Path) -> int:
 
 
 def _compare(old: Path, new: Path, form: str, path: Path | None) -> int:
+    from onnxtext.cli.progress import showing_progress
     from onnxtext.review.changes import compare
     from onnxtext.review.report import is_complete
 
     revisions = read_model(old), read_model(new)
     terminal.report(found for revision in revisions for found in revision.skeleton.warnings)
-    diff = compare(*revisions)
+    if form == "patch":
+        return _record(*revisions, path)
+    with showing_progress("comparing", *(revision.skeleton for revision in revisions)):
+        diff = compare(*revisions)
     if form == "json":
         text = json.dumps(diff.to_dict(), indent=2) + "\n"
     elif form == "markdown":
@@ -68,6 +77,15 @@ def _compare(old: Path, new: Path, form: str, path: Path | None) -> int:
         terminal.say("error: the data of some tensors can't be read, so it was not compared")
         return 2
     return 1 if diff else 0
+
+
+def _record(old: Revision, new: Revision, path: Path | None) -> int:
+    from onnxtext.review.recording.recorder import Recording
+
+    recording = Recording(old, new)
+    with Transaction() as transaction:
+        recording.write(path, transaction)
+    return 0 if recording.is_empty else 1
 
 
 def coloured(report: str) -> str:

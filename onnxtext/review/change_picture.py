@@ -15,6 +15,7 @@ from onnxtext.review.spelling import operator
 # Well within Mermaid's limits of 500 arrows and 50,000 characters, and still legible.
 _MOST_BOXES, _MOST_CHARACTERS = 50, 20_000
 _NEIGHBOURS_A_SIDE = 4
+_MOST_ABREAST = 3
 _MARKS = {"added": "+ ", "removed": "- ", "changed": "~ "}
 
 
@@ -47,6 +48,9 @@ class _Drawing:
                 self._add_neighbours(node)
         for key in self.picture.boxes:
             self._add_arrows(key)
+        # Unconnected parts stand side by side, and a page shrinks a wide picture.
+        tops = self.picture.boxes.keys() - {target for _, target in self.picture.arrows}
+        self.picture.is_sideways = len(tops) > _MOST_ABREAST
 
     def _add_change(self, change: Change, repeats: int) -> None:
         old, new = change.nodes

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import zip_longest
-from operator import attrgetter
 from typing import Any
 
 from onnxtext.codec.revision import Revision
-from onnxtext.codec.schema import MODEL, message_info
+from onnxtext.codec.schema import message_info
 from onnxtext.diagnostics import counted, printable, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.graph.types import read_type
-from onnxtext.protos import FunctionProto, SparseTensorProto
+from onnxtext.protos import SparseTensorProto
 from onnxtext.review import spelling
 from onnxtext.review.fields import FieldComparer, pair_entries
 from onnxtext.review.findings import Action, Change, Detail, Section
@@ -49,21 +48,14 @@ class _Comparison:
 
     def _model(self) -> Iterator[Change]:
         old, new = self.old.proto, self.new.proto
-        skip = (
-            ["functions", "graph"]
-            if old.HasField("graph") == new.HasField("graph")
-            else ["functions"]
-        )
+        skip = ["functions"] + ["graph"] * (old.HasField("graph") == new.HasField("graph"))
         for detail in self._details(old, new, skip):
             section = Section.VERSIONS if detail.field.startswith(_VERSIONS) else Section.METADATA
             yield from _sorted_out(Change(section, "changed", "model"), [detail])
-        if self.old.skeleton.proto3 != self.new.skeleton.proto3:
-            forms = (
-                "proto3" if side.skeleton.proto3 else "proto2" for side in (self.old, self.new)
-            )
-            yield Change(
-                Section.BOOKKEEPING, "stored", "model", details=(Detail("packing", *forms),)
-            )
+        before, after = (f"proto{2 + side.skeleton.proto3}" for side in (self.old, self.new))
+        if before != after:
+            packing = Detail("packing", before, after)
+            yield Change(Section.BOOKKEEPING, "stored", "model", details=(packing,))
 
     def _functions(self) -> Iterator[Change]:
         olds, news = ([s for s in side.roots if s.is_function] for side in (self.old, self.new))
@@ -124,7 +116,9 @@ class _Comparison:
                 continue
             details = self._details(before, after, _renaming(before, after) if is_default else ())
             if field == "input" and is_default != (before.name in old.initializers):
-                details.append(Detail("default", *(None, "set")[:: 1 if is_default else -1]))
+                details.append(
+                    Detail("default", new="set") if is_default else Detail("default", "set")
+                )
             yield from _sorted_out(change._replace(gist=change.name), details)
         if moved:
             olds, news = ([*map(quoted, interface_names(side, field))] for side in (old, new))

@@ -48,8 +48,8 @@ def _gaps(old: Array, new: Array) -> Array:
     common = np.result_type(old, new)
     if common.kind in "iu":
         # As unsigned numbers, the gaps of even the widest integers are exact.
-        return (np.maximum(old, new) - np.minimum(old, new)).view(f"u{common.itemsize}")  # type: ignore[no-any-return]
-    return np.abs(np.subtract(old, new, dtype=np.result_type(common, np.float32)))  # type: ignore[no-any-return]
+        return (np.maximum(old, new) - np.minimum(old, new)).view(f"u{common.itemsize}")
+    return np.abs(np.subtract(old, new, dtype=np.result_type(common, np.float32)))
 
 
 def _values(data_type: int, raw: bytes) -> Array:
@@ -60,7 +60,7 @@ def _values(data_type: int, raw: bytes) -> Array:
         return _meanings(data_type)[np.frombuffer(raw, "<" + form.code)]
     bits = np.unpackbits(np.frombuffer(raw, np.uint8), bitorder="little")
     rows = bits[: len(bits) - len(bits) % form.bits].reshape(-1, form.bits)
-    return _meanings(data_type)[np.packbits(rows, axis=1, bitorder="little")[:, 0]]
+    return _meanings(data_type).take(np.packbits(rows, axis=1, bitorder="little").ravel())
 
 
 @cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from itertools import zip_longest
-from os.path import commonprefix
 from typing import TypeVar
 
 from onnxtext.codec.schema import DATA_TYPE, DIMS, GRAPH, TENSOR, FieldInfo, MessageInfo
@@ -39,7 +38,8 @@ def pair_entries(
     keys = [*map(old_key, old), *map(new_key, new)]
     pairs = pair_by(range(len(old)), range(len(old), len(keys)), keys.__getitem__)
     places = {a: b - len(old) for a, b in sorted(pairs)}
-    rows: list[list[tuple[T | None, T | None]]] = [[], *([(None, entry)] for entry in new)]
+    rows: list[list[tuple[T | None, T | None]]] = [[(None, entry)] for entry in new]
+    rows.insert(0, [])
     row = rows[0]
     for index, entry in enumerate(old):
         if index in places:
@@ -149,7 +149,7 @@ class FieldComparer:
         if not field.repeated and olds and news and isinstance(olds[0], bytes):
             return _strings(path, olds[0], news[0])
         gist = (*olds, None, *news)
-        start = len(commonprefix([olds, news]))
+        start = _shared_length(olds, news)
         if start < FEW:
             start = 0
         else:
@@ -159,13 +159,18 @@ class FieldComparer:
         return Detail(path, before, after, gist=gist)
 
 
+def _shared_length(old: Sequence[object], new: Sequence[object]) -> int:
+    unequal = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(unequal, min(len(old), len(new)))
+
+
 def _hex(records: list[bytes]) -> bytes:
     return b"".join(records).hex().encode()
 
 
 def _strings(path: str, old: bytes, new: bytes) -> Detail:
     """Long strings are shown from where they begin to differ."""
-    shared = len(commonprefix([old, new]))
+    shared = _shared_length(old, new)
     if shared < 3 * _CONTEXT:
         return Detail(path, quoted(old), quoted(new), gist=(old, new))
     before, after = ("..." + quoted(text[shared - _CONTEXT :]) for text in (old, new))

@@ -72,7 +72,8 @@ class Setup:
     def _write(self, data: bytes) -> None:
         if not data:
             with writing(self.attributes):
-                return self.attributes.unlink()
+                self.attributes.unlink()
+            return
         with Transaction() as transaction:
             transaction.make_folder(self.attributes.parent)
             with transaction.create(self.attributes) as stream:

@@ -57,10 +57,11 @@ def part_text(model: Model, part: Neighbourhood) -> str:
     """The blocks of the nodes, and of the inputs, outputs and initializers that they touch."""
     printer = ReadablePrinter(model.skeleton.weights, _Nowhere())
     members: dict[Scope, set[Node | Value]] = {}
-    for item in (*part.nodes, *part.values):
+    items: list[Node | Value] = [*part.nodes, *part.values]
+    for item in items:
         members.setdefault(item.scope, set()).add(item)
     shown = set(part.nodes)
-    lines = []
+    lines: list[str] = []
     for scope in model.scopes():
         # A node's block holds its subgraphs.
         if scope in members and shown.isdisjoint(outer.owner for outer in scope.ancestry):

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from operator import attrgetter
+from functools import partial
+from itertools import islice
+from operator import attrgetter, eq
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,25 +20,28 @@ Port = tuple[int, int]
 """The output slot that an edge leaves and the input slot that it enters."""
 Edge = tuple[Port, "Vertex"]
 Matches = dict["Vertex", "Vertex"]
+Direction = Callable[["Vertex"], list[Edge]]
+Key = Callable[["Vertex"], Hashable]
+Fit = Callable[[int, int], bool]
+"""Whether to pair the items of a key, given how many each side has."""
+Rule = Callable[[Direction, list[Edge], list[Edge]], None]
+"""Matches some of the free neighbours of two matched vertices."""
+
+_DIRECTIONS: tuple[Direction, ...] = (attrgetter("sources"), attrgetter("targets"))
+# These bound the work that one edge can cause.
+_REACH, _FEW_EDGES = 16, 8
 
 
 class Vertex:
     """`family` numbers what a vertex is, and `content` all that is known of it but its names."""
 
-    __slots__ = (
-        *("above", "alias", "below", "content", "family", "is_opaque", "name"),
-        *("sources", "surroundings", "targets"),
-    )
-
-    def __init__(
-        self, family: int, content: int, name: Hashable, alias: Hashable, is_opaque: bool = False
-    ) -> None:
+    def __init__(self, family: int, content: int, name: Hashable, alias: Hashable) -> None:
         self.family = family
         self.content = content
         self.name = name
         self.alias = alias
         """A second name, which counts only within a family."""
-        self.is_opaque = is_opaque
+        self.is_opaque = False
         """Whether vertices of equal content may differ all the same."""
         self.sources: list[Edge] = []
         self.targets: list[Edge] = []
@@ -47,10 +52,18 @@ class Vertex:
         source.targets.append((port, self))
 
 
+def _always(old_count: int, new_count: int) -> bool:
+    return True
+
+
+def _is_unique(old_count: int, new_count: int) -> bool:
+    return old_count == new_count == 1
+
+
 def pair_by(
-    old: Iterable[T], new: Iterable[T], key: Callable[[T], Hashable], *, in_order: bool = True
+    old: Iterable[T], new: Iterable[T], key: Callable[[T], Hashable], fit: Fit = _always
 ) -> list[tuple[T, T]]:
-    """Pair items with equal keys other than None: in order, or else only if the key is unique."""
+    """Pair the items that have the same key, other than None, in their order."""
     groups: dict[Hashable, tuple[list[T], list[T]]] = {}
     for item in old:
         groups.setdefault(key(item), ([], []))[0].append(item)
@@ -61,7 +74,7 @@ def pair_by(
     return [
         couple
         for olds, news in groups.values()
-        if in_order or len(olds) == len(news) == 1
+        if fit(len(olds), len(news))
         for couple in zip(olds, news, strict=False)
     ]
 
@@ -77,7 +90,8 @@ def match(old: Sequence[Vertex], new: Sequence[Vertex], anchors: Matches) -> Mat
     _describe(new)
     best.finish()
     fewest = best.edits()
-    for seeds in ((_confirmed_name,), (_position, _above, _below)):
+    starts: list[list[Key]] = [[_confirmed_name], [_position, _above, _below]]
+    for seeds in starts:
         if not fewest:
             break
         growth = _Growth(old, new, anchors)
@@ -133,39 +147,42 @@ class _Growth:
         self.matches: Matches = {}
         self.partners: Matches = {}
         """Each matched vertex of either graph, with that of the other."""
-        self.rules: list[tuple[Callable[[Vertex], Hashable], bool]] = [
-            (_surroundings, False),
-            (_content, False),
-            (_full_name, False),
-            (_position, True),
-            (_below, True),
-            (_surroundings, True),
-            (_content, True),
-            (self._family_and_sources, True),
-            (_family, True),
-            (self._gap, False),
+        self.rules: list[Rule] = [
+            *(
+                partial(self._apply, key, _is_unique)
+                for key in (_surroundings, _content, _full_name)
+            ),
+            *(
+                partial(self._apply, key, eq)
+                for key in (_position, _below, _surroundings, _content)
+            ),
+            partial(self._apply, self._family_and_sources, eq),
+            partial(self._apply, _family, eq),
+            partial(self._apply, self._gap, _is_unique),
+            self._look_further,
+            *(partial(self._apply, key, _always) for key in (_position, _content, _family)),
         ]
-        """What neighbours must share, and whether several that share it are taken in order."""
         self.queues: list[deque[Vertex]] = [deque() for _ in self.rules]
+        """The matches that have yet to try each rule."""
         self._join(anchors.items())
 
     @property
     def is_complete(self) -> bool:
         return len(self.matches) == min(len(self.old), len(self.new))
 
-    def seed(self, key: Callable[[Vertex], Hashable], *, in_order: bool = False) -> None:
+    def seed(self, key: Key, fit: Fit = _is_unique) -> None:
         if not self.is_complete:
             old, new = (
                 [v for v in side if v not in self.partners] for side in (self.old, self.new)
             )
-            self._join(pair_by(old, new, key, in_order=in_order))
+            self._join(pair_by(old, new, key, fit))
 
     def finish(self) -> None:
         self._spread()
         for key in (_surroundings, _full_name, _name, _alias):
             self.seed(key)
             self._spread()
-        self.seed(_position, in_order=True)
+        self.seed(_position, _always)
         self._spread()
 
     def edits(self) -> int:
@@ -195,26 +212,43 @@ class _Growth:
                 return
             vertex = self.queues[level].popleft()
             free = list(self._free_neighbours(vertex))
-            for old, new in free:
-                self._apply(level, old, new)
+            for direction, old, new in free:
+                self.rules[level](direction, old, new)
             if free and level + 1 < len(self.queues):
                 self.queues[level + 1].append(vertex)
 
-    def _free_neighbours(self, old: Vertex) -> Iterator[tuple[list[Edge], list[Edge]]]:
+    def _free_neighbours(self, old: Vertex) -> Iterator[tuple[Direction, list[Edge], list[Edge]]]:
         partners, new = self.partners, self.matches[old]
-        for old_edges, new_edges in ((old.sources, new.sources), (old.targets, new.targets)):
-            old_free = [edge for edge in old_edges if edge[1] not in partners]
-            if old_free and (new_free := [edge for edge in new_edges if edge[1] not in partners]):
-                yield old_free, new_free
+        for direction in _DIRECTIONS:
+            old_free = [edge for edge in direction(old) if edge[1] not in partners]
+            if old_free and (new_free := [e for e in direction(new) if e[1] not in partners]):
+                yield direction, old_free, new_free
 
-    def _apply(self, level: int, old: list[Edge], new: list[Edge]) -> None:
-        key, in_order = self.rules[level]
-
+    def _apply(self, key: Key, fit: Fit, _: Direction, old: list[Edge], new: list[Edge]) -> None:
         def edge_key(edge: Edge) -> Hashable:
             shared = key(edge[1])
             return None if shared is None else (edge[0], shared)
 
-        self._join((a[1], b[1]) for a, b in pair_by(old, new, edge_key, in_order=in_order))
+        self._join((a[1], b[1]) for a, b in pair_by(old, new, edge_key, fit))
+
+    def _look_further(self, direction: Direction, old: list[Edge], new: list[Edge]) -> None:
+        """Get past inserted or removed vertices, to the nearest ones of equal content."""
+        old_reach, new_reach = self._reach(direction, old), self._reach(direction, new)
+        # Equal constants are too common to prove anything.
+        couples = pair_by((vertex for vertex in old_reach if vertex.sources), new_reach, _content)
+        couples.sort(key=lambda couple: max(old_reach[couple[0]], new_reach[couple[1]]))
+        self._join(couples[: min(len(old), len(new))])
+
+    def _reach(self, direction: Direction, edges: list[Edge]) -> dict[Vertex, int]:
+        """The nearest free vertices from these edges on, with their distances."""
+        distances = {vertex: 0 for _, vertex in edges}
+        found = list(distances)
+        for vertex in islice(found, _REACH * len(found)):
+            for _, other in direction(vertex)[:_FEW_EDGES]:
+                if other not in distances and other not in self.partners:
+                    distances[other] = distances[vertex] + 1
+                    found.append(other)
+        return distances
 
     def _family_and_sources(self, vertex: Vertex) -> Hashable:
         return vertex.family, self._matched(vertex.sources)
@@ -226,5 +260,5 @@ class _Growth:
 
     def _matched(self, edges: list[Edge]) -> frozenset[Vertex]:
         """The matched ones among the first neighbours, each as its vertex in the new graph."""
-        found = (other for _, other in edges[:8] if other in self.partners)
+        found = (other for _, other in edges[:_FEW_EDGES] if other in self.partners)
         return frozenset(self.matches.get(other, other) for other in found)

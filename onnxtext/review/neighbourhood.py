@@ -48,7 +48,7 @@ def around(model: Model, name: str, depth: int, file: str) -> Neighbourhood:
         raise Error(NO_SUCH_NAME(message, file=file, hint=did_you_mean(name, names)))
     found = {item if isinstance(item, Node) else item.producer for item in centre} - {None}
     for step in (_above, _below):
-        seen = frontier = set(centre)
+        seen, frontier = set(centre), set(centre)
         for _ in range(depth):
             frontier = {node for item in frontier for node in step(item)} - seen
             if not frontier:

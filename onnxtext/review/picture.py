@@ -10,7 +10,7 @@ from onnxtext.diagnostics import printable
 from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.review.spelling import as_text, operator
 
-_LONGEST_LABEL = 44
+_HEAD, _TAIL = 20, 24
 _COLOURS = {
     "plain": ("#f6f8fa", "#8c959f"),
     "focus": ("#ddf4ff", "#0969da"),
@@ -21,6 +21,8 @@ _COLOURS = {
 _INK = "#1f2328"
 # Mermaid reads Markdown, HTML, formulas, icons and even "direction TB" inside quotes.
 _MERMAID_SYNTAX = re.compile(r"[^A-Za-z0-9/, _]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=direction) ")
+# It looks for formulas, icons and line breaks again once it has undone the escapes.
+_MERMAID_LATE_SYNTAX = re.compile(r"(?<=[$\\])|(?<=:)(?=fa-)")
 
 
 class Box(NamedTuple):
@@ -53,9 +55,10 @@ class Picture:
     def __init__(self) -> None:
         self.boxes: dict[Hashable, Box] = {}
         self.arrows: dict[tuple[Hashable, Hashable], Arrow] = {}
+        self.is_sideways = False
 
     def to_mermaid(self) -> str:
-        lines = ["flowchart TD"]
+        lines = ["flowchart LR" if self.is_sideways else "flowchart TD"]
         for number, (title, boxes) in enumerate(self._clusters()):
             lines += [f'  subgraph s{number}["{_mermaid(title)}"]'] * bool(title)
             for name, box in boxes:
@@ -109,13 +112,14 @@ class Picture:
 
 
 def _shortened(text: str) -> str:
-    """Exporters put what tells names apart at the end."""
+    """Exporters put the layer at the start of a name, and the node's number at its end."""
     text = printable(text)
-    return text if len(text) <= _LONGEST_LABEL else f"{text[:12]}...{text[15 - _LONGEST_LABEL :]}"
+    return text if len(text) <= _HEAD + _TAIL + 8 else f"{text[:_HEAD]}…{text[-_TAIL:]}"
 
 
 def _mermaid(text: str) -> str:
-    return _MERMAID_SYNTAX.sub(lambda match: f"#{ord(match[0])};", _shortened(text))
+    text = _MERMAID_LATE_SYNTAX.sub("\N{ZERO WIDTH SPACE}", _shortened(text))
+    return _MERMAID_SYNTAX.sub(lambda match: f"#{ord(match[0])};", text)
 
 
 def _dot(*lines: str) -> str:

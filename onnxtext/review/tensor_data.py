@@ -87,7 +87,7 @@ def compare_data(path: str, old: TensorData, new: TensorData) -> Iterator[Detail
         raise
     except Error as error:
         yield Detail(path + "values", new=error.diagnostics[0].message, action="unread")
-    if [*old.storage] != [*new.storage] and old_type == new_type:
+    if [*old.storage] != [*new.storage]:
         before, after = (
             " ".join(f"{quoted(key)[1:-1]}={quoted(value)}" for key, value in side.storage) or None
             for side in (old, new)

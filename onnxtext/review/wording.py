@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
 def sections(changes: Sequence[Change]) -> dict[Section, list[Entry]]:
     """The sections that have changes, the most important first."""
-    found = {}
+    found: dict[Section, list[Entry]] = {}
     for section in Section:
         members = [change for change in changes if change.section is section]
         if members and section is Section.BOOKKEEPING:
@@ -43,7 +43,7 @@ def _lines(group: list[Change]) -> list[str]:
         head += f" {first.summary}" * bool(first.summary)
         details = [_detail(detail) for detail in first.details]
     if first.kind == "model":
-        lines = [f"{_MARKS[first.action]} {detail}" for detail in details]
+        lines = [*map(_model_field, first.details)]
     elif len(details) == 1 and len(head) + len(details[0]) < _WIDTH:
         lines = [f"{head}: {details[0]}"]
     else:
@@ -54,6 +54,12 @@ def _lines(group: list[Change]) -> list[str]:
         if distances and first.details[-1].old is None:
             lines.append(f"    in all {len(group):,}: {_distance(_total(distances))}")
     return lines
+
+
+def _model_field(detail: Detail) -> str:
+    if detail.action == "changed" and (detail.old is None) != (detail.new is None):
+        return f"{'-' if detail.old else '+'} {detail.field}: {detail.old or detail.new}"
+    return f"{_MARKS[detail.action]} {_detail(detail)}"
 
 
 def _subject(change: Change) -> str:
