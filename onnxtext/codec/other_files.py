@@ -124,7 +124,7 @@ def _identify_text(text: str, is_whole: bool, *, as_text: bool) -> Diagnostic | 
     if as_text:
         return None
     if _FIELD.match(text):
-        hint = "give it the extension .txtpb; to make a binary model of it, use onnxtext encode"
+        hint = "onnxtext encode makes a binary of it; a text file takes the extension .txtpb"
         return WRONG_FORM("the file is a model's text, where a binary model is expected", hint=hint)
     message = f"not an ONNX model: the file is text, and starts {_first_words(text)}"
     return NOT_A_MODEL(message, hint="if it was downloaded, this is the server's answer")
@@ -143,7 +143,7 @@ def _identify_binary(
     if not as_text:
         return _other_message(storage)
     if _starts_as_model(storage):
-        hint = "give it the extension .onnx; to make text of it, use onnxtext decode"
+        hint = "onnxtext decode makes text of it; a binary file takes the extension .onnx"
         return WRONG_FORM("the file is a binary model, where a text is expected", hint=hint)
     if _FIELD.match(text):
         return None

@@ -144,7 +144,7 @@ class Encoder:
         wire = b"".join(pieces)
         if block.comments and not self.as_protoc:
             wire = self._apply_comments(message, block, wire)
-        if message is TENSOR and len(wire) > THRESHOLD:
+        if message is TENSOR and len(wire) > THRESHOLD and not layout.lays_out_data(wire):
             if "raw_data" not in given:
                 wire = TensorProto.FromString(wire).SerializeToString()
             wire = Scanner(Memory(wire), self.weights).strip(TENSOR, 0, len(wire))

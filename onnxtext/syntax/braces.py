@@ -154,9 +154,10 @@ def _variants(reading: _Reading, mark: _Mark, previous: _Mark, indented: bool) -
     variants = []
     if closed:
         reopened, closer = closed
-        variants.append(
-            _Reading(cost + _EDIT, reopened, None, _Edit(_DROP, closer, reopened, edits))
-        )
+        # Of two braces in a row, one that lines up with its block is the less likely culprit.
+        lines_up = mark.kind == _CLOSE and previous.indent == reopened.head.indent
+        dropped = _Edit(_DROP, closer, reopened, edits)
+        variants.append(_Reading(cost + _EDIT + _WRONG_INDENT * lines_up, reopened, None, dropped))
     for count in range(_MAX_CLOSERS):
         if not block.parent:
             break
