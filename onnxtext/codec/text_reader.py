@@ -30,11 +30,13 @@ from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.storage import Memory
 from onnxtext.codec.weights import THRESHOLD, Weight
 from onnxtext.codec.wire import MASK64, delimited
-from onnxtext.diagnostics import Diagnostic, Source, Span
+from onnxtext.diagnostics import Code, Diagnostic, Source, Span
 from onnxtext.protos import ModelProto, TensorProto
 from onnxtext.syntax import literals
 from onnxtext.syntax.parser import MAX_ERRORS
 from onnxtext.syntax.tree import Brackets, Field, Tree
+
+BAD_VALUE = Code("bad-value", "A value does not suit its field.")
 
 _RANGES = {
     Kind.INT32: range(-(2**31), 2**31),

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE, MESSAGES, MODEL, NODE, FieldInfo, Kind, MessageInfo
+from onnxtext.codec.text_reader import BAD_VALUE
 from onnxtext.diagnostics import Code, Diagnostic, Related, Source, Span, nearest, quoted
 from onnxtext.syntax import literals
 from onnxtext.syntax.tree import Field
@@ -16,7 +17,6 @@ from onnxtext.syntax.tree import Field
 UNKNOWN_FIELD = Code("unknown-field", "The message has no field of this name.")
 RESERVED_FIELD = Code("reserved-field", "A reserved field name, which protoc drops silently.")
 REPEATED_FIELD = Code("repeated-field", "A field that takes one value is given several.")
-BAD_VALUE = Code("bad-value", "A value does not suit its field.")
 
 _OTHER_WORDS = {
     "op": ("op_type",),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from onnxtext.codec.text_slips import BAD_VALUE
+from onnxtext.codec.text_reader import BAD_VALUE
 from onnxtext.codec.weights import Weight
 from onnxtext.diagnostics import Code, Diagnostic, Error, Source, did_you_mean, nearest
 from onnxtext.syntax.literals import spell_string
