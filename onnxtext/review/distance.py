@@ -56,11 +56,12 @@ def _values(data_type: int, raw: bytes) -> Array:
     form = datatypes.FORMATS[data_type]
     if data_type in _NUMPY_TYPES or not datatypes.has_coded_entries(data_type):
         return np.frombuffer(raw, _NUMPY_TYPES.get(data_type, "<" + form.code))
-    if form.bits >= 8:
-        return _meanings(data_type)[np.frombuffer(raw, "<" + form.code)]
-    bits = np.unpackbits(np.frombuffer(raw, np.uint8), bitorder="little")
-    rows = bits[: len(bits) - len(bits) % form.bits].reshape(-1, form.bits)
-    return _meanings(data_type).take(np.packbits(rows, axis=1, bitorder="little").ravel())
+    codes: Array = np.frombuffer(raw, "<" + form.code)
+    if form.bits < 8:
+        bits = np.unpackbits(codes, bitorder="little")
+        rows = bits[: len(bits) - len(bits) % form.bits].reshape(-1, form.bits)
+        codes = np.packbits(rows, axis=1, bitorder="little").ravel()
+    return np.asarray(_meanings(data_type)[codes])
 
 
 @cache

@@ -82,8 +82,7 @@ def pair_by(
 def match(old: Sequence[Vertex], new: Sequence[Vertex], anchors: Matches) -> Matches:
     """Extend `anchors`, one to one. Each vertex should stand behind its sources."""
     best = _Growth(old, new, anchors)
-    for key in (_full_name, _name, _alias):
-        best.seed(key)
+    best.seed(_full_name, _name, _alias)
     if best.is_complete and not best.edits():
         return best.matches
     _describe(old)
@@ -95,8 +94,7 @@ def match(old: Sequence[Vertex], new: Sequence[Vertex], anchors: Matches) -> Mat
         if not fewest:
             break
         growth = _Growth(old, new, anchors)
-        for key in seeds:
-            growth.seed(key)
+        growth.seed(*seeds)
         growth.finish()
         if (edits := growth.edits()) < fewest:
             best, fewest = growth, edits
@@ -148,19 +146,13 @@ class _Growth:
         self.partners: Matches = {}
         """Each matched vertex of either graph, with that of the other."""
         self.rules: list[Rule] = [
-            *(
-                partial(self._apply, key, _is_unique)
-                for key in (_surroundings, _content, _full_name)
-            ),
-            *(
-                partial(self._apply, key, eq)
-                for key in (_position, _below, _surroundings, _content)
-            ),
-            partial(self._apply, self._family_and_sources, eq),
-            partial(self._apply, _family, eq),
-            partial(self._apply, self._gap, _is_unique),
+            *self._by(_is_unique, _surroundings, _content, _full_name),
+            *self._by(eq, _position, _below, _surroundings, _content),
+            *self._by(eq, self._family_and_sources, _family),
+            *self._by(_is_unique, self._gap),
             self._look_further,
-            *(partial(self._apply, key, _always) for key in (_position, _content, _family)),
+            # Where one of several alike neighbours is missing, their order is a guess.
+            *self._by(_always, _position, _content, _family),
         ]
         self.queues: list[deque[Vertex]] = [deque() for _ in self.rules]
         """The matches that have yet to try each rule."""
@@ -170,8 +162,11 @@ class _Growth:
     def is_complete(self) -> bool:
         return len(self.matches) == min(len(self.old), len(self.new))
 
-    def seed(self, key: Key, fit: Fit = _is_unique) -> None:
-        if not self.is_complete:
+    def seed(self, *keys: Key, fit: Fit = _is_unique) -> None:
+        """Match free vertices anywhere in the graphs, by one key after the other."""
+        for key in keys:
+            if self.is_complete:
+                return
             old, new = (
                 [v for v in side if v not in self.partners] for side in (self.old, self.new)
             )
@@ -182,7 +177,7 @@ class _Growth:
         for key in (_surroundings, _full_name, _name, _alias):
             self.seed(key)
             self._spread()
-        self.seed(_position, _always)
+        self.seed(_position, fit=_always)
         self._spread()
 
     def edits(self) -> int:
@@ -223,6 +218,10 @@ class _Growth:
             old_free = [edge for edge in direction(old) if edge[1] not in partners]
             if old_free and (new_free := [e for e in direction(new) if e[1] not in partners]):
                 yield direction, old_free, new_free
+
+    def _by(self, fit: Fit, *keys: Key) -> list[Rule]:
+        """Rules that match neighbours at the same port that agree in a key."""
+        return [partial(self._apply, key, fit) for key in keys]
 
     def _apply(self, key: Key, fit: Fit, _: Direction, old: list[Edge], new: list[Edge]) -> None:
         def edge_key(edge: Edge) -> Hashable:

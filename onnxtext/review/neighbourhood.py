@@ -48,12 +48,13 @@ def around(model: Model, name: str, depth: int, file: str) -> Neighbourhood:
         raise Error(NO_SUCH_NAME(message, file=file, hint=did_you_mean(name, names)))
     found = {item if isinstance(item, Node) else item.producer for item in centre} - {None}
     for step in (_above, _below):
-        seen, frontier = set(centre), set(centre)
+        seen = set(centre)
+        frontier: Collection[Node | Value] = centre
         for _ in range(depth):
             frontier = {node for item in frontier for node in step(item)} - seen
             if not frontier:
                 break
-            seen |= frontier
+            seen.update(frontier)
             found.update(node for node in frontier if isinstance(node, Node))
     reads = [value for node in found if node for value in _reads(node)]
     found.update(value.producer for value in reads if is_constant(value))
