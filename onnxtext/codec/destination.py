@@ -61,7 +61,7 @@ class Destination:
     def bring(self, file: DataFile) -> str:
         """Have a data file beside the output, and return its location there."""
         if file not in self._locations:
-            real, location = file.resolve(), file.location
+            real, location = file.resolve(), file.wanted_location
             while self._placed.setdefault(location, real) != real and STORE not in location:
                 location += ".2"
             self._locations[file] = location

@@ -131,6 +131,8 @@ class DataFile(File):
         super().__init__(owner.parent / location)
         self.owner = owner
         self.location = location
+        self.wanted_location = location
+        """Its location beside an output. That differs where a joined model had to give way."""
         self._resolved: Path | None = None
 
     def resolve(self) -> Path:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from onnxtext.check.correspondence import Correspondence
+from onnxtext.codec.revision import Revision
 from onnxtext.diagnostics import Diagnostic
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import note_former_names, rename_values
@@ -19,6 +20,8 @@ class Edit:
         self.model = model
         self.correspondence = correspondence
         self.warnings: list[Diagnostic] = []
+        self.joined: list[Revision] = []
+        """The other models that steps have brought in, as they were read."""
         self.details: list[str] = []
         """Lines that go below the running step's report."""
 

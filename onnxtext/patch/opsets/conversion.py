@@ -44,11 +44,11 @@ def _affected(model: Model, domain: str, target: int) -> Iterator[Piece]:
         if source is None or source == target:
             continue
         for node in scope.nodes:
-            if is_affected(node.op_type, domain, source, target) and node.domain == domain:
-                if not model.function_of(node):
-                    piece = Piece(node, source, additions, [])
-                    piece.group.append(piece)
-                    yield piece
+            is_standard = node.domain == domain and not model.function_of(node)
+            if is_standard and is_affected(node.op_type, domain, source, target):
+                piece = Piece(node, source, additions, [])
+                piece.group.append(piece)
+                yield piece
 
 
 def _plan(step: Step, model: Model, domain: str, target: int, whose: str) -> list[Piece]:

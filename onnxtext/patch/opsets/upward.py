@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxtext.codec.datatypes import FLOAT, FLOAT16, INT64, NUMBERS
-from onnxtext.graph.types import Dims
+from onnxtext.graph.types import UNKNOWN, Dims
 from onnxtext.patch.opsets.pieces import Obstacle, Piece, Rules
 from onnxtext.protos import AttributeProto, FunctionProto
 
@@ -137,8 +137,10 @@ def _top_k(piece: Piece) -> None:
 def dropout_mask(piece: Piece) -> None:
     if piece.is_used(1):
         raise Obstacle("its mask is used, whose type and values differ between the opsets")
-    if len(piece.outputs) > 1 and piece.node.output(1).declarations:
-        del piece.outputs[1:]
+    for mask in piece.outputs[1:2]:
+        piece.additions.facts[mask] = UNKNOWN
+        if mask in piece.node.scope.declared:
+            del piece.outputs[1:]
 
 
 @UPWARD.at(12, "Dropout")

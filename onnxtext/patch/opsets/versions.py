@@ -38,7 +38,7 @@ def is_affected(op_type: str, domain: str, source: int, target: int) -> bool:
 
 
 def carry(piece: Piece) -> None:
-    """Bring a piece to the target opset. At an obstacle, `piece.opset` is the one it can't reach."""
+    """Bring a piece to the target opset. Raises an Obstacle if that would change its meaning."""
     first, domain, rising = piece.schema, piece.node.domain, piece.opset < piece.target
     while (change := _next_change(piece, rising)) is not None:
         piece.opset = change if rising else change - 1

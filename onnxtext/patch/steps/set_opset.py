@@ -4,10 +4,9 @@ from onnxtext import native
 from onnxtext.diagnostics import quoted
 from onnxtext.patch.definition import Step, defaulted, required
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.ir_versions import IMPORTS_IR
 from onnxtext.patch.kinds import INTEGER, TEXT
 from onnxtext.patch.opsets.conversion import convert, spell_changes
-
-_IMPORTS_IR = 3
 
 
 class SetOpset(Step):
@@ -38,8 +37,8 @@ class SetOpset(Step):
     def apply(self, edit: Edit) -> str:
         model = edit.model
         old = model.main.opset(self.domain)
-        if 0 < model.proto.ir_version < _IMPORTS_IR:
-            hint = f"put set_model {{ ir_version: {_IMPORTS_IR} }} in front"
+        if 0 < model.proto.ir_version < IMPORTS_IR:
+            hint = f"put set_model {{ ir_version: {IMPORTS_IR} }} in front"
             self.refuse(f"IR version {model.proto.ir_version} has no opset imports", hint=hint)
         changed = convert(self, edit, self.domain, self.to)
         what = f"{quoted(self.domain)} " if self.domain else ""

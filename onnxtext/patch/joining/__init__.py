@@ -1,0 +1,1 @@
+"""Joining another model in front of or behind the one that is patched."""

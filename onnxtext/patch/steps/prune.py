@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxtext.graph.model import Model
+from onnxtext.graph.scope import Value
+from onnxtext.patch import liveness
+from onnxtext.patch.definition import Step
+from onnxtext.patch.edit import Edit
+
+
+class Prune(Step):
+    """Drops the nodes, constants, functions and imports that no output depends on.
+
+    This reaches into subgraphs and functions. An input stays, unless it only lists a constant that
+    is dropped; `remove_input` takes one out.
+    """
+
+    example = "prune { }"
+    changes_types = False
+
+    def apply(self, edit: Edit) -> str:
+        model = edit.model
+        with edit.keeping_declarations():
+            needs = liveness.Needs(_results(model))
+            for scope in model.scopes():
+                needs.values |= dict.fromkeys(liveness.annotation_needs(scope, needs.values))
+            dropped = liveness.drop_unneeded(model.scopes(), needs)
+            dropped["function"] = liveness.drop_uncalled_functions(model)
+            for body in model.functions.values():
+                dropped["import"] += liveness.drop_imports(body, liveness.domains_in(body.walk()))
+            used = liveness.domains_in(model.scopes())
+            dropped["import"] += liveness.drop_imports(model.main, used)
+        return f"dropped {liveness.spell_counts(dropped) or 'nothing'}"
+
+
+def _results(model: Model) -> Iterator[Value]:
+    """What graphs give to the outside, and what training assigns to."""
+    bound = [
+        entry.key
+        for training in model.proto.training_info
+        for entry in (*training.initialization_binding, *training.update_binding)
+    ]
+    for scope in model.scopes():
+        if not scope.owner:
+            yield from liveness.results_of(scope)
+            yield from filter(None, map(scope.find, bound))
