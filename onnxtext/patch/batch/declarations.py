@@ -59,11 +59,8 @@ def _declared(trace: Trace) -> Iterator[tuple[TypeProto.Tensor, list[Tensor]]]:
     tensors: defaultdict[Value | None, list[Tensor]] = defaultdict(list)
     for tensor in trace.tensors():
         tensors[tensor.value].append(tensor)
-    for calls, given in trace.given.items():
-        function = model.function_of(calls[-1]) if calls else None
-        for name, argument in given.items():
-            if function and argument:
-                tensors[Value(function, name)].append(argument)
+    for value, named in trace.aliases:
+        tensors[value] += [named] if named else []
     for scope in model.scopes():
         for name, declarations in scope.declared.items():
             for declaration in declarations:

@@ -41,8 +41,7 @@ class Editor:
     def __init__(self, edit: Edit, batch: Batch, gauges: Mapping[Calls, Gauge | None]) -> None:
         self.edit = edit
         self.batch = batch
-        self.lines: list[tuple[Node, str]] = []
-        """What was done, with the node that it was done for."""
+        self._done: defaultdict[str, list[Node]] = defaultdict(list)
         self._gauges = gauges
         self._made: dict[tuple[Any, ...], str] = {}
         self._new_data: defaultdict[Value, list[tuple[Port, TensorProto]]] = defaultdict(list)
@@ -60,7 +59,16 @@ class Editor:
                 line = self._set_sizes(site, node, change)
             case _:
                 line = self._rearrange(site, change)
-        self.lines.append((node, line))
+        self._done[line].append(node)
+
+    def report(self) -> list[str]:
+        """A line for each edit, with the nodes that it was for. Some of those may be gone."""
+        lines = []
+        for line, nodes in self._done.items():
+            if nodes := [node for node in nodes if node.is_attached]:
+                others = f" and {len(nodes) - 1:,} more" * (len(nodes) > 1)
+                lines.append(f"{line}, for {nodes[0].path}{others}")
+        return lines
 
     def store_constants(self) -> None:
         """Change each constant in place if all its readers want the same, and else copy it."""
@@ -91,8 +99,8 @@ class Editor:
             proto.op_type = change.op_type
             del proto.attribute[:], proto.input[1:]
             proto.input.extend([sizes] if sizes else [])
-        target = f"; its target is {self._spell(change.sizes)}" if sizes else ""
-        return f"was a {former}{target}"
+        target = f" to {self._spell(change.sizes)}" if sizes else ""
+        return f"{change.op_type}{target} in place of {former}"
 
     def _set_sizes(self, site: Site, node: Node, change: SetSizes) -> str:
         numbers = numbers_for(change.wanted, self.batch)
@@ -125,7 +133,7 @@ class Editor:
             sizes = builder.node("Reshape", sizes, builder.integers([])) if is_scalar else sizes
             _rewire(port, builder.node("Cast", sizes, to=elem) if elem != INT64 else sizes)
         if not name:
-            return f"gets {self._spell(change.wanted)} as input {change.slot}"
+            return f"{self._spell(change.wanted)} is added as the axes"
         return f"{quoted(name)} {story}"
 
     def _rearrange(self, site: Site, change: Move | Repeat | Offset) -> str:

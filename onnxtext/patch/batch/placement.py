@@ -28,7 +28,7 @@ from onnxtext.patch.batch.changes import (
 )
 from onnxtext.patch.batch.layout import PREPENDED, Batch, Layout
 from onnxtext.patch.batch.rules import RULES, reductions
-from onnxtext.patch.batch.scaling import scaling_of
+from onnxtext.patch.batch.scaling import measured, scaling_of
 from onnxtext.patch.batch.sites import Site, Tensor
 from onnxtext.patch.batch.trace import Trace
 
@@ -73,13 +73,12 @@ def _mark_batched(seeds: Iterable[Tensor]) -> None:
 def _follow_sizes(site: Site, changes: list[Change], batch: Batch) -> list[Change]:
     """Pass on which entries grow with the batch, or else hold the site's inputs at the old size."""
     scaled = [slot for slot, tensor in enumerate(site.inputs) if tensor and tensor.scaling]
-    measures = site.kind in _MEASURING and site.batched_slots
-    if measures or (scaled and not site.batched_slots):
+    if scaled and not site.batched_slots:
         scaling = scaling_of(site, batch)
         if scaling is not None:
             site.result.scaling = scaling
             return []
-        if measures or site.kind == sites.OUTPUT:
+        if site.kind == sites.OUTPUT:
             raise Obstacle(site, f"gives away the batch size in {_name(site.input(0))}")
     if any(isinstance(change, Become) for change in changes):
         return []
@@ -120,6 +119,8 @@ class _Solver:
         for tensor, layout in zip(site.outputs, option.outputs, strict=False):
             if tensor:
                 self.settle(tensor, layout)
+        if site.kind in _MEASURING and any(site.outputs):
+            site.result.scaling = measured(site, option.inputs[0])
         return [*moves, *option.changes]
 
     def settle(self, tensor: Tensor, layout: Layout) -> None:
@@ -157,7 +158,7 @@ class _Solver:
             # Tucking the batch into another axis would hide that the model reduces over it.
             tensor = site.input(0)
             alone = [it for it in tensor.layouts if self.batch.fills(it, tensor.dims)]
-            if alone and not any(option.inputs[0] in alone for option in options):
+            if tensor.layouts[0] in alone and not any(it.inputs[0] in alone for it in options):
                 options = []
         if not options:
             raise Obstacle(site, _why_no_option(site))
@@ -182,8 +183,7 @@ class _Solver:
             dims = tensor.dims
             others = [Layout(axis) for axis, dim in enumerate(dims) if dim == 1]
             if not any(self.batch.fills(layout, dims) for layout in layouts):
-                others += [*self.batch.reshaped(layouts[0], dims, dims), Layout(layouts[0].axis)]
-                others.append(PREPENDED)
+                others += [*map(Layout, range(len(dims))), PREPENDED]
             elif is_reduction:
                 continue
             tensor.layouts = list(dict.fromkeys([*layouts, *others]))

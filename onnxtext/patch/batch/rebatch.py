@@ -62,7 +62,7 @@ def rebatch(edit: Edit, request: Request) -> list[str]:
                 editor.apply(site, change)
     editor.store_constants()
     edit.settle()
-    edit.details += [f"{node.path}: {line}" for node, line in editor.lines if node.is_attached]
+    edit.details += editor.report()
     _check(trace, batch)
     inputs = _batch_axes(trace.inputs)
     edit.correspondence.change_batch(inputs, _batch_axes(trace.outputs))

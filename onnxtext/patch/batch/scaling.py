@@ -13,7 +13,7 @@ from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.graph.application import MALFORMED, Application
 from onnxtext.graph.folding import fold
 from onnxtext.graph.types import Entry, Fact, ValueType
-from onnxtext.patch.batch.layout import Batch
+from onnxtext.patch.batch.layout import Batch, Layout
 from onnxtext.patch.batch.sites import Site, Tensor
 
 Scaling = tuple[int, ...]
@@ -38,15 +38,18 @@ def scaling_of(site: Site, batch: Batch) -> Scaling | None:
     return tuple(powers) if site.result.fact.elem in (INT32, INT64) else None
 
 
+def measured(site: Site, layout: Layout) -> Scaling:
+    """The scaling of what Shape or Size gives for a batched tensor."""
+    if site.kind == "Size":
+        return (1,)
+    powers = tuple(int(axis == layout.axis) for axis in range(site.rank()))
+    part = powers[site.attribute("start") : site.attribute("end")]
+    return part if any(part) else ()
+
+
 def _powers(tensor: Tensor) -> Scaling:
     (length,) = tensor.dims or (1,)
     return tensor.scaling or (0,) * length  # type: ignore[operator]
-
-
-def _shape(site: Site, batch: Batch) -> Scaling:
-    axes = [layout.axis for layout in site.input(0).layouts]
-    powers = tuple(int(index in axes) for index in range(site.rank()))
-    return powers[site.attribute("start") : site.attribute("end")]
 
 
 def _moved(site: Site, batch: Batch) -> Any:
@@ -111,8 +114,7 @@ _RULES: dict[str, Callable[[Site, Batch], Any]] = {
     "ReduceProd": lambda site, batch: (
         [sum(_powers(site.input(0)))] if len(_powers(site.result)) == 1 else None
     ),
-    "Shape": _shape,
-    "Size": lambda site, batch: [int(site.input(0).is_batched)],
+    **dict.fromkeys(("Shape", "Size"), lambda site, batch: ()),
     "Unsqueeze": _moved,
     "Where": _entrywise(_choice),
 }

@@ -42,6 +42,8 @@ class Trace:
         self.outputs: dict[str, Tensor] = {}
         self.given: dict[Calls, Mapping[str, Tensor | None]] = {(): self.inputs}
         """The inputs of the model and of each call, by their names inside."""
+        self.aliases: list[tuple[Value, Tensor | None]] = []
+        """The names that tensors get by passing into or out of a function."""
         self.entered: set[Scope] = set()
         self._as_declared = as_declared
         self._evaluator = Evaluator(model)
@@ -151,6 +153,8 @@ class Trace:
         self.given[self._calls] = given
         outputs = self._walk(function, ChainMap({**given}))
         self._calls, self._arguments = outside
+        self.aliases += [(Value(function, name), tensor) for name, tensor in given.items()]
+        self.aliases += zip(map(node.output, range(len(node.outputs))), outputs, strict=False)
         return outputs
 
     def _link(

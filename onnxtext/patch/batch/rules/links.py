@@ -35,9 +35,8 @@ def _stacked(site: Site) -> Iterator[Lane]:
 def _output(site: Site, batch: Batch) -> list[Option]:
     """Each sample must be one run along an axis, for a caller to find it."""
     tensor = site.input(0)
-    layouts = [layout for layout in tensor.layouts if layout.outer == 1]
-    alone = [layout for layout in layouts if batch.fills(layout, tensor.dims)]
-    return [Option({0: layout}, ()) for layout in alone or layouts]
+    alone = [layout for layout in tensor.layouts if batch.fills(layout, tensor.dims)]
+    return [Option({0: layout}, ()) for layout in alone or tensor.layouts[:1] if layout.outer == 1]
 
 
 RULES: dict[str, Rule] = {

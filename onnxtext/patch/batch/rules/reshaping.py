@@ -31,10 +31,9 @@ def _placements(site: Site, batch: Batch) -> Iterator[tuple[Layout, Layout]]:
     source, target = site.input(0), site.result.dims
     for before in source.layouts:
         found = batch.reshaped(before, source.dims, target)
-        found.sort(
-            key=lambda it: (it.axis < 0, not batch.fills(it, target), it.axis != before.axis)
-        )
-        yield from ((before, after) for after in found)
+        alone = [layout for layout in found if batch.fills(layout, target)]
+        staying = [layout for layout in alone if layout.axis == before.axis]
+        yield from ((before, after) for after in dict.fromkeys([*staying, *alone, *found]))
 
 
 def _reshape(site: Site, batch: Batch) -> list[Option]:
@@ -59,12 +58,15 @@ def _transpositions(site: Site, batch: Batch) -> Iterator[tuple[Move, Layout]]:
     """Optimizers write a Transpose that only moves a batch of 1 as a Reshape."""
     source, target = site.input(0).dims, site.result.dims
     is_static = all(isinstance(dim, int) for dim in (*source, *target))
-    if batch.old > 1 or not is_static or source.count(1) > target.count(1):
+    if batch.old > 1 or not is_static or site.batched_slots != [0]:
         return
-    for before in site.input(0).layouts if site.batched_slots == [0] else ():
-        in_order = batch.reshaped(before, source, target)
-        if batch.fills(before, source) and not any(batch.fills(it, target) for it in in_order):
-            for after in (Layout(axis) for axis, dim in enumerate(target[:-1]) if dim == 1):
+    units = [Layout(axis) for axis, dim in enumerate(target[:-1]) if dim == 1]
+    if source.count(1) > target.count(1):
+        # The batch's 1 may be one that was dropped, unless the target begins with a 1.
+        units = [unit for unit in units if unit.axis == 0]
+    for before in site.input(0).layouts if units else ():
+        if not any(batch.fills(it, target) for it in batch.reshaped(before, source, target)):
+            for after in units:
                 for way in batch.reshaped(after, target, source)[:1]:
                     yield Move(0, before, way, source), after
 

@@ -1,0 +1,69 @@
+import pytest
+from support import build, dims, noise, patched, refusal, run
+
+HEIGHT = 'set_dim { name: "x" axis: 2 to: %s }'
+KERNEL = "float[2, 2, 1, 1] w = {1, 2, 3, 4}"
+
+
+def image_net(body, result, constants=""):
+    return build(f"""g (float[1, 2, 4, 4] x) => (float[{result}] y) <{KERNEL}{constants}>
+        {{ f = Conv(x, w) {body} }}""")
+
+
+@pytest.mark.parametrize("to", ["8", '"H"'])
+@pytest.mark.parametrize(
+    ("body", "result", "constants"),
+    [
+        ("y = Reshape(f, t)", "1, 32", ", int64[2] t = {1, 32}"),
+        ("y = Reshape(f, t)", "1, 2, 4, 4", ", int64[4] t = {1, -1, 4, 4}"),
+        ("y = Add(f, grid)", "1, 2, 4, 4", ", float[4, 1] grid = {0, 1, 2, 3}"),
+        ('y = Resize(f, "", "", s)', "1, 2, 8, 8", ", int64[4] s = {1, 2, 8, 8}"),
+        ("y = Slice(f, a, b)", "1, 1, 4, 4", ", int64[3] a = {0, 0, 0}, int64[3] b = {1, 1, 4}"),
+        ("y = AveragePool <kernel_shape = [4, 4]> (f)", "1, 2, 1, 1", ""),
+    ],
+)
+def test_a_baked_height_is_refused_with_its_node(body, result, constants, to):
+    message = refusal(image_net(f"[baked] {body}", result, constants), HEIGHT % to)
+    assert "would still expect [1, 2, 4, 4]" in message
+    assert 'node "baked"' in message
+
+
+def test_all_grids_of_a_detector_are_listed():
+    body = "[one] a = Add(f, grid) [two] b = Mul(f, grid) y = Concat <axis = 1> (a, b)"
+    model = image_net(body, "1, 4, 4, 4", ", float[4, 1] grid = {0, 1, 2, 3}")
+    message = refusal(model, 'set_shape { name: "x" dims: [1, 2, 8, 8] }')
+    assert '"one"' in message
+    assert '"two"' in message
+
+
+@pytest.mark.parametrize("to", ["8", '"H"'])
+@pytest.mark.parametrize(
+    ("body", "result", "constants"),
+    [
+        ("y = Relu(f)", "1, 2, 4, 4", ""),
+        ("y = Reshape(f, t)", "1, 2, 16", ", int64[3] t = {1, 2, -1}"),
+        ("s = Shape(x) y = Reshape(f, s)", "1, 2, 4, 4", ""),
+        ('y = Resize(f, "", s)', "1, 2, 8, 8", ", float[4] s = {1, 1, 2, 2}"),
+        ('y = Resize(x, "", "", s)', "1, 2, 6, 6", ", int64[4] s = {1, 2, 6, 6}"),
+        ("p = GlobalAveragePool(f) y = Reshape(p, t)", "1, 2", ", int64[2] t = {1, 2}"),
+    ],
+)
+def test_a_model_that_takes_any_height_is_not_refused(body, result, constants, to):
+    new = patched(image_net(body, result, constants), HEIGHT % to)
+    (output,) = run(new, x=noise(1, 2, 8, 4))
+    declared = zip(dims(new.graph.output[0]), output.shape, strict=True)
+    assert all(dim == size for dim, size in declared if isinstance(dim, int))
+
+
+@pytest.mark.parametrize("to", ["64", '"N"'])
+@pytest.mark.parametrize("target", ["1, -1", "1, 32"])
+def test_on_the_first_axis_the_hint_is_set_batch(target, to):
+    model = image_net("y = Reshape(f, t)", "1, 32", f", int64[2] t = {{{target}}}")
+    assert "set_batch" in refusal(model, f'set_dim {{ name: "x" axis: 0 to: {to} }}')
+
+
+@pytest.mark.parametrize("to", ["8", '"S"'])
+def test_two_inputs_change_in_two_steps(to):
+    model = build("g (float[1, 4] a, float[1, 4] b) => (float[1, 4] y) { y = Add(a, b) }")
+    steps = "".join(f'set_dim {{ name: "{name}" axis: 1 to: {to} }}' for name in "ab")
+    assert run(patched(model, steps), a=noise(1, 8), b=noise(1, 8))[0].shape == (1, 8)
