@@ -9,6 +9,7 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -129,3 +130,9 @@ class Transaction:
 def write_bytes(path: Path | None, data: bytes) -> None:
     with Transaction() as transaction, transaction.create(path) as stream:
         stream.write(data)
+
+
+def unused_beside(path: Path, purpose: str) -> Path:
+    """A name for a text about a model. An earlier one may hold someone's work, so it is left."""
+    names = (f"{path.stem}.{purpose}{f'-{n}' * (n > 1)}.txtpb" for n in count(1))
+    return next(found for name in names if not os.path.lexists(found := path.parent / name))

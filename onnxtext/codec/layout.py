@@ -10,9 +10,19 @@ import re
 from collections.abc import Sized
 
 from onnxtext.codec.schema import DELIMITED, FieldInfo, MessageInfo, varint
-from onnxtext.codec.wire import Parts, delimited, known_field, note, pack_run, records, unpack_run
+from onnxtext.codec.wire import (
+    TOKEN,
+    Parts,
+    delimited,
+    known_field,
+    note,
+    pack_run,
+    records,
+    unpack_run,
+)
 
 _PACKING = re.compile(r"packing (\w+)( packed| unpacked|(?: \[\d{1,10}\]| \d{1,10})++)", re.ASCII)
+_DATA_PACKING = re.compile(TOKEN + rb"packing \w+_data ")
 _UNKNOWN = re.compile(r"unknown ((?:[0-9a-fA-F]{2})++)(?: before (\d{1,10}))?", re.ASCII)
 
 
@@ -83,6 +93,11 @@ def read_directive(message: MessageInfo, directive: str) -> bytes:
             # are kept, but in the open: they are validated, and the reader is told.
             raise KnownField(field.name, data)
     return note(directive) if match[2] else data
+
+
+def lays_out_data(tensor: bytes) -> bool:
+    """Whether a directive splits or unpacks a tensor's data, which then is not one range of bytes."""
+    return _DATA_PACKING.search(tensor) is not None
 
 
 def assemble(message: MessageInfo, parts: Parts, proto3: bool) -> list[Sized]:

@@ -89,6 +89,8 @@ class Block:
     def __init__(self, reader: Reader, block: Field) -> None:
         self.reader = reader
         self.block = block
+        self.items: dict[str, list[Field]] = {}
+        """Where the values of each field stand."""
 
     @classmethod
     def read(cls, reader: Reader, block: Field) -> Self:
@@ -98,7 +100,7 @@ class Block:
         problems = instance._unknown_fields()
         is_misspelt = bool(problems)
         for name, option in cls.options.items():
-            items = block.all(name)
+            items = instance.items[name] = block.all(name)
             values = reader.read_all(option.kind, items, problems)
             if option.is_required and not instance.has(name) and not is_misspelt:
                 message = f"{block.name} needs the field {name}"

@@ -2,15 +2,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxtext.codec.datatypes import type_name
+from onnxtext.codec.datatypes import STRING, type_name
+from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import Code, Error, Related, counted, quoted
+from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, spell_dims, unwrap
 from onnxtext.patch.definition import Step, many, optional
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import DIM, INTEGER, NAME, TYPE
+from onnxtext.patch.guards import drift
+from onnxtext.patch.kinds import DIM, INTEGER, LITERAL, NAME, TEXT, TYPE
 from onnxtext.patch.selectors import SELECTOR, count_field, find_value, within_field
+from onnxtext.protos import TensorProto
 
 UNMET = Code("unmet-expectation", "What an `expect` step asserts does not hold.")
 UNPROVEN = Code("unproven-expectation", "An `expect` step could not see every value.", "warning")
@@ -27,14 +31,18 @@ class Expect(Step):
     name = optional(NAME, "A value that must exist.")
     type = optional(TYPE, "Its type.")
     dims = many(DIM, 'Its shape. `"?"` fits any dim.')
+    values = many(LITERAL, "Its data, if it is a constant.")
     within = within_field()
+    key = optional(TEXT, "A metadata key of the model, which must occur as often as `count` says.")
+    value = optional(TEXT, "Its value.")
     max_rank = optional(INTEGER, "No value has more axes.")
     no_type = many(TYPE, "No value has one of these types.")
 
     def validate(self) -> None:
-        if not any(map(self.has, ("match", "name", "max_rank", "no_type"))):
-            self.reject("expect needs one of the fields match, name, max_rank, no_type")
-        for field, partner in (("count", "match"), ("type", "name"), ("dims", "name")):
+        if not any(map(self.has, ("match", "name", "key", "max_rank", "no_type"))):
+            self.reject("expect needs one of the fields match, name, key, max_rank, no_type")
+        partners = {"type": "name", "dims": "name", "values": "name", "value": "key"}
+        for field, partner in {"count": "key" if self.has("key") else "match", **partners}.items():
             if self.has(field) and not self.has(partner):
                 self.reject(f"{field} goes with {partner}", field)
 
@@ -44,6 +52,8 @@ class Expect(Step):
             held.append(counted(len(self.match.select(model, self.count)), "matching node"))
         if self.name is not None:
             held.append(self._check_value(find_value(model, self, "name", within=self.within)))
+        if self.key is not None:
+            held.append(self._check_metadata(model, self.key))
         if self.max_rank is not None:
             limit = self.max_rank
             types = dict(_tensor_types(model))
@@ -70,6 +80,31 @@ class Expect(Step):
             or any(dim not in (None, has) for dim, has in zip(self.dims, found.dims, strict=True))
         ):
             raise Error(UNMET(f"{state}, not {spell_dims(self.dims)}", self.span("dims")))
+        if self.has("values") and not self._has_values(value):
+            message = f"{quoted(value.name)} is no constant with these values"
+            raise Error(UNMET(message, self.span("values")))
+        return state
+
+    def _has_values(self, value: Value) -> bool:
+        tensor = stored_constant(value) if value.producer else stored_initializer(value)
+        if not isinstance(tensor, TensorProto):
+            return False
+        is_text = tensor.data_type == STRING
+        given = [literal.string if is_text else literal.number for literal in self.values]
+        if None in given:
+            return False
+        try:
+            # The values are rounded to the constant's type, as `set_tensor` would round them.
+            wanted = make_tensor("", tensor.data_type, tensor.dims, given)
+        except (ValueError, OverflowError):
+            return False
+        return drift(value.scope.model.skeleton, wanted, tensor, ()) is None
+
+    def _check_metadata(self, model: Model, key: str) -> str:
+        found = [entry.value for entry in model.proto.metadata_props if entry.key == key]
+        state = f"the metadata {quoted(key)} is {' and '.join(map(quoted, found)) or 'not set'}"
+        if not self.count.admits(len(found)) or any(self.value not in (None, v) for v in found):
+            raise Error(UNMET(state, self.span("key")))
         return state
 
     def _forbid(self, wrong: dict[Value, ValueType], what: str, field: str) -> None:

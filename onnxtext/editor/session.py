@@ -1,0 +1,179 @@
+"""Editing a model as text in a file of its own, while its weights stay where they are."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from onnxtext.codec.destination import Destination
+from onnxtext.codec.file_kinds import is_text_path
+from onnxtext.codec.revision import Revision, parse_model, read_file, read_tree
+from onnxtext.codec.storage import DataFile, Memory
+from onnxtext.codec.weights import STORE_LOCATION, Embedded
+from onnxtext.diagnostics import Code, Diagnostic, Error, Source, printable
+from onnxtext.files import (
+    Transaction,
+    decode_text,
+    encode_text,
+    is_stream,
+    read_text,
+    unused_beside,
+    write_bytes,
+)
+from onnxtext.patch.engine import Draft
+from onnxtext.review.recording.recorder import Recording
+from onnxtext.saving import destination_at, validate, write_model
+
+CHANGED_MEANWHILE = Code("changed-meanwhile", "A model changed on disk while it was being edited.")
+
+_NOTE = "#!! "
+
+
+class _Lender(Destination):
+    """Names large tensors as the store would, and only remembers where they are."""
+
+    def __init__(self) -> None:
+        super().__init__(store=True)
+        self.lent: dict[str, Embedded] = {}
+
+    def keep(self, weight: Embedded) -> str:
+        location = super().keep(weight)
+        if not weight.stored:
+            self.lent[location] = weight
+        return location
+
+
+class Session:
+    """`path` is the text to edit. It lies beside the output, where it outlives a crash."""
+
+    def __init__(self, model: Path, output: Path) -> None:
+        self.model, self.output = model, output
+        self._as_text = is_text_path(output)
+        self._stamp = _stamp(output)
+        self._original = read_file(model)
+        self._lent, self.original = _lend(self._original)
+        self.path = unused_beside(Path(model.name) if is_stream(output) else output, "edit")
+        self._write(self.original.text)
+
+    def read(self) -> Source:
+        """The text as the editor left it. Notes on problems are taken out, in the file too."""
+        source = read_text(self.path)
+        lines = source.text.split("\n")
+        kept = [line for line in lines if not line.lstrip().startswith(_NOTE)]
+        if len(kept) < len(lines):
+            source = Source(source.name, "\n".join(kept), source.encoding)
+            write_bytes(self.path, encode_text(source.text, source.encoding))
+        return source
+
+    @property
+    def is_edited(self) -> bool:
+        return os.path.lexists(self.path) and self.read().text != self.original.text
+
+    def check(self, source: Source, *, check: bool) -> tuple[Draft, tuple[Diagnostic, ...]]:
+        """The edited model and its warnings. Raises on errors."""
+        revision = read_tree(parse_model(source), self.model.absolute())
+        weights = revision.skeleton.weights
+        for handle, weight in weights.items():
+            if isinstance(weight, Embedded) and weight.stored:
+                lent = self._lent.get(weight.stored.location)
+                weights[handle] = weight if lent is None else _borrowed(lent, weight)
+        draft = Draft(revision)
+        return draft, validate(draft, check=check)
+
+    def annotate(self, source: Source, problems: list[Diagnostic]) -> None:
+        """Note each problem above its line, and list them all at the top."""
+        lines = source.text.split("\n")
+        placed = sorted(problems, key=lambda problem: problem.span.line if problem.span else 0)
+        top = [f"{_NOTE}Not saved. Correct this and save again; these notes go by themselves."]
+        notes: dict[int, list[str]] = {}
+        shift = len(top) + len(placed)
+        for problem in placed:
+            text = printable(problem.message + f" ({problem.hint})" * bool(problem.hint))
+            if problem.span is None:
+                top.append(_NOTE + text)
+                continue
+            notes.setdefault(problem.span.line - 1, []).append(_NOTE + text)
+            shift += 1
+            top.append(f"{_NOTE}line {problem.span.line + shift}: {text}")
+        body = (line for row, own in enumerate(lines) for line in (*notes.get(row, ()), own))
+        self._write("\n".join([*top, *body]))
+
+    def save(self, draft: Draft, record: Path | None) -> bool:
+        """Returns whether there was anything to write."""
+        recording = Recording(self._original, draft.revision)
+        if recording.is_empty and not self._as_text:
+            return False
+        if _stamp(self.output) != self._stamp:
+            message = "the file changed on disk while it was being edited, and is left as it is"
+            hint = "encode the edited text under another name, and join the two with onnxtext merge"
+            raise Error(CHANGED_MEANWHILE(message, file=str(self.output), hint=hint))
+        with Transaction() as transaction:
+            if record:
+                recording.write(record, transaction)
+            if self._as_text:
+                assert draft.revision.text
+                text = draft.revision.text.tree.source.text
+                self._place_weights(text, destination_at(self.output, transaction))
+            write_model(draft, self.output, as_text=self._as_text)
+        return True
+
+    def keep(self) -> None:
+        """Put the weights beside the text, so that it can be encoded by itself."""
+        text = self.read().text
+        try:
+            self._keep_weights(text)
+        except Error:
+            # The model was overwritten in place. Its new contents may have the same weights.
+            self._original = read_file(self.model)
+            self._lent, _ = _lend(self._original)
+            self._keep_weights(text)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+
+    def _keep_weights(self, text: str) -> None:
+        with Transaction() as transaction:
+            self._place_weights(text, destination_at(self.path, transaction))
+
+    def _place_weights(self, text: str, destination: Destination) -> None:
+        named = {found[0] for found in STORE_LOCATION.finditer(text)}
+        for location in named & self._lent.keys():
+            destination.keep(self._lent[location])
+        for weight in self._original.skeleton.weights.values():
+            file = weight if isinstance(weight, DataFile) else weight.stored
+            if file and (file.location in named or file is weight):
+                destination.bring(file)
+
+    def _write(self, text: str) -> None:
+        write_bytes(self.path, encode_text(text, self.original.encoding))
+
+
+def _lend(revision: Revision) -> tuple[dict[str, Embedded], Source]:
+    """The weights by the locations that the text gives them, and the text."""
+    if revision.text:
+        return {}, revision.text.tree.source
+    lender = _Lender()
+    text = b"".join(revision.render(lender, Draft(revision).inherited()))
+    return lender.lent, decode_text(text, revision.name)
+
+
+def _borrowed(lent: Embedded, wanted: Embedded) -> Embedded:
+    """The lent data, to be written as the edited text says."""
+    form = wanted.field, wanted.data_type, wanted.explicit
+    if form == (lent.field, lent.data_type, lent.explicit):
+        return lent
+    if not lent.has_varints and not wanted.has_varints:
+        return Embedded(lent.storage, lent.extent, *form)
+    raw = b"".join(lent.raw_chunks())
+    return Embedded(
+        Memory(raw), (0, len(raw)), data_type=wanted.data_type, explicit=wanted.explicit
+    )
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return None if is_stream(path) else (status.st_ino, status.st_size, status.st_mtime_ns)
+    return None

@@ -1,0 +1,1 @@
+"""Merging two edits of one model, by node, tensor and field."""

@@ -1,0 +1,1 @@
+"""Recording the difference between two models as a patch that turns one into the other."""

@@ -1,0 +1,90 @@
+"""High-level steps are tried out, and kept where they do just what is wanted. `amend` does the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from onnxtext.codec.destination import Destination
+from onnxtext.codec.equal_weights import WeightPool
+from onnxtext.codec.revision import Revision
+from onnxtext.codec.skeleton import Skeleton
+from onnxtext.diagnostics import Error, quoted
+from onnxtext.files import Transaction
+from onnxtext.graph.model import Model
+from onnxtext.patch.engine import Draft
+from onnxtext.patch.program import FORMAT_VERSION, read_patches
+from onnxtext.review.recording.amend_text import AmendWriter
+from onnxtext.review.recording.amendments import amendments, facets
+from onnxtext.review.recording.proposals import FAMILIES, Situation
+from onnxtext.review.recording.renames import rename_steps
+from onnxtext.saving import destination_at, write_chunks
+
+# Each step and each trial may take a pass over the model, so their numbers are bounded.
+_MOST_STEPS_OF_A_KIND = 64
+_FEWEST_TRIALS, _MOST_TRIALS, _NODES_IN_ALL_TRIALS = 4, 32, 100_000
+
+
+class Recording:
+    """Patching `old` with it gives `new`, byte for byte."""
+
+    def __init__(self, old: Revision, new: Revision) -> None:
+        self._names = old.name, new.name
+        self._origin = Draft(Revision(old.skeleton, old.name))
+        self._new = new.skeleton
+        self._pool = WeightPool(old.skeleton.weights, new.skeleton.weights)
+        self._steps: list[str] = []
+        self._state = self._origin
+        self._left = amendments(old.skeleton, new.skeleton, self._pool)
+        self.is_empty = not self._left and old.skeleton.proto3 == new.skeleton.proto3
+
+    def write(self, path: Path | None, transaction: Transaction) -> None:
+        """Large new tensors go into the store beside the file; on standard output they are inline."""
+        write_chunks(self._render(destination_at(path, transaction)), path, transaction)
+
+    def _render(self, destination: Destination) -> Iterator[bytes]:
+        if self._left:
+            self._find_steps()
+        reached = self._state.revision.skeleton
+        writer = AmendWriter(reached, self._pool.weights, destination)
+        proto3 = None if reached.proto3 == self._new.proto3 else self._new.proto3
+        old, new = (quoted(Path(name).name) for name in self._names)
+        header = [f"# Recorded from {old} to {new}.", f"version: {FORMAT_VERSION}"]
+        lines = [*header, *self._steps, *writer.lines(self._left, proto3), ""]
+        return writer.printer.stream("\n".join(lines))
+
+    def _find_steps(self) -> None:
+        target = Model(self._new)
+        size = sum(len(scope.nodes) for scope in target.scopes())
+        self._trials = max(_FEWEST_TRIALS, min(_MOST_TRIALS, _NODES_IN_ALL_TRIALS // (size + 1)))
+        for step in rename_steps(self._origin.model, target, self._left):
+            self._try([step], renames=True)
+        for family in FAMILIES:
+            steps = list(dict.fromkeys(family(Situation(self._state.model, target, self._left))))
+            if len(steps) <= _MOST_STEPS_OF_A_KIND:
+                self._keep_exact(steps)
+
+    def _keep_exact(self, steps: list[str]) -> None:
+        if steps and not self._try(steps) and len(steps) > 1:
+            self._keep_exact(steps[: len(steps) // 2])
+            self._keep_exact(steps[len(steps) // 2 :])
+
+    def _try(self, steps: list[str], *, renames: bool = False) -> bool:
+        """Keep the steps if less is left to do after them, and nothing to undo."""
+        if not self._trials:
+            return False
+        self._trials -= 1
+        try:
+            # From the start, as a user will: a step may depend on what earlier ones inferred.
+            state = self._origin.apply(read_patches(["\n".join(self._steps + steps)], {}))
+        except Error:
+            return False
+        reached: Skeleton = state.revision.skeleton
+        self._pool.weights.update(reached.weights)
+        left = amendments(reached, self._new, self._pool)
+        before, after = facets(self._left), facets(left)
+        # Renaming changes what the other differences are called, so those can only be counted.
+        is_progress = len(after) < len(before) if renames else after < before
+        if is_progress:
+            self._steps, self._state, self._left = self._steps + steps, state, left
+        return is_progress
