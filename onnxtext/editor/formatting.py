@@ -97,7 +97,7 @@ class _ModelFormatter:
             entries = _joined(groups[name]) if is_list else groups[name]
             for entry in entries:
                 if entry.items[0].fields is not None:
-                    body += [*entry.above, *self._block(entry, field and field.message)]
+                    body += [*entry.above, *self._block(entry, field.message if field else None)]
                     continue
                 tokens = [_respelled(item) for item in entry.items if item.text]
                 type_name = named_type(block, entry.items[0]) if field and len(tokens) == 1 else ""

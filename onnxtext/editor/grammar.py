@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.revision import parse_model
@@ -86,8 +86,13 @@ def language_of(tree: Tree) -> Definition | None:
     return Patch if is_nameless and names and names <= set(step_names()) else None
 
 
-@cache
 def members(definition: Definition | None, in_patch: bool) -> dict[str, Member]:
+    # mypy does not know that a class is hashable.
+    return _members(cast(Hashable, definition), in_patch)
+
+
+@cache
+def _members(definition: Definition | None, in_patch: bool) -> dict[str, Member]:
     if definition is None:
         return {}
     if isinstance(definition, MessageInfo):

@@ -31,8 +31,8 @@ class ModelLexer(RegexLexer):
     """An ONNX model in protobuf text format."""
 
     name = "ONNX model text"
-    aliases: ClassVar[list[str]] = ["onnxtext"]  # type: ignore[misc]
-    filenames: ClassVar[list[str]] = ["*.txtpb", "*.textproto"]  # type: ignore[misc]
+    aliases: ClassVar[list[str]] = ["onnxtext"]
+    filenames: ClassVar[list[str]] = ["*.txtpb", "*.textproto"]
 
     tokens: ClassVar[dict[str, list[Any]]] = {"root": _COMMON}
 
@@ -45,8 +45,8 @@ class PatchLexer(RegexLexer):
     """An onnxtext patch."""
 
     name = "ONNX patch"
-    aliases: ClassVar[list[str]] = ["onnxpatch"]  # type: ignore[misc]
-    filenames: ClassVar[list[str]] = ["*.onnxpatch"]  # type: ignore[misc]
+    aliases: ClassVar[list[str]] = ["onnxpatch"]
+    filenames: ClassVar[list[str]] = ["*.onnxpatch"]
 
     tokens: ClassVar[dict[str, list[Any]]] = {
         "root": [(_FIELD, Keyword), include("fields")],
