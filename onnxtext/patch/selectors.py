@@ -204,12 +204,12 @@ def attribute_differences(reader: Reader, attrs: Field, node: Node) -> Iterator[
     for attribute in wanted:
         found = attribute_value(node, attribute.name)
         if found != read_attribute(attribute):
-            yield f"its {attribute.name} is {_spell(found)}"
+            yield f"its {attribute.name} is {spell_attribute(found)}"
 
 
-def _spell(value: Any) -> str:
+def spell_attribute(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{', '.join(map(_spell, value[:16]))}]"
+        return f"[{', '.join(map(spell_attribute, value[:16]))}]"
     if isinstance(value, int | float):
         return f"{value:g}" if isinstance(value, float) else str(value)
     return quoted(value) if isinstance(value, bytes) else "not set" if value is None else "another"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -23,7 +23,7 @@ from onnxtext.patch.reader import Reader
 from onnxtext.patch.tensor_data import TensorData
 from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
-from onnxtext.syntax.literals import spell_string
+from onnxtext.syntax.literals import is_string, parse_string, spell_string
 from onnxtext.syntax.tree import Field
 
 if TYPE_CHECKING:
@@ -61,13 +61,15 @@ class Template(Generic[M]):
         """The message without `inputs` and `attrs`. Do not change it."""
         self._is_complete = not expander.needs_scope
 
-    def build(self, edit: Edit, scope: Scope, parent: Field) -> M:
+    def build(
+        self, edit: Edit, scope: Scope, parent: Field, placeholders: Collection[str] = ()
+    ) -> M:
         """A new message for `scope`, which keeps the comments that it has in the block `parent`."""
         if self._is_complete:
             built: M = type(self.plain)()
             built.CopyFrom(self.plain)
         else:
-            built = Expander(self.reader, edit, scope).build(self.message, self.block)
+            built = Expander(self.reader, edit, scope, placeholders).build(self.message, self.block)
         edit.model.skeleton.weights.update(self.reader.weights)
         edit.model.provenance.track(built, Origin(self.reader.source, parent, self.block))
         return built
@@ -98,13 +100,19 @@ class Expander(Encoder):
     """Without a scope, it passes over the shorthand of nodes and notes that it needs one."""
 
     def __init__(
-        self, reader: Reader, edit: Edit | None = None, scope: Scope | None = None
+        self,
+        reader: Reader,
+        edit: Edit | None = None,
+        scope: Scope | None = None,
+        placeholders: Collection[str] = (),
     ) -> None:
         super().__init__(reader.source, reader.owner, substitute=self._substitute)
         self.reader = reader
         self.weights = reader.weights
         self.edit = edit
         self.scope = scope
+        self.placeholders = placeholders
+        """In `attrs`, each of these leaves its attribute open, as a `ref_attr_name`."""
         self.needs_scope = False
 
     def build(self, message: MessageInfo, block: Field) -> Any:
@@ -143,10 +151,10 @@ class Expander(Encoder):
         raise_errors(self.diagnostics)
         return attributes
 
-    def place_inputs(self, block: Field, node: NodeProto, schema: OpSchema | None) -> None:
-        """Put the contents of `inputs` into the node's slots, and fill the gaps."""
+    def input_slots(self, block: Field, op_type: str, schema: OpSchema | None) -> dict[int, str]:
+        """The contents of `inputs`, by position."""
         if schema is None:
-            message = f"{quoted(node.op_type)} is no operator of this opset with named inputs"
+            message = f"{quoted(op_type)} is no operator of this opset with named inputs"
             raise Error(BAD_STEP(message, block.span(self.source), hint="list them, with input:"))
         formals = [formal.name for formal in schema.inputs]
         slots: dict[int, str] = {}
@@ -161,12 +169,18 @@ class Expander(Encoder):
                 slot = max(slots) + 1 if slot in slots else slot
                 slots[slot] = "@" * (item.text[0] == "$" and name[:1] == "@") + name
             raise_errors(problems)
+        return slots
+
+    def place_inputs(self, block: Field, node: NodeProto, schema: OpSchema | None) -> None:
+        """Put the contents of `inputs` into the node's slots, and fill the gaps."""
+        slots = self.input_slots(block, node.op_type, schema)
+        assert schema
         count = max(max(slots, default=-1) + 1, schema.min_input, len(node.input))
         node.input.extend([""] * (count - len(node.input)))
         for slot in range(count):
             if slot in slots:
                 node.input[slot] = slots[slot]
-            if not node.input[slot] and slot < len(formals):
+            if not node.input[slot] and slot < len(schema.inputs):
                 node.input[slot] = self._gap(block, schema, slot)
 
     def _encode_node(self, block: Field) -> bytes:
@@ -209,6 +223,10 @@ class Expander(Encoder):
             kind = _name_of(schema.attributes[first.name].type)
         else:
             raise Error(self._unknown(first, schema, "attribute", schema.attributes))
+        if len(values) == 1 and not first.brackets and self.placeholders and is_string(first.text):
+            name = parse_string(first.text).decode(errors="replace")
+            if name in self.placeholders:
+                return AttributeProto(name=first.name, type=schema and kind, ref_attr_name=name)
         single = kind.removesuffix("S")
         if kind == single and len(values) != 1:
             raise Error(BAD_STEP(f"{first.name} takes one value", first.name_span(self.source)))

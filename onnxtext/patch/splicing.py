@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.diagnostics import did_you_mean, quoted
@@ -26,6 +26,9 @@ class Fragment(Block):
     node = many(NODE_BLOCK, "A node, as in a model's text or with shorthand.")
     initializer = many(TENSOR_BLOCK, "A constant, as in a model's text or with shorthand.")
     value_info = many(DECLARATION_BLOCK, "The type of a new value that can't be inferred.")
+
+    placeholders: Collection[str] = ()
+    """Those that may stand in `attrs`. Whoever sets them fills in those attributes."""
 
     def written_names(self) -> list[str]:
         outputs = [name for template in self.node for name in template.plain.output]
@@ -77,7 +80,7 @@ class Fragment(Block):
         for field in ("node", "initializer", "value_info"):
             entries = getattr(proto.graph, field)
             for template in getattr(self, field):
-                built = template.build(edit, scope, self.block)
+                built = template.build(edit, scope, self.block, self.placeholders)
                 entries.append(built)
                 edit.model.provenance.inherit(entries[-1], built)
         return Model(Skeleton(proto))

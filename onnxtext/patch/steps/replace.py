@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+from onnxtext.diagnostics import abridged, counted
+from onnxtext.patch.definition import Step, block_of, required
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.patterns.find import Find
+from onnxtext.patch.patterns.replacement import Replacement
+from onnxtext.patch.patterns.search import find_matches
+from onnxtext.patch.selectors import count_field
+
+
+class Replace(Step):
+    """Replaces a pattern of nodes, wired by placeholders, in any graph or function.
+
+    `with` writes again the placeholders in which `find` ends, and reads any of the others. In
+    `attrs`, a placeholder takes any value in `find`; in `with` it gives that value, or the numbers
+    of a `constant`. Commutative operators match both ways. A match whose inner values have other
+    readers is no match, and the report says so.
+    """
+
+    example = """replace {
+  find {
+    node { op_type: "Sigmoid" input: "@x" output: "@gate" }
+    node { op_type: "Mul" input: ["@x", "@gate"] output: "@y" }
+  }
+  with { node { op_type: "Swish" input: "@x" output: "@y" } }
+  count: ALL
+}"""
+
+    find = required(block_of(Find), "The pattern.")
+    with_ = required(block_of(Replacement), "What takes its place.")
+    count = count_field()
+
+    def validate(self) -> None:
+        self._pattern = self.with_.pattern_with(self.find)
+
+    def apply(self, edit: Edit) -> str:
+        edit.model.skeleton.weights.update(self.reader.weights)
+        matches = find_matches(edit, self, [self._pattern], self.count)
+        # A match may hold a subgraph with further matches, which therefore come first.
+        for match in sorted(matches, key=lambda match: -len(match.anchor.scope.ancestry)):
+            self.with_.put(edit, match)
+        old = abridged([part.op_type or "any" for part in self.find.parts], 5)
+        new = abridged([template.plain.op_type for template in self.with_.node], 5)
+        return f"{old} by {new or 'a constant'}, {counted(len(matches), 'time')}"

@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+from onnxtext.diagnostics import abridged, counted
+from onnxtext.graph.operators import schema_at
+from onnxtext.patch.definition import Kind, Step, required
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.kinds import TEXT
+from onnxtext.patch.patterns.pattern import Match
+from onnxtext.patch.patterns.pixel_shuffle import RULES, Shuffle, six_dims
+from onnxtext.patch.patterns.search import cut_out, find_matches
+from onnxtext.patch.reader import Reader
+from onnxtext.patch.selectors import count_field
+from onnxtext.protos import AttributeProto, NodeProto
+from onnxtext.syntax.tree import Field
+
+_FIRST_OPSET_WITH_MODE = {"DepthToSpace": 11, "SpaceToDepth": 28}
+
+
+def _rule(reader: Reader, item: Field) -> str:
+    name = item.text if item.text in RULES else TEXT.read(reader, item)
+    if name not in RULES:
+        raise ValueError("one of " + ", ".join(RULES))
+    return name
+
+
+class Rewrite(Step):
+    """Applies a built-in replacement that needs arithmetic on shapes.
+
+    `pixel_shuffle` turns a Reshape to six axes, a Transpose and a Reshape to four into
+    DepthToSpace, and `pixel_unshuffle` turns the reverse into SpaceToDepth. Both know the two
+    channel orders, and match only where the shapes prove the result equal. PyTorch's order needs
+    opset 11 for the former, and for the latter opset 28 or a single channel.
+    """
+
+    example = 'rewrite { rule: "pixel_shuffle" }'
+
+    rule = required(Kind(" or ".join(RULES), _rule, choices=list(RULES)), "The replacement.")
+    count = count_field()
+
+    def apply(self, edit: Edit) -> str:
+        shuffles = {shuffle.pattern(): shuffle for shuffle in RULES[self.rule]}
+        matches = find_matches(edit, self, list(shuffles), self.count)
+        # Shapes are read before any change can blur them.
+        nodes = [self._node_for(shuffles[match.pattern], match) for match in matches]
+        for match, proto in zip(matches, nodes, strict=True):
+            if match.anchor.name:
+                proto.name = edit.model.fresh_name(proto.op_type)
+            edit.model.provenance.inherit(proto, match.nodes[match.pattern.parts[0]].proto)
+            edit.add_node(match.anchor.scope, proto, cut_out(match))
+        kinds = abridged(list(dict.fromkeys(map(_described, nodes))))
+        return f"{self.rule}, {counted(len(matches), 'time')}" + f", as {kinds}" * bool(kinds)
+
+    def _node_for(self, shuffle: Shuffle, match: Match) -> NodeProto:
+        op_type, opset = shuffle.op_type, match.anchor.scope.opset() or 0
+        proto = NodeProto(op_type=op_type, input=[match.names["@in"]], output=[match.names["@out"]])
+        dims = six_dims(match)
+        proto.attribute.add(
+            name="blocksize", type=AttributeProto.INT, i=dims[shuffle.block_axes[0]]
+        )
+        schema = schema_at(op_type, "", opset)
+        # One channel has no order. That spares SpaceToDepth an opset which few runtimes have.
+        if shuffle.mode == "DCR" or (op_type == "SpaceToDepth" and dims[1] == 1):
+            return proto
+        if not schema or "mode" not in schema.attributes:
+            message = (
+                f'this channel order needs mode: "CRD", which {op_type} lacks at opset {opset}'
+            )
+            hint = f"put set_opset {{ to: {_FIRST_OPSET_WITH_MODE[op_type]} }} before this step"
+            self.refuse(message, "rule", nodes=match.doomed[::-1], hint=hint)
+        proto.attribute.add(name="mode", type=AttributeProto.STRING, s=b"CRD")
+        return proto
+
+
+def _described(node: NodeProto) -> str:
+    size, *mode = node.attribute
+    return f"{node.op_type} (blocksize {size.i}{', mode CRD' * len(mode)})"
