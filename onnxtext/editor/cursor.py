@@ -31,8 +31,9 @@ class Cursor(NamedTuple):
 def cursor_at(analysis: Analysis, offset: int) -> Cursor | None:
     """None within a comment or a weight."""
     text = analysis.tree.source.text
-    root, *inner = analysis.path_at(max(0, offset - 1))
-    path = [root, *(block for block in inner if _encloses(text, block, offset))]
+    path = [analysis.tree.root]
+    while (last := _last_before(path[-1], offset)) and _encloses(text, last, offset):
+        path.append(last)
     position, field, in_list = _last_boundary(path[-1], offset)
     if offset - position > _LONGEST_SCAN:
         return None
@@ -58,16 +59,22 @@ def cursor_at(analysis: Analysis, offset: int) -> Cursor | None:
 def _encloses(text: str, block: Field, offset: int) -> bool:
     if block.fields is None or offset <= block.value_start:
         return False
-    return offset < block.end or text[block.end - 1] not in "}>"
+    # Recovery ends a block that lacks its brace at its last token, which may be an inner brace.
+    ends_with_child = bool(block.fields) and block.fields[-1].end == block.end
+    return offset < block.end or ends_with_child or text[block.end - 1] not in "}>"
+
+
+def _last_before(block: Field, offset: int) -> Field | None:
+    fields = block.fields or []
+    index = bisect_left(fields, offset, key=lambda field: field.start)
+    return fields[index - 1] if index else None
 
 
 def _last_boundary(block: Field, offset: int) -> tuple[int, str, bool]:
     """A place before the position where the state is known: a field's name, and if in its list."""
-    fields = block.fields or []
-    index = bisect_left(fields, offset, key=lambda field: field.start)
-    if not index:
+    last = _last_before(block, offset)
+    if last is None:
         return (block.value_start + 1 if block.name else 0), "", False
-    last = fields[index - 1]
     if last.fields is not None and last.end <= offset:
         return last.end, "", False
     if last.brackets and not last.is_empty_list:

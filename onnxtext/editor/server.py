@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -52,6 +53,10 @@ _SYMBOL_KINDS = {
     "output": lsp.SymbolKind.Variable,
     "initializer": lsp.SymbolKind.Constant,
 }
+
+
+class Refusal(JsonRpcException):
+    """A request that can't be met. That is an answer for the user, and no fault for the log."""
 
 
 class OpenFile:
@@ -161,7 +166,7 @@ class Server(LanguageServer):
                 return handler(file, params) if file else None
             except Error as error:
                 message = printable(error.diagnostics[0].message)
-                raise JsonRpcException(message, lsp.LSPErrorCodes.RequestFailed) from None
+                raise Refusal(message, lsp.LSPErrorCodes.RequestFailed) from None
 
     def _saved(self, file: OpenFile, _: lsp.DidSaveTextDocumentParams) -> None:
         file.analyser.forget_files()
@@ -192,6 +197,9 @@ def serve() -> int:
     # onnx's extension prints remarks on old operators, which would garble the protocol.
     protocol_output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    logging.getLogger("pygls.protocol.json_rpc").addFilter(
+        lambda record: not (record.exc_info and record.exc_info[0] is Refusal)
+    )
     server = Server()
     server.start_io(sys.stdin.buffer, protocol_output)
     return int(not server.was_shut_down)
