@@ -39,42 +39,56 @@ def unify_names(
 
     A value that one side renamed and the other removed keeps its names, and so is a conflict later.
     """
-    conflicts = []
-    moves: dict[Value, str] = {}
-    kin: dict[Value, list[Value]] = {}
+    naming = _Naming(models, prefers_theirs)
     for value in {**ours.values, **theirs.values}:
-        family = [value, *filter(None, (ours.values.get(value), theirs.values.get(value)))]
-        kin.update(dict.fromkeys(family, family))
+        naming.choose([value, *filter(None, (ours.values.get(value), theirs.values.get(value)))])
+    for model in models:
+        for value, holder in list(clashes(naming.moves_in(model))):
+            naming.part(value, holder)
+    for model in models:
+        if moves := naming.moves_in(model):
+            rename_values(model, moves)
+    return naming.conflicts
+
+
+class _Naming:
+    def __init__(self, models: Sides[Model], prefers_theirs: bool) -> None:
+        self.conflicts: list[str] = []
+        self._models = models
+        self._prefers_theirs = prefers_theirs
+        self._moves: dict[Value, str] = {}
+        self._families: dict[Value, list[Value]] = {}
+
+    def moves_in(self, model: Model) -> dict[Value, str]:
+        return {value: name for value, name in self._moves.items() if value.scope.model is model}
+
+    def choose(self, family: list[Value]) -> None:
+        """Name a value of the base, and what it is in the sides that still have it."""
+        self._families.update(dict.fromkeys(family, family))
         names = [member.name for member in family]
         if len(names) < 3 or len(set(names)) == 1 or not all(isinstance(n, str) for n in names):
-            continue
+            return
         if (choice := Sides(*names)).is_conflict:
-            message = "we renamed {} to {}, and they to {}"
-            conflicts.append(message.format(*map(quoted, names)))
-        name = choice.merged(prefers_theirs)
-        moves.update({member: name for member in family if member.name != name})
+            self.conflicts.append("we renamed {} to {}, and they to {}".format(*map(quoted, names)))
+        name = choice.merged(self._prefers_theirs)
+        self._moves.update({member: name for member in family if member.name != name})
 
-    def moves_in(model: Model) -> dict[Value, str]:
-        return {value: name for value, name in moves.items() if value.scope.model is model}
+    def part(self, value: Value, holder: Value) -> None:
+        """Give one of two values that would share a name another."""
+        name, family = self._name(value), self._families.get(holder, [holder])
+        if self._name(holder) != name:
+            return
+        # A value that a side removed may just make way. Any other still needs its name.
+        if len(family) == 3 or family[0].scope.model is not self._models.base:
+            self.conflicts.append(f"we and they gave the name {quoted(name)} to different values")
+            preferred = self._models.theirs if self._prefers_theirs else self._models.ours
+            if any(member.scope.model is preferred and member.name == name for member in family):
+                family = self._families.get(value, [value])
+        aside = _fresh_name(self._models, name)
+        self._moves.update({member: aside for member in family if self._name(member) == name})
 
-    for model in models:
-        for value, holder in list(clashes(moves_in(model))):
-            name = moves[value]
-            if moves.get(holder, holder.name) != name:
-                continue
-            # A value that one side removed may just make way. Any other still needs its name.
-            is_removed = len(kin.get(holder, ())) == 2 or (
-                model is models.base and holder not in kin
-            )
-            if not is_removed:
-                conflicts.append(f"we and they gave the name {quoted(name)} to different values")
-            aside = _fresh_name(models, name)
-            family = kin.get(holder, [holder])
-            moves.update({v: aside for v in family if moves.get(v, v.name) == name})
-    for model in models:
-        if own := moves_in(model):
-            rename_values(model, own)
-    return conflicts
+    def _name(self, value: Value) -> str:
+        return self._moves.get(value, value.name)
 
 
 def _fresh_name(models: Sides[Model], wanted: str) -> str:

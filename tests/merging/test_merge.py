@@ -1,0 +1,246 @@
+import random
+import re
+
+import numpy as np
+import onnx
+import pytest
+from mutations import mutant, repacked
+from recordings import node_called, sample_model, save
+from support import cli, noise, patched, run
+
+import onnxtext
+from onnxtext.cli import run as run_command
+
+MARKED = re.compile(r"(?ms)^<<<<<<< ours\n(.*?)^=======\n(.*?)^>>>>>>> theirs\n")
+ALPHA = 'set_node { match { name: "act" } attrs { alpha: %s } }'
+
+
+def node(op_type, source="@in", result="@out"):
+    return f'node {{ op_type: "{op_type}" input: "{source}" output: "{result}" }}'
+
+
+def merge(folder, *sides, output="out.onnx", options=()):
+    """The result's bytes, or None for a conflict. A side is a proto, bytes or a text."""
+    paths = [
+        save(side.encode(), folder / f"{name}.txtpb")
+        if isinstance(side, str)
+        else save(side, folder / f"{name}.onnx")
+        for name, side in zip(("base", "ours", "theirs"), sides, strict=True)
+    ]
+    for stale in folder.glob("out.*"):
+        stale.unlink()
+    status = run_command(["merge", *map(str, paths), "-o", str(folder / output), *options])
+    assert status == (0 if (folder / output).exists() else 1)
+    return None if status else (folder / output).read_bytes()
+
+
+def resolved(folder, side):
+    path = folder / "resolved.txtpb"
+    text, count = MARKED.subn(rf"\{side}", (folder / "out.conflict.txtpb").read_text())
+    assert count
+    path.write_text(text)
+    return onnxtext.load(path)
+
+
+# Each edit touches something that no other does, and no other's selector depends on.
+EDITS = [
+    ALPHA % 0.5,
+    'set_node { match { name: "dense" } attrs { beta: 2 } }',
+    'set_node { match { name: "dense" } attrs { alpha: 3 } }',
+    'set_node { match { op_type: "Neg" } op_type: "Abs" }',
+    'set_node { match { op_type: "Add" } op_type: "Sub" }',
+    'set_tensor { name: "shape" values: [0, 4, 8] }',
+    f'set_tensor {{ name: "w" values: {list(range(1024))} }}',
+    'set_tensor { name: "two" values: 3 }',
+    'set_meta { key: "one" value: "1" }',
+    'set_meta { key: "two" value: "2" }',
+    'set_meta { unset: "author" }',
+    'set_model { producer_name: "me" }',
+    'remove { match { name: "drop" } }',
+    f'insert {{ after: "d" {node("Tanh")} }}',
+    f'insert {{ after: "y" {node("Sigmoid")} }}',
+    f'insert {{ {node("Cos", "a", "cosine")} }} add_output {{ name: "cosine" }}',
+    f'insert {{ {node("Sin", "b", "sine")} }} add_output {{ name: "sine" }}',
+    'rename { from: "a" to: "hidden" }',
+    'rename { from: "b" to: "active" }',
+    'rename { from: "w" to: "kernel" }',
+    'rename { from: "x" to: "image" }',
+    'rename { from: "u" to: "argument" }',
+    'rename { kind: NODE from: "act" to: "leaky" }',
+]
+
+
+def unordered(model):
+    """A model but for the order of its lists, which two sets of additions leave open."""
+    graph = model.graph
+    for entries in (
+        graph.node,
+        graph.output,
+        model.metadata_props,
+        *(n.attribute for n in graph.node),
+    ):
+        entries.sort(key=lambda entry: entry.SerializeToString())
+    return model
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_independent_edits_merge_in_either_order_and_none_is_dropped(seed, tmp_path):
+    chance, base = random.Random(seed), sample_model()
+    owners = [chance.randrange(4) for _ in EDITS]
+    ours, theirs, both = (
+        patched(base, "\n".join(e for e, o in zip(EDITS, owners, strict=True) if o in wanted))
+        for wanted in ({0}, {1}, {0, 1})
+    )
+    merged = merge(tmp_path, base, ours, theirs)
+    assert merged == merge(tmp_path, base, theirs, ours)
+    assert unordered(onnx.load_from_string(merged)) == unordered(both)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_laws_for_edits_of_any_field(seed, tmp_path):
+    chance, options = random.Random(seed), ["--no-check"]
+    base = mutant(sample_model(), chance, chance.choice([0, 5]))
+    ours, theirs = (mutant(base, chance, chance.choice([1, 3, 10])) for _ in range(2))
+    packed = repacked(theirs.SerializeToString(), lambda _: seed % 2)
+    for sides in ((base, base, packed), (base, packed, base), (base, packed, packed)):
+        assert merge(tmp_path, *sides, options=options) == packed
+    merged = merge(tmp_path, base, ours, theirs, options=options)
+    assert merged == merge(tmp_path, base, theirs, ours, options=options)
+    # With a change of ours that clashes with nothing, each of their changes must be made one by one.
+    if base.model_version == theirs.model_version:
+        marked, expected = mutant(base, chance, 0), mutant(theirs, chance, 0)
+        marked.model_version = expected.model_version = 99
+        assert (
+            merge(tmp_path, base, marked, theirs, options=options) == expected.SerializeToString()
+        )
+
+
+def test_a_rename_merges_with_a_new_reader(tmp_path):
+    base = sample_model()
+    ours = patched(base, 'rename { from: ["a", "b"] to: ["b", "a"] }')
+    theirs = patched(base, f'insert {{ {node("Cos", "a", "e")} }} add_output {{ name: "e" }}')
+    feeds = {"x": noise(2, 32), "flag": np.array(True)}
+    merged = merge(tmp_path, base, ours, theirs)
+    for found, expected in zip(run(merged, **feeds), run(theirs, **feeds), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_new_node_follows_what_it_reads(tmp_path):
+    base = sample_model()
+    ours = sample_model()
+    ours.graph.node.insert(2, onnx.helper.make_node("Abs", ["a"], ["e"]))
+    theirs = sample_model()
+    node_called(theirs, "act").input[0] = node_called(ours, "act").input[0] = "x"
+    theirs.graph.node.insert(3, theirs.graph.node.pop(0))
+    onnx.checker.check_model(merge(tmp_path, base, ours, theirs))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "reason"),
+    [
+        (ALPHA % 2, ALPHA % 3, 'node "act" > attribute "alpha"'),
+        (ALPHA % 2, 'remove { match { name: "act" } }', "they removed it"),
+        ('remove { match { name: "act" } }', ALPHA % 2, "we removed it"),
+        ('rename { from: "a" to: "m" }', 'rename { from: "a" to: "n" }', 'renamed "a" to "m"'),
+        ('rename { from: "a" to: "m" }', 'rename { from: "d" to: "m" }', "different values"),
+        ('rename { from: "c" to: "m" }', 'remove { match { name: "drop" } }', "they removed it"),
+        (
+            'set_meta { key: "k" value: "1" }',
+            'set_meta { key: "k" value: "2" }',
+            "both sides added",
+        ),
+        (EDITS[6], EDITS[6].replace("[0,", "[9,"), 'initializer "w"'),
+        (EDITS[13], EDITS[13].replace("Tanh", "Abs"), "input 0"),
+    ],
+)
+def test_a_conflict_leaves_a_text_to_resolve(ours, theirs, reason, tmp_path, capsys):
+    base = sample_model()
+    sides = patched(base, ours + EDITS[11]), patched(base, theirs + EDITS[8])
+    assert merge(tmp_path, base, *sides) is None
+    assert reason in capsys.readouterr().err
+    choices = [resolved(tmp_path, side).to_proto() for side in (1, 2)]
+    assert choices[0] != choices[1]
+    assert all(m.producer_name == "me" and "one" in str(m.metadata_props) for m in choices)
+    if "remove" not in ours + theirs:
+        for side in (1, 2):
+            onnx.checker.check_model(resolved(tmp_path, side).to_bytes(), full_check=True)
+
+
+def test_changes_that_clash_only_in_meaning_are_a_conflict(tmp_path, capsys):
+    base = sample_model()
+    ours = patched(base, 'remove { match { name: "drop" } }')
+    theirs = patched(base, f'insert {{ {node("Cos", "c", "e")} }} add_output {{ name: "e" }}')
+    assert merge(tmp_path, base, ours, theirs) is None
+    assert '"c"' in capsys.readouterr().err
+    assert resolved(tmp_path, 1).to_proto() == ours
+
+
+def test_inherited_problems_do_not_block(tmp_path, capsys):
+    base = sample_model()
+    node_called(base, "drop").op_type = "Identiti"
+    ours = patched(base, 'rename { kind: NODE from: "drop" to: "odd" }')
+    assert merge(tmp_path, base, ours, patched(base, ALPHA % 2), output="out.txtpb")
+    assert "warning" in capsys.readouterr().err
+    assert onnxtext.load(tmp_path / "out.txtpb").to_bytes()
+
+
+def test_our_file_and_an_earlier_resolution_stay_intact(tmp_path):
+    base = sample_model()
+    merge(tmp_path, base, patched(base, ALPHA % 2), patched(base, ALPHA % 3))
+    (tmp_path / "ours.conflict.txtpb").write_text("half resolved")
+    before = (tmp_path / "ours.onnx").read_bytes()
+    result = cli("merge", "base.onnx", "ours.onnx", "theirs.onnx", "-o", "ours.onnx", cwd=tmp_path)
+    assert result.returncode == 1 and "ours.conflict-2.txtpb" in result.stderr
+    assert (tmp_path / "ours.onnx").read_bytes() == before
+    assert (tmp_path / "ours.conflict.txtpb").read_text() == "half resolved"
+    assert (
+        "conflict" in cli("encode", "ours.conflict-2.txtpb", cwd=tmp_path).stderr.split(": ", 1)[1]
+    )
+
+
+def commented(text, **comments):
+    for name, comment in comments.items():
+        text = re.sub(rf'(?m)^( *)(?=node .* name: "{name}")', rf"\1# {comment}\n\1", text)
+    return text
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_texts_keep_the_comments_of_both_sides(ending, tmp_path):
+    plain = onnxtext.load(sample_model()).text
+    base = commented(plain, dense="old", fold="stale", drop="stays")
+    ours = commented(base, act="ours", choose="both")
+    theirs = commented(plain, dense="reworded", drop="stays", scale="theirs", choose="both")
+    theirs = theirs.replace('output: "a"', 'output: "a"  # behind') + "# last\n"
+    our_edit = 'rename { from: "a" to: "hidden" }'
+    their_edit = f'insert {{ after: "d"\n# new\n{node("Tanh")} }}'
+    sides = (
+        base,
+        onnxtext.loads(ours).patch(our_edit).text,
+        onnxtext.loads(theirs).patch(their_edit).text,
+    )
+    expected = onnxtext.loads(commented(theirs, act="ours")).patch(our_edit + their_edit).text
+    sides = [side.replace("\n", ending) for side in sides]
+    for base, ours, theirs in (sides, sides[:1] + sides[:0:-1]):
+        merged = merge(tmp_path, base, ours, theirs, output="out.txtpb").decode()
+        assert merged == expected.replace("\n", ending)
+
+
+def test_an_unchanged_text_gives_the_other_sides_bytes(tmp_path):
+    base = onnxtext.load(sample_model()).text
+    for edit in ("", ALPHA % 2):
+        other = commented(onnxtext.loads(base).patch(edit).text, act="why").replace("  ", "\t")
+        for sides in ((base, other), (other, base)):
+            assert merge(tmp_path, base, *sides, output="out.txtpb").decode() == other
+
+
+def test_renumbering_a_real_model_merges_with_a_new_reader(real_model, tmp_path):
+    base = onnxtext.load(real_model("minilm"))
+    graph = base.to_proto().graph
+    inner = [name for entry in graph.node for name in entry.output if name != graph.output[0].name]
+    shuffled = random.Random(0).sample(inner, len(inner))
+    erf = next(entry.output[0] for entry in graph.node if entry.op_type == "Erf")
+    renames = f"rename {{ from: {inner} to: {shuffled} }}"
+    reader = f"insert {{ {node('Abs', erf, 'probe')} }}"
+    sides = [side.to_bytes() for side in (base, base.patch(renames), base.patch(reader))]
+    is_equal = merge(tmp_path, *sides) == base.patch(reader + renames).to_bytes()
+    assert is_equal
