@@ -46,6 +46,8 @@ CASES = {
     "resize scales": (IMAGE, 'y = Resize(x, "", s)', {"s": FLOATS([1, 1, 2, 2])}),
     "resize axes": (IMAGE, 'y = Resize <axes = [2, 3]> (x, "", "", s)', {"s": [8, 6], "opset": 18}),
     "expand": ("float[1, 1, 4] x", "y = Expand(x, s)", {"s": [1, 3, 4]}),
+    "expand that suits only a batch of 1": (ROW, "y = Expand(x, s)", {"s": [1, 2, 3, 4]}),
+    "mask that suits only a batch of 1": (f"{IMAGE}, float[1, 4] m", "y = Add(x, m)", {}),
     "slice bounds": (TOKENS, "y = Slice(x, a, b)", {"a": [0, 1], "b": [1, 3]}),
     "slice attributes": (TOKENS, "y = Slice <starts = [0, 1], ends = [1, 3]> (x)", {"opset": 9}),
     "class token": (TOKENS, "y = Concat <axis = 1> (c, x)", {"c": (1, 1, 4)}),

@@ -27,7 +27,7 @@ from onnxtext.patch.batch.changes import (
     set_sizes,
 )
 from onnxtext.patch.batch.layout import PREPENDED, Batch, Layout
-from onnxtext.patch.batch.rules import RULES, reductions
+from onnxtext.patch.batch.rules import RULES, elementwise, reductions
 from onnxtext.patch.batch.scaling import measured, scaling_of
 from onnxtext.patch.batch.sites import Site, Tensor
 from onnxtext.patch.batch.trace import Trace
@@ -186,6 +186,8 @@ class _Solver:
                 others += [*map(Layout, range(len(dims))), PREPENDED]
             elif is_reduction:
                 continue
+            if site.kind == "Expand" or site.kind in elementwise.RULES:
+                others += map(Layout, range(len(dims) - len(site.result.dims), 0))
             tensor.layouts = list(dict.fromkeys([*layouts, *others]))
         try:
             yield

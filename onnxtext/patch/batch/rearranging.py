@@ -10,7 +10,7 @@ from onnxtext.graph.constants import numbers_of
 from onnxtext.graph.types import Dims
 from onnxtext.patch.batch.builder import Builder, derived_name, numbers_for
 from onnxtext.patch.batch.changes import Move, Obstacle, Offset, Repeat, Size
-from onnxtext.patch.batch.layout import Layout, size_at
+from onnxtext.patch.batch.layout import PREPENDED, Layout, size_at
 from onnxtext.patch.batch.rules.reshaping import target_for
 from onnxtext.patch.batch.sites import Tensor
 
@@ -45,6 +45,9 @@ def repeated(builder: Builder, name: str, repeat: Repeat) -> str:
 
 def moved(builder: Builder, name: str, move: Move) -> str:
     wanted = derived_name(name, "moved")
+    if (gap := PREPENDED.axis - move.target.axis) > 0:
+        source = move.source._replace(axis=move.source.axis + gap * (move.source != PREPENDED))
+        move = Move(move.slot, source, PREPENDED, (1,) * gap + move.dims)
     if move.target not in builder.batch.reshaped(move.source, move.dims, move.dims):
         # The way leads through the layout in which the samples follow each other.
         before, after = _around(builder, move.source, move.dims)

@@ -16,7 +16,7 @@ EVERY_SLOT = range(1 << 31)
 class Lane(NamedTuple):
     """Axes that an operator treats as one: position i of each depends on no other position.
 
-    Axis -1 is one that would stand before the first.
+    Negative axes are those that would stand before the first.
     """
 
     inputs: Mapping[int, int]
@@ -61,7 +61,7 @@ def _option(
         if slot not in batched and broadcasts and dim == 1:
             if size == 1 and axis >= 0:
                 changes.append(Repeat(slot, layout, dims, broadcasts=True))
-        elif axis < PREPENDED.axis or not _agree(dim, size, broadcasts):
+        elif not _agree(dim, size, broadcasts):
             return None
         elif slot in batched:
             inputs[slot] = layout
