@@ -18,9 +18,9 @@ SECTIONS = {
 INTRODUCTION = """\
 # Diagnostic codes
 
-Every problem that onnxtext reports has one of these codes, as in `error[undefined-value]`. Codes are
-stable; messages are not. An error is reported as a warning when it is inherited, or stands in a part
-of the model that may never run: see [validation](validation.md).
+Every problem that onnxtext reports has one of these codes, as in `error[undefined-value]`. Codes
+are stable; messages are not. An error is reported as a warning when it is inherited, or stands in a
+part of the model that may never run: see [validation](validation.md).
 
 `python docs/generate_codes.py` generates this page.
 """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxtext.check.findings import (
     Findings,
@@ -15,7 +15,7 @@ from onnxtext.check.findings import (
     subject_of,
 )
 from onnxtext.check.operator_names import histories
-from onnxtext.diagnostics import Code, nearest, quoted
+from onnxtext.diagnostics import Code, did_you_mean, nearest, quoted
 from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, schema_of
 from onnxtext.graph.scope import Node
 from onnxtext.protos import AttributeProto
@@ -29,6 +29,7 @@ MISSING_ATTRIBUTE = Code("missing-attribute", "A node lacks an attribute that it
 DUPLICATE_ATTRIBUTE = Code("duplicate-attribute", "A node gives one attribute twice.")
 ATTRIBUTE_TYPE = Code("attribute-type", "An attribute's type, value and schema do not agree.")
 BAD_OPTION = Code("bad-option", "A string attribute holds none of the words that it allows.")
+IGNORED_ATTRIBUTE = Code("ignored-attribute", "An unknown attribute is tolerated.", "warning")
 NO_VALUE = Code("attribute-without-value", "An attribute has a type, but no value.", "warning")
 
 _FIELDS: dict[int, str] = {**SINGLE_FIELDS, **LIST_FIELDS}  # type: ignore[dict-item]
@@ -109,9 +110,23 @@ def check_option(findings: Findings, node: Node, index: int, attribute: Attribut
     findings.masked.add(node)
 
 
+def check_tolerated_attributes(findings: Findings, node: Node) -> None:
+    """One schema lets any attribute pass, so that a misspelt one silently has no effect."""
+    schema = schema_of(node) if node not in findings.masked else None
+    for index, attribute in enumerate(node.proto.attribute):
+        if schema and attribute.name not in schema.attributes:
+            findings.report(
+                IGNORED_ATTRIBUTE,
+                f"{node.op_type} has no attribute {quoted(attribute.name)}, and ignores it",
+                place_of(node, "attribute", index, "name"),
+                subject_of(node.subject, attribute.name),
+                hint=did_you_mean(attribute.name, schema.attributes),
+            )
+
+
 def explain_attributes(findings: Findings, node: Node, schema: OpSchema | None) -> None:
     """Report what is wrong with the attributes of a node that onnx.checker refuses."""
-    specified = schema.attributes if schema else {}
+    specified: dict[str, Any] = schema.attributes if schema else {}
     attributes = node.proto.attribute[:]
     lacking = set(specified) - {attribute.name for attribute in attributes}
     seen: dict[str, Place] = {}

@@ -149,9 +149,9 @@ class Findings:
         hint: str = "",
         related: Iterable[Related] = (),
         fix: str | None = None,
-        may_not_run: bool = False,
+        as_warning: bool = False,
     ) -> None:
-        """A fault in a part that `may_not_run` is a warning. `fix` replaces a string literal."""
+        """`as_warning` is for a fault that may do no harm here. `fix` replaces a string literal."""
         span = place.span
         # Where a text lacks the field, the span is that of the block around it.
         is_literal = span is not None and span.source.text[span.start] in "\"'"
@@ -166,7 +166,7 @@ class Findings:
         )
         if diagnostic.severity == "error":
             self.faulty_roots.add(place.scope.root)
-        if may_not_run or not self.is_binding(place.scope):
+        if as_warning or not self.is_binding(place.scope):
             diagnostic = replace(diagnostic, severity="warning")
         self.diagnostics.append(diagnostic)
 

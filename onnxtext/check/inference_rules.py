@@ -120,10 +120,11 @@ class _Search:
     def _sort_out(self, verdict: Verdict, masked: set[Node], found: dict[Node, Failure]) -> None:
         """Mask the nodes that failed, and note those that did so for a reason of their own."""
         failures, types = verdict.failures, verdict.types
-        shadow = _descendants([*masked, *failures]) if failures else set()
+        shadow = _descendants(masked) if failures else set()
         deepest = max((len(node.scope.ancestry) for node in failures), default=0)
         for node, reason in failures.items():
             is_starved = node in shadow and _is_starved(node, reason, types)
+            _descendants([node], shadow)
             # Its input may come from a node that failed only for a fault in a subgraph.
             if not is_starved or len(node.scope.ancestry) == deepest:
                 masked.add(node)

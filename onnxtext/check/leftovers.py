@@ -13,6 +13,17 @@ STALE_NAME = Code(
 )
 DUPLICATE_ENTRY = Code("duplicate-entry", "An output or `value_info` is listed twice.", "warning")
 
+_WORDING = {
+    UNUSED_NODE: ("nothing reads the outputs of", "node", "the step prune { } drops such nodes"),
+    UNUSED_INITIALIZER: ("nothing reads", "initializer", "the step prune { } drops them"),
+    STALE_NAME: (
+        "an entry describes, but nothing defines,",
+        "value",
+        "the step strip { what: VALUE_INFO } drops all value_info",
+    ),
+    DUPLICATE_ENTRY: ("one list has several entries for", "value", ""),
+}
+
 _Finds = list[tuple[str, Place]]
 
 
@@ -41,22 +52,10 @@ def check_leftovers(findings: Findings, scopes: list[Scope]) -> None:
             if not scope.defines(name) and not scope.find(name) and name not in scope.output_names:
                 stale.append((name, Place(scope, declarations[0], ("name",))))
         repeated += _repeated_entries(scope)
-    prune, strip = "the step prune { } drops", "the step strip { what: VALUE_INFO } drops"
-    _report(
-        findings, UNUSED_NODE, nodes, "nothing reads the outputs of", "node", f"{prune} such nodes"
-    )
-    _report(
-        findings, UNUSED_INITIALIZER, initializers, "nothing reads", "initializer", f"{prune} them"
-    )
-    _report(
-        findings,
-        STALE_NAME,
-        stale,
-        "an entry describes, but nothing defines,",
-        "value",
-        f"{strip} all value_info",
-    )
-    _report(findings, DUPLICATE_ENTRY, repeated, "one list has several entries for", "value", "")
+    _report(findings, UNUSED_NODE, nodes)
+    _report(findings, UNUSED_INITIALIZER, initializers)
+    _report(findings, STALE_NAME, stale)
+    _report(findings, DUPLICATE_ENTRY, repeated)
 
 
 def _annotated_names(scope: Scope) -> _Finds:
@@ -82,11 +81,10 @@ def _repeated_entries(scope: Scope) -> _Finds:
     return found
 
 
-def _report(
-    findings: Findings, code: Code, finds: _Finds, fault: str, noun: str, hint: str
-) -> None:
+def _report(findings: Findings, code: Code, finds: _Finds) -> None:
     if finds:
+        fault, noun, hint = _WORDING[code]
         (first, place), names = finds[0], [name for name, _ in finds]
-        which = f"{counted(len(names), noun)}: {listed(names)}"
-        message = f"{fault} {which if len(names) > 1 else f'the {noun} {quoted(first)}'}"
-        findings.report(code, message, place, first, hint=hint)
+        several = f"{counted(len(names), noun)}: {listed(names)}"
+        which = several if len(names) > 1 else f"the {noun} {quoted(first)}"
+        findings.report(code, f"{fault} {which}", place, first, hint=hint)

@@ -42,15 +42,21 @@ def check_node_names(findings: Findings, scope: Scope) -> None:
     for node in scope.nodes:
         name = node.proto.name
         if name and (first := first_of.setdefault(name, node)) is not node:
+            # onnxruntime turns a Constant into an initializer before it looks at names.
+            is_harmless = "Constant" in (first.op_type, node.op_type)
+            if first.op_type == "Constant":
+                first_of[name] = node
             output = spell_string(next(filter(None, node.outputs), ""))
             step = f'set_node {{ match {{ output: {output} }} name: "..." }}'
+            verdict = "" if is_harmless else ", which onnxruntime refuses"
             findings.report(
                 DUPLICATE_NODE_NAME,
-                f"two nodes are named {quoted(name)}, which onnxruntime refuses",
+                f"two nodes are named {quoted(name)}{verdict}",
                 place_of(node, "name"),
                 name,
                 related=[place_of(first, "name").note("the first of them")],
                 hint=f"give one another name: {step}",
+                as_warning=is_harmless,
             )
 
 
@@ -134,22 +140,35 @@ def _check_definitions(findings: Findings, scope: Scope) -> None:
             if not name and not scope.is_function:
                 findings.report(MISSING_NAME, f"an {kind} has no name", place, f"({kind})")
                 findings.masked.update(filter(None, [scope.owner]))
+                findings.undeclared.add(Value(scope, name))
             elif seen.setdefault(name, place) is not place and kind != "output":
                 _report_duplicate(findings, Value(scope, name), place, seen[name])
+                _doubt(findings, Value(scope, name))
         if kind != "output":
             sources |= seen
     for node in scope.nodes:
-        slots: dict[str, int] = {}
-        for slot, name in enumerate(node.outputs):
-            first = _visible(name, scope, node) if name else None
-            if first or (name and slots.setdefault(name, slot) < slot):
-                first = first or Value(scope, name)
-                earlier = sources.get(name) if first.scope is scope else None
-                place = place_of(node, "output", slot)
-                _report_duplicate(findings, first, place, earlier or definition_of(first))
-                findings.masked.add(node)
+        _check_results(findings, node, sources)
     if findings.ir_version < 4 and not scope.is_function:
         _check_listing(findings, scope)
+
+
+def _check_results(findings: Findings, node: Node, sources: dict[str, Place]) -> None:
+    """`sources` are the inputs and initializers of the node's scope."""
+    scope = node.scope
+    slots: dict[str, int] = {}
+    is_reported = False
+    for slot, name in enumerate(node.outputs):
+        first = _visible(name, scope, node) if name else None
+        if first or (name and slots.setdefault(name, slot) < slot):
+            first = first or Value(scope, name)
+            earlier = sources.get(name) if first.scope is scope else None
+            place = place_of(node, "output", slot)
+            # A pasted node is one fault, however many outputs it has.
+            if not is_reported:
+                _report_duplicate(findings, first, place, earlier or definition_of(first))
+            is_reported = True
+            _doubt(findings, first)
+            findings.masked.add(node)
 
 
 def _report_duplicate(findings: Findings, value: Value, place: Place, first: Place) -> None:
@@ -161,6 +180,10 @@ def _report_duplicate(findings: Findings, value: Value, place: Place, first: Pla
         related=[first.note("first defined here" if first.span else "it is first defined before")],
         hint="every value needs a name of its own, which no enclosing graph has used",
     )
+
+
+def _doubt(findings: Findings, value: Value) -> None:
+    """Its readers may mean either definition."""
     if value not in findings.undeclared:
         findings.undeclared.add(value)
         findings.masked.update(value.readers)

@@ -73,7 +73,7 @@ def check_operators(findings: Findings, scopes: list[Scope]) -> None:
             'onnx.checker takes the domain "ai.onnx" in an import, but not on a node',
             place_of(misspelt[0], "domain"),
             "",
-            hint='leave it out: set_node { match { domain: "ai.onnx" } count: ALL domain: "" }',
+            hint="leave the field out, or make it empty",
             fix='""',
         )
 
@@ -98,10 +98,11 @@ def _on_its_own(node: Node) -> NodeProto:
 def _explain(findings: Findings, node: Node, reason: str) -> None:
     reported = len(findings.diagnostics)
     schema = schema_of(node)
+    is_unknown = schema is None and should_have_schema(node)
     if not node.op_type:
         findings.report(UNKNOWN_OPERATOR, "the node has no op_type", place_of(node), node.subject)
     elif schema is None:
-        if node.domain in native.opset_ranges() and node.op_type not in EXPERIMENTAL:
+        if is_unknown:
             report_unknown_operator(findings, node)
     elif schema.deprecated:
         _report_deprecated(findings, node, schema)
@@ -109,9 +110,13 @@ def _explain(findings: Findings, node: Node, reason: str) -> None:
         _check_slots(findings, node, schema, "input")
         _check_slots(findings, node, schema, "output")
     explain_attributes(findings, node, None if schema and schema.deprecated else schema)
-    if len(findings.diagnostics) == reported:
+    if len(findings.diagnostics) == reported and not is_unknown:
         findings.report_refusal(reason, place_of(node), node.subject)
     findings.masked.add(node)
+
+
+def should_have_schema(node: Node) -> bool:
+    return node.domain in native.opset_ranges() and node.op_type not in EXPERIMENTAL
 
 
 def report_unknown_operator(findings: Findings, node: Node) -> None:
@@ -119,15 +124,7 @@ def report_unknown_operator(findings: Findings, node: Node) -> None:
     place, subject = place_of(node, "op_type"), subject_of(node.subject, op_type)
     findings.masked.add(node)
     if history := histories().get(domain, {}).get(op_type):
-        since = history[0].since_version
-        findings.report(
-            OPERATOR_TOO_NEW,
-            f"{op_type} exists from opset {since} on, and the model has opset {opset}",
-            place,
-            subject,
-            related=opset_notes(node),
-            hint=f"raise the opset: {_set_opset(domain, since)}",
-        )
+        _report_too_new(findings, node, history[0].since_version)
         return
     homes = [home for home, names in histories().items() if op_type in names]
     homes += [home for home, name, _ in findings.model.functions if name == op_type]
@@ -146,6 +143,24 @@ def report_unknown_operator(findings: Findings, node: Node) -> None:
     findings.report(
         UNKNOWN_OPERATOR, f"{message} {quoted(op_type)}", place, subject, hint=hint, fix=fix
     )
+
+
+def _report_too_new(findings: Findings, node: Node, since: int) -> None:
+    """The fault is the opset's, so all nodes of one operator share a report."""
+    op_type, root = node.op_type, node.scope.root
+    subject = subject_of(root.role, op_type)
+    if findings.is_first(OPERATOR_TOO_NEW, subject):
+        count = sum(each.op_type == op_type for scope in root.walk() for each in scope.nodes)
+        others = [Related(f"{count:,} nodes have this operator")] * (count > 1)
+        opset = node.scope.opset(node.domain)
+        findings.report(
+            OPERATOR_TOO_NEW,
+            f"{op_type} exists from opset {since} on, and the model has opset {opset}",
+            place_of(node, "op_type"),
+            subject,
+            related=[*opset_notes(node), *others],
+            hint=f"raise the opset: {_set_opset(node.domain, since)}",
+        )
 
 
 def _set_opset(domain: str, version: int) -> str:
@@ -224,4 +239,4 @@ def _check_slots(findings: Findings, node: Node, schema: OpSchema, side: str) ->
 
 def _spell_formal(formal: Any) -> str:
     remark = {"Optional": " (optional)", "Variadic": " (one or more)"}.get(formal.option.name, "")
-    return formal.name + remark
+    return f"{formal.name}{remark}"

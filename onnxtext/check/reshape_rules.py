@@ -59,7 +59,7 @@ def check_reshape(findings: Findings, node: Node, types: InferredTypes) -> bool:
         node.subject,
         related=notes,
         hint=f"correct the target, where -1 stands for the rest: {step}",
-        may_not_run=is_in_branch,
+        as_warning=is_in_branch,
     )
     return not is_in_branch
 

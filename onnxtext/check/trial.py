@@ -150,6 +150,8 @@ class Trial:
             for entry in (*graph.input, *graph.output, *graph.value_info):
                 if entry.name in names:
                     entry.ClearField("type")
+            graph.initializer.sort(key=lambda tensor: tensor.name in names)
+            del graph.initializer[sum(tensor.name not in names for tensor in graph.initializer) :]
         self._declare_constants(scope, graph)
 
     def _declare_constants(self, scope: Scope, graph: GraphProto) -> None:

@@ -10,12 +10,21 @@ from functools import cache
 
 from onnxtext import native
 from onnxtext.check import declaration_rules, function_rules, model_rules, name_rules
-from onnxtext.check.attribute_rules import check_option, check_value_given
+from onnxtext.check.attribute_rules import (
+    check_option,
+    check_tolerated_attributes,
+    check_value_given,
+)
 from onnxtext.check.findings import Findings, Place, folded, listed, place_of
 from onnxtext.check.inference_rules import check_inference
 from onnxtext.check.leftovers import check_leftovers
 from onnxtext.check.operator_names import EXPERIMENTAL
-from onnxtext.check.operator_rules import INPUT_COUNT, check_operators, report_unknown_operator
+from onnxtext.check.operator_rules import (
+    INPUT_COUNT,
+    check_operators,
+    report_unknown_operator,
+    should_have_schema,
+)
 from onnxtext.check.tensor_rules import check_tensor, initializers_of, tensor_places, tensors_in
 from onnxtext.check.weight_rules import weight_problems
 from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean
@@ -44,7 +53,6 @@ _STRANDING = {
     )
 }
 """The faults that leave sound values without a reader, which then deserve no warning."""
-_STUBBED_INDICES = "cannot check their order and range"
 
 
 def find_problems(model: Model) -> list[Diagnostic]:
@@ -64,10 +72,14 @@ def find_problems(model: Model) -> list[Diagnostic]:
     types = check_inference(findings, None if refusal else wire, opaque)
     if refusal:
         declaration_rules.check_interface(findings, types.of)
-        if not findings.error_count and not weights and _STUBBED_INDICES not in refusal:
+        # The checker can't read stubbed sparse indices; the rules on tensors gave it the real ones.
+        if not findings.error_count and not weights and "external" not in refusal:
             findings.report_refusal(refusal, Place(model.main, model.proto, ("graph",)), "(model)")
     for scope in scopes:
         name_rules.check_node_names(findings, scope)
+        for node in scope.nodes:
+            if node.op_type == "LayerNormalization":
+                check_tolerated_attributes(findings, node)
     declaration_rules.check_symbols(findings)
     if not any(item.code in _STRANDING for item in findings.diagnostics):
         check_leftovers(findings, scopes)
@@ -139,7 +151,7 @@ def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> N
 
 def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[Node]:
     """Check the nodes whose operator is not ONNX's. Returns those that inference can't follow."""
-    model, standard = findings.model, native.opset_ranges()
+    model = findings.model
     opaque, unchecked = [], []
     function_rules.spread_faults(findings)
     for node in (node for scope in scopes for node in scope.nodes):
@@ -149,7 +161,7 @@ def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[No
         if function := model.function_of(node):
             function_rules.check_call(findings, node, function)
             opaque += [node] * (function in findings.faulty_roots)
-        elif node.domain in standard and node.op_type not in EXPERIMENTAL:
+        elif should_have_schema(node):
             report_unknown_operator(findings, node)
         else:
             unchecked.append(node)

@@ -76,6 +76,11 @@ def added(entry, *replacements):
     return changed("  initializer {", f"  {entry}\n  initializer {{", *replacements)
 
 
+def five_floats(field, name):
+    tensor_type = "tensor_type { elem_type: 1 shape { dim { dim_value: 5 } } }"
+    return f'{field} {{ name: "{name}" type {{ {tensor_type} }} }}'
+
+
 def problems(text):
     return onnxtext.loads(text).check()
 
@@ -157,12 +162,8 @@ ERRORS = {
         '"Relu"', '"Not"', "1 shape { dim { dim_value: 2", "9 shape { dim { dim_value: 2"
     ),
     "shape-conflict": changed("dim_value: 2 } }", "dim_value: 3 } }"),
-    "shape-conflict: midway": added(
-        'value_info { name: "shifted" type { tensor_type { elem_type: 1 shape { dim { dim_value: 5 } } } } }'
-    ),
-    "shape-conflict: of an initializer": added(
-        'input { name: "bias" type { tensor_type { elem_type: 1 shape { dim { dim_value: 5 } } } } }'
-    ),
+    "shape-conflict: midway": added(five_floats("value_info", "shifted")),
+    "shape-conflict: of an initializer": added(five_floats("input", "bias")),
     "type-conflict": added('value_info { name: "shifted" type { tensor_type { elem_type: 9 } } }'),
     "reshape-count": changed("[2, 2]", "[2, 3]"),
     "reshape-count: whatever the batch": changed(
@@ -173,7 +174,8 @@ ERRORS = {
     "recursive-function": changed(
         *WITH_CALL,
         '"Add" input: ["v", "v"] output: "w" }',
-        '"Twice" domain: "acme" input: "v" output: "w" }\n  opset_import { domain: "acme" version: 1 }',
+        '"Twice" domain: "acme" input: "v" output: "w" }\n'
+        '  opset_import { domain: "acme" version: 1 }',
     ),
     "not-utf8": changed('"relu"', '"r\\351lu"'),
     "empty-graph": 'ir_version: 8\ngraph { name: "net" }\n' + IMPORT,
@@ -189,6 +191,9 @@ WARNINGS = {
     "unchecked-operator": changed('"Relu"', '"Fused" domain: "acme"', IMPORT, VENDOR),
     "unchecked-operator: a misspelt call": changed(*WITH_CALL, '"Twice" d', '"Twise" d'),
     "attribute-without-value": changed("i: 1 ", ""),
+    "ignored-attribute": changed(
+        '"Add"', '"LayerNormalization" attribute { name: "epsilom" f: 0.1 type: FLOAT }', "13", "17"
+    ),
     "out-of-range": changed(*WITH_BRANCHES, "int32_data: 1", "int32_data: 300"),
     "unused-node": added('node { op_type: "Abs" input: "image" output: "spare" }'),
     "unused-initializer": added(
@@ -197,7 +202,7 @@ WARNINGS = {
     "stale-name": added('value_info { name: "gone" }'),
     "duplicate-entry": added('value_info { name: "square" }\n  value_info { name: "square" }'),
     "duplicate-import": MODEL + IMPORT,
-    "undefined-value: in training": MODEL
-    + 'training_info { algorithm { name: "fit" node { op_type: "Abs" input: "loss" output: "l" } output { name: "l" } } }\n',
+    "undefined-value: in training": MODEL + 'training_info { algorithm { name: "fit"\n'
+    '  node { op_type: "Abs" input: "loss" output: "l" } output { name: "l" } } }\n',
 }
 """Each has one warning and no error."""

@@ -42,7 +42,8 @@ def test_an_inherited_fault_survives_renaming(name):
 def test_an_inherited_fault_does_not_hide_an_unrelated_one(name):
     extra = """
       input { name: "p" type { tensor_type { elem_type: 1 shape { dim { dim_value: 2 } } } } }
-      node { op_type: "Flatten" input: "p" output: "q" attribute { name: "axis" i: 9 type: INT } }"""
+      node { op_type: "Flatten" input: "p" output: "q"
+        attribute { name: "axis" i: 9 type: INT } }"""
     old = ERRORS[name]
     new = old.replace("graph {", "graph {" + extra, 1)
     # Without a usable import no node can be judged, and such a model runs nowhere.

@@ -94,7 +94,6 @@ def test_the_offered_fix_repairs_the_text(name):
     [
         "unknown-operator: misspelt",
         "operator-too-new",
-        "domain-spelling",
         "ir-version",
         "bad-option",
         "duplicate-node-name",

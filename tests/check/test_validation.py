@@ -20,6 +20,7 @@ from faulty_samples import (
     added,
     changed,
     codes,
+    five_floats,
     problems,
 )
 from onnx import helper, numpy_helper
@@ -55,7 +56,8 @@ def test_three_faults_are_named_in_one_run():
 
 
 def test_faults_of_structure_types_and_shapes_do_not_hide_each_other():
-    model = build("""g (float[2] a, float[3] b, int64[2] c) => (float[2] w, float[2] x, float[2] y, float[9] z) {
+    model = build("""g (float[2] a, float[3] b, int64[2] c)
+        => (float[2] w, float[2] x, float[2] y, float[9] z) {
         w = Add(a, c)  x = Add(a, b)  y = Relu(missing)  z = Relu(a)  v = Mul(a, c) }""")
     assert identities(model) == [
         ("inference", "x"),
@@ -96,7 +98,7 @@ def test_a_vendor_operator_does_not_switch_off_the_checks_behind_it():
 
 
 def test_a_declared_type_lets_the_checks_go_on_behind_a_vendor_operator():
-    declared = 'value_info { name: "positive" type { tensor_type { elem_type: 1 shape { dim { dim_value: 5 } } } } }'
+    declared = five_floats("value_info", "positive")
     assert codes(added(declared, '"Relu"', '"Fused" domain: "acme"', IMPORT, VENDOR)) == [
         "reshape-count"
     ]
@@ -109,12 +111,9 @@ def test_a_fault_in_a_branch_does_not_hide_one_behind_the_if():
 
 
 def test_a_wrong_reshape_in_a_branch_is_a_warning():
-    text = changed(*WITH_BRANCHES, '"Neg" input: "shifted"', '"Reshape" input: ["flag2", "target"]')
-    text = text.replace('"flag2"', '"three"').replace(
-        "  initializer {",
-        '  initializer { name: "three" dims: 3 data_type: 1 float_data: [1, 2, 3] }\n  initializer {',
-        1,
-    )
+    three = 'initializer { name: "three" dims: 3 data_type: 1 float_data: [1, 2, 3] }'
+    reshape = '"Reshape" input: ["three", "target"]'
+    text = added(three, *WITH_BRANCHES, '"Neg" input: "shifted"', reshape)
     assert [(item.code, item.severity) for item in problems(text)] == [("reshape-count", "warning")]
 
 
@@ -140,6 +139,16 @@ def test_what_only_the_runtime_refuses_is_an_error(name):
     assert not checker_refusal(model)
     assert runtime_refusal(model)
     assert errors(model)
+
+
+@pytest.mark.parametrize("twins", [(0, 1), (1, 2), (0, 1, 2)])
+def test_a_shared_name_is_an_error_just_when_the_runtime_refuses_it(twins):
+    model = build("""g (float[2] x) => (float[2] y) {
+        c = Constant<value = float[1] {1}>()  t = Add(x, c)  y = Relu(t) }""")
+    for index in twins:
+        model.graph.node[index].name = "twin"
+    assert bool(errors(model)) == bool(runtime_refusal(model)) == (2 in twins)
+    assert onnxtext.load(model).check()
 
 
 def save_externally(model, folder):
@@ -229,6 +238,11 @@ def test_the_checkers_remarks_stay_off_standard_output(tmp_path):
     assert result.stdout == onnxtext.loads(text).to_bytes()
 
 
+def test_an_opset_that_is_too_low_is_one_error_for_each_operator():
+    model = build("g (float[2] x) => (float[2] y) { a = Gelu(x)  b = Mish(a)  y = Gelu(b) }")
+    assert identities(model) == [("operator-too-new", "#Gelu"), ("operator-too-new", "#Mish")]
+
+
 def test_a_long_unsorted_chain_is_one_error():
     nodes = [helper.make_node("Relu", [f"t{n}"], [f"t{n + 1}"]) for n in range(5000)]
     model = build("g (float[2] t0) => (float[2] t5000) { }")
@@ -238,7 +252,8 @@ def test_a_long_unsorted_chain_is_one_error():
 
 def test_frequent_warnings_are_folded():
     nodes = "".join(
-        f'  node {{ op_type: "Flatten" input: "image" output: "f{n}" attribute {{ name: "axis" type: INT }} }}\n'
+        f'  node {{ op_type: "Flatten" input: "image" output: "f{n}"'
+        ' attribute { name: "axis" type: INT } }\n'
         for n in range(30)
     )
     found = problems(changed(RELU, RELU + nodes))
