@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
+import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +20,7 @@ _HINT = (
     'set VISUAL or EDITOR to an editor that waits until its file is closed, as "code --wait" does'
 )
 _SECONDS_TO_EXIT = 3
+_LOCAL_MODES = 3
 
 
 def editor_command() -> list[str]:
@@ -42,6 +45,7 @@ def run_editor(command: list[str], path: Path) -> int:
     except OSError as error:
         message = f"can't start the editor {quoted(command[0])}: {error.strerror}"
         raise AccessError(NO_EDITOR(message, hint=_HINT)) from error
+    handler = signal.signal(signal.SIGINT, _interrupt)
     try:
         return process.wait()
     except KeyboardInterrupt:
@@ -50,3 +54,15 @@ def run_editor(command: list[str], path: Path) -> int:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_TO_EXIT)
         raise
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _interrupt(*_: object) -> None:
+    """An editor that reads single keys may use the interrupt for itself, as Emacs does for C-g."""
+    if sys.platform != "win32" and os.isatty(0):
+        import termios
+
+        if not termios.tcgetattr(0)[_LOCAL_MODES] & termios.ICANON:
+            return
+    raise KeyboardInterrupt

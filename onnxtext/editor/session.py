@@ -29,18 +29,22 @@ CHANGED_MEANWHILE = Code("changed-meanwhile", "A model changed on disk while it 
 
 _NOTE = "#!! "
 
+_Form = tuple[int, int, bool]
+_Lent = dict[str, dict[_Form, Embedded]]
+"""By location. Tensors with equal data share one, though they may be stored differently."""
+
 
 class _Lender(Destination):
     """Names large tensors as the store would, and only remembers where they are."""
 
     def __init__(self) -> None:
         super().__init__(store=True)
-        self.lent: dict[str, Embedded] = {}
+        self.lent: _Lent = {}
 
     def keep(self, weight: Embedded) -> str:
         location = super().keep(weight)
         if not weight.stored:
-            self.lent[location] = weight
+            self.lent.setdefault(location, {})[_form(weight)] = weight
         return location
 
 
@@ -140,7 +144,7 @@ class Session:
     def _place_weights(self, text: str, destination: Destination) -> None:
         named = {found[0] for found in STORE_LOCATION.finditer(text)}
         for location in named & self._lent.keys():
-            destination.keep(self._lent[location])
+            destination.keep(next(iter(self._lent[location].values())))
         for weight in self._original.skeleton.weights.values():
             file = weight if isinstance(weight, DataFile) else weight.stored
             if file and (file.location in named or file is weight):
@@ -150,7 +154,7 @@ class Session:
         write_bytes(self.path, encode_text(text, self.original.encoding))
 
 
-def _lend(revision: Revision) -> tuple[dict[str, Embedded], Source]:
+def _lend(revision: Revision) -> tuple[_Lent, Source]:
     """The weights by the locations that the text gives them, and the text."""
     if revision.text:
         return {}, revision.text.tree.source
@@ -159,11 +163,15 @@ def _lend(revision: Revision) -> tuple[dict[str, Embedded], Source]:
     return lender.lent, decode_text(text, revision.name)
 
 
-def _borrowed(lent: Embedded, wanted: Embedded) -> Embedded:
+def _form(weight: Embedded) -> _Form:
+    return weight.field, weight.data_type, weight.explicit
+
+
+def _borrowed(forms: dict[_Form, Embedded], wanted: Embedded) -> Embedded:
     """The lent data, to be written as the edited text says."""
-    form = wanted.field, wanted.data_type, wanted.explicit
-    if form == (lent.field, lent.data_type, lent.explicit):
-        return lent
+    if (form := _form(wanted)) in forms:
+        return forms[form]
+    lent = next(iter(forms.values()))
     if not lent.has_varints and not wanted.has_varints:
         return Embedded(lent.storage, lent.extent, *form)
     raw = b"".join(lent.raw_chunks())

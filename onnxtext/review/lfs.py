@@ -1,4 +1,4 @@
-"""Between Git LFS pointers, which git gives to a merge driver, and the files that they stand for."""
+"""Between Git LFS pointers, which git gives to a merge driver, and their contents."""
 
 from __future__ import annotations
 

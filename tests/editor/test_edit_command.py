@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 
+import numpy as np
 import onnx
 import pytest
 from recordings import sample_model, save
@@ -132,6 +133,26 @@ def test_an_error_a_reopening_and_a_save_at_a_terminal(editor):
     number = int(lines[1].split()[2].rstrip(":"))
     assert "Abz" in lines[1] and lines[number - 2].lstrip().startswith("#!!")
     assert 'op_type: "Abz"' in lines[number - 1]
+
+
+def test_equal_weights_keep_their_different_storage(editor):
+    model, values = sample_model(), list(range(1000))
+    model.graph.initializer.add(name="typed", data_type=7, dims=[1000], int64_data=values)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(values), "raw"))
+    onnx.save(model, "m.onnx")
+    editor(GOOD)
+    assert run(["edit", "m.onnx"]) == 0
+    assert onnx.load("m.onnx") == patched(model, EDITED)
+
+
+def test_an_editor_that_reads_single_keys_keeps_the_interrupt(editor):
+    editor(f'trap "" INT; stty -icanon; echo ready; read key; stty icanon; {GOOD}')
+    terminal = spawn()
+    terminal.expect("ready")
+    terminal.sendintr()
+    terminal.sendline("")
+    assert finish(terminal) == 0
+    assert onnx.load("m.onnx") == patched(sample_model(), EDITED)
 
 
 @pytest.mark.parametrize("how", ["ctrl-c", signal.SIGTERM, signal.SIGHUP])

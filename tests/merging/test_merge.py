@@ -6,7 +6,7 @@ import onnx
 import pytest
 from mutations import mutant, repacked
 from recordings import node_called, sample_model, save
-from support import cli, noise, patched, run
+from support import build, cli, noise, patched, run
 
 import onnxtext
 from onnxtext.cli import run as run_command
@@ -106,8 +106,8 @@ def test_laws_for_edits_of_any_field(seed, tmp_path):
         assert merge(tmp_path, *sides, options=options) == packed
     merged = merge(tmp_path, base, ours, theirs, options=options)
     assert merged == merge(tmp_path, base, theirs, ours, options=options)
-    # With a change of ours that clashes with nothing, each of their changes must be made one by one.
-    if base.model_version == theirs.model_version:
+    # Beside a change of ours that clashes with nothing, theirs must be made one by one.
+    if not base.HasField("model_version") and not theirs.HasField("model_version"):
         marked, expected = mutant(base, chance, 0), mutant(theirs, chance, 0)
         marked.model_version = expected.model_version = 99
         assert (
@@ -173,6 +173,26 @@ def test_changes_that_clash_only_in_meaning_are_a_conflict(tmp_path, capsys):
     assert merge(tmp_path, base, ours, theirs) is None
     assert '"c"' in capsys.readouterr().err
     assert resolved(tmp_path, 1).to_proto() == ours
+
+
+@pytest.mark.parametrize(
+    "change", ['rename { kind: DIM from: "N" to: "B" }', 'set_dim { symbol: "N" to: 2 }']
+)
+def test_a_new_output_follows_a_changed_symbol(change, tmp_path):
+    base, output = sample_model(), 'add_output { name: "a" }'
+    merged = merge(tmp_path, base, patched(base, change), patched(base, output))
+    assert merged == patched(base, change + output).SerializeToString()
+
+
+@pytest.mark.parametrize(("operator", "merges"), [("Softmax", False), ("Relu", True)])
+def test_a_new_opset_must_not_change_what_a_new_node_means(operator, merges, tmp_path):
+    base = build("g (float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Abs (x) }", opset=12)
+    sides = (
+        patched(base, "set_opset { to: 14 }"),
+        patched(base, f'insert {{ after: "x" {node(operator)} }}'),
+    )
+    for ours, theirs in (sides, sides[::-1]):
+        assert (merge(tmp_path, base, ours, theirs) is not None) == merges
 
 
 def test_inherited_problems_do_not_block(tmp_path, capsys):

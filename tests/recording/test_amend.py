@@ -11,7 +11,8 @@ ACT = 'at { graph { } node { name: "act" } }'
 
 
 def test_nothing_is_tidied():
-    steps = 'amend { set { at { graph { } node { name: "scale" } } old { input: ["c", "two"] } new { input: ["b", "b"] } } }'
+    steps = """amend { set { at { graph { } node { name: "scale" } }
+      old { input: ["c", "two"] } new { input: ["b", "b"] } } }"""
     result = patched(sample_model(), steps)
     assert len(result.graph.node) == len(sample_model().graph.node)
 

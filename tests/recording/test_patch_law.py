@@ -7,6 +7,8 @@ import pytest
 from mutations import mutant, record, repacked
 from recordings import assert_law, sample_model
 
+import onnxtext
+
 
 def variant(model, chance, edits):
     data = mutant(model, chance, edits).SerializeToString()
@@ -69,3 +71,8 @@ STORAGES = [
 def test_every_change_of_storage(old, tmp_path):
     for new in STORAGES:
         assert_law(STORAGES[old], new, tmp_path)
+
+
+def test_every_storage_survives_as_text():
+    for model in STORAGES:
+        assert onnxtext.loads(onnxtext.load(model).text).to_bytes(check=False) == model

@@ -189,7 +189,7 @@ class _Plan:
 
 
 class Amend(Step):
-    """Changes any fields and entries exactly as written, and nothing else: no types or order follow.
+    """Changes any fields and entries exactly as written. No types, order or imports follow.
 
     Recorded patches use it. All its changes name entries as they are before the step. Where the
     model is not what `old` says, the step is refused.

@@ -17,8 +17,8 @@ from onnxtext.review.merging.merger import Merge
 from onnxtext.review.merging.sides import Sides
 
 
-def merge_for_git(files: Sides[Path], home: Path) -> list[Diagnostic]:
-    """Replace our file by the merge, and return the warnings. `home` is its path in the work tree."""
+def merge_for_git(files: Sides[Path], home: Path) -> tuple[Diagnostic, ...]:
+    """Replace our file by the merge, and return the warnings. `home` is its work tree path."""
     as_text = is_text_path(home)
     in_lfs = files.map(lambda file: lfs.pointed_size(file) is not None)
     with writing(files.ours), TemporaryDirectory(prefix=".merge_", dir=files.ours.parent) as folder:
@@ -35,9 +35,7 @@ def merge_for_git(files: Sides[Path], home: Path) -> list[Diagnostic]:
                 revisions.append(read_storage(storage, home.absolute(), name, as_text=as_text))
         merge = Merge(Sides(*revisions))
         # Git puts their weight files into the work tree only after all drivers have run.
-        problems = merge.problems(has_weights=False)
-        if any(problem.severity == "error" for problem in problems):
-            raise merge.give_up(problems, home)
+        warnings = merge.validate(home, has_weights=False)
         if in_lfs.merged():
             merged, pointer = Path(folder, "merged"), Path(folder, "pointer")
             merge.write(merged, as_text=as_text, home=home)
@@ -45,4 +43,4 @@ def merge_for_git(files: Sides[Path], home: Path) -> list[Diagnostic]:
             write_bytes(files.ours, read_bytes(pointer))
         else:
             merge.write(files.ours, as_text=as_text, home=home)
-    return problems
+    return warnings

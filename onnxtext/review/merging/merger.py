@@ -1,4 +1,4 @@
-"""A three-way merge from start to end: merging, validating, and writing the result or the conflicts."""
+"""A three-way merge from start to end: the result, or a text with its conflicts."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from onnxtext.codec.binary_writer import model_pieces, write_pieces
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.revision import Known, Revision
-from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted
+from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
 from onnxtext.files import Transaction, decode_text, encode_text, unused_beside
 from onnxtext.graph.evaluation_order import dependency_order
 from onnxtext.graph.model import Model
 from onnxtext.patch.engine import Draft
+from onnxtext.review.merging.meanings import outdated_nodes, unify_symbols
 from onnxtext.review.merging.messages import MessageMerger
 from onnxtext.review.merging.sides import Sides, unify_names
 from onnxtext.review.merging.texts import carry_comments, mark_conflicts
@@ -35,38 +36,40 @@ class Merge:
         """In a conflict, `draft` has our side unless it `prefers_theirs`."""
         self.sides = sides
         self.conflicts: list[Diagnostic] = []
-        self._pool = WeightPool(
-            *(s.skeleton.weights for s in (sides.ours, sides.theirs, sides.base))
-        )
-        self._renamed: list[Revision] = [sides.ours, sides.theirs]
-        states = sides.map(
-            lambda side: (
-                self._pool.canonical(side.skeleton.proto.SerializeToString()),
-                side.skeleton.proto3,
-            )
-        )
-        # The text of the result is that of one side, into which the other's comments are carried.
-        self._first, self._second = sides.ours, sides.theirs
-        if states.is_conflict:
-            self.draft = Draft(self._combine(prefers_theirs))
-            return
-        is_untouched = states.ours == states.base and _source(sides.ours) == _source(sides.base)
-        if (sides.theirs.text and is_untouched) or states.merged() != states.ours:
-            self._first, self._second = sides.theirs, sides.ours
-        self.draft = Draft(self._first)
+        base, ours, theirs = sides
+        self._pool = WeightPool(*(side.skeleton.weights for side in (ours, theirs, base)))
+        self._renamed = [ours, theirs]
+        """The two sides, with the names that values have in the result."""
+        states = sides.map(self._state)
+        is_untouched = states.ours == states.base and _source(ours) == _source(base)
+        takes_theirs = states.merged() != states.ours or (is_untouched and theirs.text is not None)
+        # The result has the text of the first, into which the second's comments are carried.
+        self._first, self._second = (theirs, ours) if takes_theirs else (ours, theirs)
+        self.draft = Draft(self._combine(prefers_theirs) if states.is_conflict else self._first)
 
-    def problems(self, *, check: bool = True, has_weights: bool = True) -> list[Diagnostic]:
-        """The conflicts, or else the result's problems. Those that a side came with are warnings.
+    def validate(
+        self, beside: Path, *, check: bool = True, has_weights: bool = True
+    ) -> tuple[Diagnostic, ...]:
+        """Returns the warnings. Before it raises, it leaves a text with conflict markers.
 
         Without `has_weights`, the files that the sides name need not be at hand.
         """
-        if self.conflicts:
-            return self.conflicts
-        found = self.draft.problems if check else weight_problems(self.draft.revision.skeleton)
-        found = [item for item in found if has_weights or item.code not in WEIGHT_CODES]
-        if any(item.severity == "error" for item in found):
-            found = excuse(found, self._baseline.elements(), {})
-        return [*self.draft.warnings, *found]
+        if has_weights:
+            raise_errors(weight_problems(self.draft.revision.skeleton))
+        found = self.conflicts
+        if check and not found:
+            found = [item for item in self.draft.problems if item.code not in WEIGHT_CODES]
+            found = excuse(found, self._known(), {})
+        if errors := [item for item in found if item.severity == "error"]:
+            path = self._write_conflicts(beside)
+            reason = f"has {counted(len(errors), 'conflict')}" if self.conflicts else "is not valid"
+            summary = UNMERGED(
+                f"the merge {reason}; a text with conflict markers is in {quoted(str(path))}",
+                file=str(beside),
+                hint="resolve them there, and write the model with onnxtext encode",
+            )
+            raise Error(*errors[:_MOST_CONFLICTS_SHOWN], summary)
+        return (*self.draft.warnings, *found)
 
     def write(self, path: Path | None, *, as_text: bool, home: Path | None = None) -> None:
         """`home` is where the file will finally be, if not at `path`. Weights go beside that."""
@@ -77,10 +80,11 @@ class Merge:
                 with transaction.create(path) as stream:
                     write_pieces(pieces, stream)
             else:
-                write_chunks(self._render(destination, self._known()), path, transaction)
+                is_as_it_was = self.draft.revision is self._first and self._first.text
+                known = None if is_as_it_was else self._known()
+                write_chunks(self._render(destination, known), path, transaction)
 
-    def give_up(self, problems: list[Diagnostic], beside: Path) -> Error:
-        """Leave a text with conflict markers, and return the error that tells of it."""
+    def _write_conflicts(self, beside: Path) -> Path:
         path = unused_beside(beside, "conflict")
         with Transaction() as transaction:
             transaction.make_folder(path.parent)
@@ -92,19 +96,22 @@ class Merge:
                 # The changes clash only in their meaning, so each of theirs is put up for choice.
                 ours = _joined(self.sides.ours.render(destination, known))
             write_chunks([encode_text(mark_conflicts(ours, theirs))], path, transaction)
-        errors = [item for item in problems if item.severity == "error"]
-        reason = f"has {counted(len(errors), 'conflict')}" if self.conflicts else "is not valid"
-        summary = UNMERGED(
-            f"the merge {reason}; a text with conflict markers is in {quoted(str(path))}",
-            file=str(beside),
-            hint="resolve them there, and write the model with onnxtext encode",
-        )
-        return Error(*errors[:_MOST_CONFLICTS_SHOWN], summary)
+        return path
+
+    def _state(self, side: Revision) -> tuple[bytes, bool]:
+        return self._pool.canonical(side.skeleton.proto.SerializeToString()), side.skeleton.proto3
 
     def _combine(self, prefers_theirs: bool) -> Revision:
         forks = self.sides.map(Revision.fork)
         models = forks.map(lambda fork: Model(fork.skeleton))
         pairings = pair(models.base, models.ours), pair(models.base, models.theirs)
+        for side, other, pairing in zip(models[1:], models[:0:-1], pairings, strict=True):
+            for node in outdated_nodes(models.base, side, other, pairing):
+                message = (
+                    "one side changed the opset, and the other wrote this node for the old one"
+                )
+                self.conflicts.append(CONFLICT(message, where=node.path))
+        unify_symbols(models, *pairings)
         self.conflicts += map(CONFLICT, unify_names(models, *pairings, prefers_theirs))
         self._renamed = [Revision(forks.ours.skeleton.copy(), ""), forks.theirs]
         unsorted = {*_unsorted_scopes(models.ours), *_unsorted_scopes(models.theirs)}
@@ -114,6 +121,7 @@ class Merge:
         for trail, reason in merger.conflicts:
             self.conflicts.append(CONFLICT(reason, where=" > ".join(trail)))
         result = forks.ours
+        result.name = "<merged>"
         result.skeleton.weights.update(self._pool.weights)
         result.skeleton.proto3 = forks.map(lambda fork: fork.skeleton.proto3).merged()
         # One side's new node may read what the other has put behind it.
@@ -128,10 +136,11 @@ class Merge:
         return ours | theirs
 
     def _known(self) -> list[Known]:
+        """The result's problems that a side came with."""
         present = Counter(known_problems(self.draft.problems))
         return list((present & self._baseline).elements()) if present else []
 
-    def _render(self, destination: Destination, known: list[Known]) -> Iterable[bytes]:
+    def _render(self, destination: Destination, known: list[Known] | None) -> Iterable[bytes]:
         chunks = self.draft.revision.render(destination, known)
         base, second = _source(self.sides.base), _source(self._second)
         if not second or second == base:

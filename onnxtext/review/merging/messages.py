@@ -114,8 +114,8 @@ class MessageMerger:
         if len(set(map(len, slots))) > 1:
             return False
         merged = []
-        for index, names in enumerate(map(Sides._make, zip(*slots, strict=True))):
-            if names.is_conflict:
+        for index, three in enumerate(zip(*slots, strict=True)):
+            if (names := Sides(*three)).is_conflict:
                 self.conflicts.append((trail, f"both sides changed {field.name} {index}"))
             merged.append(delimited(field.tag, names.merged(self._prefers_theirs)))
         assign(nodes.ours, [field.name], {field.name: b"".join(merged)})

@@ -100,7 +100,7 @@ def _surplus(
 
 
 def mark_conflicts(ours: str, theirs: str) -> str:
-    """One text with git's markers. Both sides of each conflict open as many blocks as they close."""
+    """One text with git's markers. Either side of a conflict leaves the same blocks open."""
     old, new = ours.removesuffix("\n").split("\n"), theirs.removesuffix("\n").split("\n")
     ending = "\r" * old[0].endswith("\r")
     lines: list[str] = []

@@ -108,7 +108,7 @@ def reference(link: Link) -> str:
 
 
 def replaces_weights(changes: Sequence[Amendment]) -> bool:
-    """Whether weights both go and come. The new ones may then be made from the old, and fit no others."""
+    """Whether weights both go and come, so that the new ones may be made from the old."""
 
     def concerns_weights(verb: str) -> bool:
         found = (c for c in changes if isinstance(c, Placement) and c.verb == verb)

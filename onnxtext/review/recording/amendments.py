@@ -39,6 +39,7 @@ class Link(NamedTuple):
 
 
 Path = tuple[Link, ...]
+Verb = Literal["drop", "add", "move"]
 
 
 class Setting(NamedTuple):
@@ -54,7 +55,7 @@ class Placement(NamedTuple):
     """Entries of one list that go, come or move. Without an anchor they go to the end."""
 
     path: Path
-    verb: Literal["drop", "add", "move"]
+    verb: Verb
     entries: list[Link]
     anchor: tuple[Literal["after", "before"], Link] | None = None
 
@@ -120,11 +121,16 @@ class _Differ:
         if gone := [link for position, link in enumerate(olds) if position not in kept]:
             yield Placement(path, "drop", gone)
         staying = longest_increasing([sources[at] for at in sorted(sources)])
-        verbs: dict[int | None, Literal["add", "move"] | None] = dict.fromkeys(staying)
-        verbs[None] = "add"
+        is_staying = set(staying).__contains__
+
+        def verb_for(position: int) -> Verb | None:
+            if position not in sources:
+                return "add"
+            return None if is_staying(sources[position]) else "move"
+
         taken = {identity(message, old[at]) for at in kept}
         passed = 0
-        for verb, run in groupby(range(len(new)), lambda at: verbs.get(sources.get(at), "move")):
+        for verb, run in groupby(range(len(new)), verb_for):
             positions = list(run)
             if verb is None:
                 passed += len(positions)

@@ -1,4 +1,4 @@
-"""High-level steps are tried out, and kept where they do just what is wanted. `amend` does the rest."""
+"""High-level steps are tried, and kept where they do what is wanted. `amend` does the rest."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from pathlib import Path
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.revision import Revision
-from onnxtext.codec.skeleton import Skeleton
 from onnxtext.diagnostics import Error, quoted
 from onnxtext.files import Transaction
 from onnxtext.graph.model import Model
@@ -39,7 +38,7 @@ class Recording:
         self.is_empty = not self._left and old.skeleton.proto3 == new.skeleton.proto3
 
     def write(self, path: Path | None, transaction: Transaction) -> None:
-        """Large new tensors go into the store beside the file; on standard output they are inline."""
+        """Large new tensors go into the store beside the file. Standard output holds them."""
         write_chunks(self._render(destination_at(path, transaction)), path, transaction)
 
     def _render(self, destination: Destination) -> Iterator[bytes]:
@@ -79,7 +78,7 @@ class Recording:
             state = self._origin.apply(read_patches(["\n".join(self._steps + steps)], {}))
         except Error:
             return False
-        reached: Skeleton = state.revision.skeleton
+        reached = state.revision.skeleton
         self._pool.weights.update(reached.weights)
         left = amendments(reached, self._new, self._pool)
         before, after = facets(self._left), facets(left)
