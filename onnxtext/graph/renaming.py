@@ -39,7 +39,10 @@ def _would_collide(inner: Value, outer: Value) -> bool:
         # The inputs and initializers of a subgraph may shadow a name that it does not read.
         return False
     owner = inner.producer.within(outer.scope)
-    return not (outer.producer and owner and outer.producer.rank >= owner.rank)
+    if not (outer.producer and owner and outer.producer.rank >= owner.rank):
+        return True
+    # onnxruntime may run a later node first, and then takes the name for one that is written twice.
+    return outer.producer is not owner and inner.name != outer.name
 
 
 def rename_values(model: Model, moves: Moves) -> None:

@@ -5,7 +5,7 @@ A new attribute needs no rule: it is dropped if it has its default, and is an ob
 
 from __future__ import annotations
 
-from math import isclose
+from math import inf, isclose
 
 from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16
 from onnxtext.diagnostics import quoted
@@ -19,6 +19,7 @@ from onnxtext.patch.opsets.upward import (
     SOFTMAXES,
     acts_on_one_axis,
     dropout_mask,
+    last_window,
 )
 
 DOWNWARD = Rules()
@@ -81,6 +82,7 @@ def _top_k(piece: Piece) -> None:
 
 
 DOWNWARD.at(10, "Dropout")(dropout_mask)
+DOWNWARD.at(22, "MaxPool", "AveragePool")(last_window)
 
 
 @DOWNWARD.at(11, "ArgMax", "ArgMin", "Compress", "Concat", "Flatten", "Split", *SOFTMAXES)
@@ -117,6 +119,8 @@ def _scan_axes(piece: Piece) -> None:
 def _clip_bounds(piece: Piece) -> None:
     _to_float(piece, 1, "min")
     _to_float(piece, 2, "max")
+    if piece.get("min", -inf) > piece.get("max", inf):
+        raise Obstacle("its min is above its max")
     del piece.inputs[1:]
 
 

@@ -182,7 +182,7 @@ class Piece:
         piece = self._sibling(op_type, inputs, attributes)
         self.group.insert(self.group.index(self), piece)
         piece.outputs = [self._fresh(op_type.lower())]
-        piece._infer()
+        self.additions.facts[piece.outputs[0]] = piece.result_at(self.opset)
         return piece.outputs[0]
 
     def after(self, op_type: str, *more_inputs: str, **attributes: Any) -> None:
@@ -191,11 +191,19 @@ class Piece:
         piece = self._sibling(op_type, (inner, *more_inputs), attributes)
         self.group.insert(self.group.index(self) + 1, piece)
         piece.outputs, self.outputs[0] = [self.outputs[0]], inner
-        self._infer()
+        self.additions.facts[inner] = self.result_at(self.opset)
 
     def become(self, op_type: str, *inputs: str, **attributes: Any) -> None:
         self.op_type, self.inputs, self.attributes = op_type, list(inputs), {}
         self.set(**attributes)
+
+    def result_at(self, opset: int) -> Fact:
+        """What the piece, as it is spelt now, would give as its first output."""
+        attributes = tuple(item.SerializeToString() for item in self.attributes.values())
+        inputs = tuple(self.fact_of(name) if name else None for name in self.inputs)
+        operator = Operator(self.op_type, "", opset, attributes)
+        outputs = infer(operator, inputs, tuple(map(bool, self.outputs))).outputs
+        return outputs[0] if outputs else UNKNOWN
 
     def to_proto(self) -> NodeProto:
         attributes = self.attributes.values()
@@ -211,13 +219,6 @@ class Piece:
 
     def _fresh(self, suffix: str) -> str:
         return self.node.scope.model.fresh_name(f"{self.node.outputs[0]}_{suffix}")
-
-    def _infer(self) -> None:
-        attributes = tuple(item.SerializeToString() for item in self.attributes.values())
-        inputs = tuple(self.fact_of(name) if name else None for name in self.inputs)
-        operator = Operator(self.op_type, "", self.opset, attributes)
-        outputs = infer(operator, inputs, tuple(map(bool, self.outputs))).outputs
-        self.additions.facts[self.outputs[0]] = outputs[0] if outputs else UNKNOWN
 
 
 def _attribute(name: str, value: Any) -> AttributeProto:

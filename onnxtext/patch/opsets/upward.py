@@ -234,6 +234,13 @@ def _scale_per_channel(piece: Piece) -> None:
         piece.inputs[1:] = [piece.before("Gather", name, group_of) for name in piece.inputs[1:]]
 
 
+@UPWARD.at(22, "MaxPool", "AveragePool")
+def last_window(piece: Piece) -> None:
+    if piece.get("ceil_mode") and piece.result_at(21).dims != piece.result_at(22).dims:
+        hint = "stay on this side of opset 22, or get that window from pads, with ceil_mode: 0"
+        raise Obstacle("its last window starts in the padding, and counts only before 22", hint)
+
+
 @UPWARD.at(29, "HammingWindow")
 def _hamming_coefficients(piece: Piece) -> None:
     piece.set(**OLD_HAMMING)
