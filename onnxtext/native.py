@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from importlib.machinery import PathFinder
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
@@ -123,7 +123,8 @@ def infer_node(
 ) -> dict[str, bytes]:
     """Check one node against its schema, and return its output types by name."""
     try:
-        return schema._infer_node_outputs(node, types, constants, {}, opsets, ir_version)  # type: ignore[arg-type]
+        infer = cast(Any, schema)._infer_node_outputs
+        return dict(infer(node, types, constants, {}, opsets, ir_version))
     except Exception as error:
         raise Refusal(error) from error
 
@@ -154,4 +155,4 @@ def opset_ranges() -> dict[str, tuple[int, int]]:
 
 def attribute_default(attribute: OpSchema.Attribute) -> bytes:
     """An attribute's default as a serialized AttributeProto."""
-    return bytes(attribute._default_value)
+    return bytes(cast(Any, attribute)._default_value)

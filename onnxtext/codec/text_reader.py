@@ -62,7 +62,7 @@ class ModelText(NamedTuple):
 def read_text(tree: Tree, owner: Path) -> ModelText:
     """`owner` is the file that locations are relative to."""
     text = _read_as_parsed(tree, owner)
-    if len(text.errors) > len(tree.errors) + 1:
+    if len(tree.errors) + 1 < len(text.errors) and len(tree.errors) < MAX_ERRORS // 2:
         from onnxtext.syntax.recovery import recover
 
         # A brace too few and another too many put every field between them in a wrong block.

@@ -69,6 +69,9 @@ def balance(tokens: list[Token], slips: Slips, schema: Schema | None) -> list[To
     depths = [0, *accumulate((token.kind == "{") - (token.kind == "}") for token in code)]
     if schema is None and depths[-1] == min(depths) == 0:
         return code
+    if 2 * MAX_DEPTH in depths:
+        # No few braces could mend this, and searching the rest for them would take long.
+        del code[depths.index(2 * MAX_DEPTH) : -1]
     if depths[-1] > 0:
         code = _without_doubled_openers(code, slips)
     edits = _cheapest_edits(list(_marks(code, slips.source.text)), schema, len(code) - 1)

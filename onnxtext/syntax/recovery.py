@@ -61,6 +61,8 @@ class _Reader:
     def read_fields(self, block: Field, depth: int) -> None:
         assert block.fields is not None
         while self.token.kind not in ("}", END):
+            if self.slips.is_full and not depth:
+                break
             if self.token.kind in (",", ";", "]"):
                 self._drop_stray()
             elif name := self._read_name():

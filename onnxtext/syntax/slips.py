@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from onnxtext.diagnostics import Code, Diagnostic, Fix, Related, Source, Span
+from onnxtext.syntax.parser import MAX_ERRORS
 
 SYNTAX = Code("syntax", "The text is not protobuf text format.")
 TOO_DEEP = Code("too-deep", "Messages are nested more deeply than protobuf can read.")
@@ -32,6 +33,11 @@ class Slips:
         self.source = source
         self._runs: list[list[Diagnostic]] = []
         self._latest_runs: dict[str, list[Diagnostic]] = {}
+
+    @property
+    def is_full(self) -> bool:
+        """Whether there are more than will be reported."""
+        return len(self._runs) > 2 * MAX_ERRORS
 
     def span(self, start: int, end: int) -> Span:
         return Span(self.source, start, end)
