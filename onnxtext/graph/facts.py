@@ -22,7 +22,7 @@ from onnxtext.graph.declared_types import (
     rewrite,
 )
 from onnxtext.graph.evaluation_order import dependency_order, is_misplaced
-from onnxtext.graph.operators import schema_at
+from onnxtext.graph.operators import schema_at, schema_of
 from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.graph.types import (
     UNKNOWN,
@@ -149,6 +149,14 @@ class Facts:
             fact = table[new] = table[old]
             if fact.type and (old in scope.declared or Value(scope, old) in self._assumed):
                 self._assumed[Value(scope, new)] = fact.type
+
+    def assume_types(self, node: Node) -> None:
+        """If ONNX does not know a node's operator, let its outputs keep the types that they had."""
+        if schema_of(node) is None and not self._model.function_of(node):
+            table = self._tables.get(node.scope, {})
+            for name in node.outputs:
+                if known := table.get(name, UNKNOWN).type:
+                    self._assumed[Value(node.scope, name)] = known
 
     def rename_symbols(self, mapping: Mapping[str, Dim]) -> None:
         """Substitute symbols in all facts, to match declarations where the caller has done so."""

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from onnxtext.graph.model import Model
 
 _RANK = attrgetter("rank")
+_NAME = attrgetter("name")
 
 
 def graphs_in(attribute: AttributeProto) -> list[GraphProto]:
@@ -325,12 +326,26 @@ class Scope:
 
     def remove_entries(self, field: str, names: Iterable[str]) -> None:
         """Drop the inputs, outputs, initializers or `value_info` of these names, in one pass."""
-        doomed = set(names)
-        with self.editing_interface() as proto:
-            entries = getattr(proto, field)
-            for index in reversed(range(len(entries))):
-                if _entry_name(entries[index]) in doomed:
-                    del entries[index]
+        doomed, entries = set(names), getattr(self.proto, field)
+        live = entries[:]
+        is_named = field != "sparse_initializer" and (field == "value_info" or not self.is_function)
+        present = list(map(_NAME if is_named else _entry_name, live))
+        for index in reversed([at for at, name in enumerate(present) if name in doomed]):
+            self._forget_entry(field, present[index], live[index])
+            del entries[index]
+
+    def _forget_entry(self, field: str, name: str, entry: Any) -> None:
+        if left := [other for other in self.declared.pop(name, ()) if other is not entry]:
+            self.declared[name] = left
+        if field == "input":
+            self.input_names.pop(name, None)
+        elif field == "output" and name in self.output_names:
+            del self.output_names[name]
+            self.model.journal.released[self, name] = None
+            for outer in self.ancestry[1:]:
+                outer.passed_through[name].remove(self)
+        elif field.endswith("initializer"):
+            self.initializers.pop(name, None)
 
     def rename_entries(self, names: Mapping[str, str]) -> None:
         """Rename inputs, outputs, initializers and `value_info` at once, but not in nodes."""

@@ -39,7 +39,10 @@ def _set_attribute(node: Node, data: TensorProto) -> None:
         if data_type == data.data_type:
             numbers = skeleton.numbers(data) or []
             attribute.ClearField(field)
-            attribute.MergeFrom(AttributeProto(**{field: numbers if data.dims else numbers[0]}))
+            if data.dims:
+                getattr(attribute, field).extend(numbers)
+            else:
+                setattr(attribute, field, numbers[0])
             return
         if attribute.name != "value":
             attribute.CopyFrom(AttributeProto(name="value", type=AttributeProto.TENSOR))
@@ -56,7 +59,7 @@ def _overwrite(skeleton: Skeleton, tensor: TensorProto, data: TensorProto) -> No
         and not datatypes.has_coded_entries(data.data_type)
     )
     for number in (*ALL_DATA, EXTERNAL_DATA, DATA_LOCATION):
-        tensor.ClearField(TENSOR.by_number[number].name)  # type: ignore[arg-type]
+        tensor.ClearField(TENSOR.by_number[number].name)
     tensor.dims[:], tensor.data_type = data.dims, data.data_type
     if form is None:
         tensor.string_data.extend(data.string_data)

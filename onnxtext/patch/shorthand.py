@@ -226,7 +226,8 @@ class Expander(Encoder):
         if len(values) == 1 and not first.brackets and self.placeholders and is_string(first.text):
             name = parse_string(first.text).decode(errors="replace")
             if name in self.placeholders:
-                return AttributeProto(name=first.name, type=schema and kind, ref_attr_name=name)
+                known_kind = kind if schema else None
+                return AttributeProto(name=first.name, type=known_kind, ref_attr_name=name)
         single = kind.removesuffix("S")
         if kind == single and len(values) != 1:
             raise Error(BAD_STEP(f"{first.name} takes one value", first.name_span(self.source)))

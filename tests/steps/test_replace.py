@@ -207,6 +207,21 @@ def test_nodes_that_the_replacement_reads_stay():
     assert operators(replaced(model, steps).graph) == ["Relu", "Identity"]
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        'set_node { match { op_type: "Gelu" } domain: "com.microsoft" }',
+        """replace {
+          find { node { op_type: "Gelu" input: "@x" output: "@y" } }
+          with { node { op_type: "Gelu" domain: "com.microsoft" input: "@x" output: "@y" } }
+        }""",
+    ],
+)
+def test_sizes_behind_a_vendors_operator_stay_declared(steps):
+    model = build(f"{ABC} (float[3] y) {{ t = Gelu(a)  y = Neg(t) }}", 20, 9)
+    assert replaced(model, steps).graph.output == model.graph.output
+
+
 def test_new_constant_at_ir_3():
     steps = """replace {
       find { node { op_type: "Neg" input: "@x" output: "@y" } }

@@ -55,7 +55,8 @@ class Fitter:
         while inputs and not inputs[-1]:
             inputs.pop()
         if demands.input_count not in (None, len(inputs)):
-            yield Miss(node, f"it has {counted(len(inputs), 'input')}", part=part)
+            reason = f"it has {counted(len(inputs), 'input')}, not {demands.input_count}"
+            yield Miss(node, reason, part=part)
             return
         for order in _orders(node, inputs):
             longer = match.extended(part, node)

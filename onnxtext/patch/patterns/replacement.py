@@ -49,6 +49,7 @@ class Replacement(Fragment):
         scope, pattern = match.anchor.scope, match.pattern
         bindings = {name: match.names[name] for name in (*pattern.results, *pattern.needs)}
         for node in self.splice(edit, scope, bindings, cut_out(match)):
+            edit.model.facts.assume_types(node)
             inner = (each for top in node.subgraphs for s in top.walk() for each in s.nodes)
             for each in (node, *inner) if self.placeholders else ():
                 self._fill_attributes(each, match)
@@ -99,7 +100,7 @@ class Replacement(Fragment):
         entries = data if isinstance(data, list) else [data]
         if not attribute.type:
             kind = {float: "FLOAT", bytes: "STRING"}.get(type(next(iter(entries), 0)), "INT")
-            attribute.type = AttributeProto.AttributeType.Value(kind + "S" * (not is_scalar))
+            attribute.MergeFrom(AttributeProto(type=kind + "S" * (not is_scalar)))
         try:
             if attribute.type in LIST_FIELDS:
                 getattr(attribute, LIST_FIELDS[attribute.type]).extend(entries)

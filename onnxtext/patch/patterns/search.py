@@ -14,6 +14,7 @@ from onnxtext.patch.patterns.fitting import Fitter
 from onnxtext.patch.patterns.pattern import Link, Match, Miss, Part, Pattern
 from onnxtext.patch.rewiring import first_dependency, is_result
 from onnxtext.patch.selectors import Count
+from onnxtext.patch.splicing import is_placeholder, unescaped
 
 _TRIES_PER_NODE = 100
 _LEAST_TRIES = 200_000
@@ -66,9 +67,10 @@ class _Search:
         self._tries = 0
 
     def matches(self, pattern: Pattern) -> Iterator[Match]:
-        route = pattern.route(pattern.ends[-1])
+        named = (p for p in pattern.parts if p.name or _literal_in([*p.writes, *p.reads]))
+        route = pattern.route(next(named, pattern.ends[-1]))
         self._tries = _LEAST_TRIES + _TRIES_PER_NODE * self._size
-        for node in self._starts(route[0].part):
+        for node in self._starts(route[0].part, by_names=True):
             found = self._match_at(pattern, route, node)
             if isinstance(found, Match):
                 self._claimed.update(found.doomed)
@@ -100,10 +102,20 @@ class _Search:
         span = (wanted and wanted.span) or self.step.span()
         raise Error(NO_MATCH(message, span, related=[note], hint=hint))
 
-    def _starts(self, part: Part) -> list[Node]:
+    def _starts(self, part: Part, *, by_names: bool = False) -> list[Node]:
+        """The nodes of a part's operator; or only those that have the names that it spells out."""
+        written, read, found = _literal_in(part.writes), _literal_in(part.reads), list[Node]()
+        for scope in self.model.scopes():
+            if by_names and written:
+                found += filter(None, [scope.producers.get(written)])
+            elif by_names and read:
+                found += (node for node in scope.uses.get(read, ()) if node.scope is scope)
+            elif by_names and (name := part.name):
+                found += [node for node in scope.nodes if node.name == name]
+            else:
+                found += scope.nodes
         op_type = part.op_type
-        nodes = (scope.nodes for scope in self.model.scopes())
-        return [node for each in nodes for node in each if op_type in (node.op_type, None)]
+        return [node for node in found if node.op_type == op_type] if op_type else found
 
     def _match_at(self, pattern: Pattern, route: list[Link], start: Node) -> Match | Miss | None:
         """Backtrack along the route. Gives the first match, or else the miss that got furthest."""
@@ -158,6 +170,10 @@ class _Search:
         while nodes and nodes[0] in self._claimed:
             nodes.popleft()
         return nodes
+
+
+def _literal_in(names: Sequence[str]) -> str:
+    return next((unescaped(name) for name in names if name and not is_placeholder(name)), "")
 
 
 def _further(first: _Attempt | None, second: _Attempt) -> _Attempt:

@@ -15,7 +15,8 @@ class Replace(Step):
     `with` writes again the placeholders in which `find` ends, and reads any of the others. In
     `attrs`, a placeholder takes any value in `find`; in `with` it gives that value, or the numbers
     of a `constant`. Commutative operators match both ways. A match whose inner values have other
-    readers is no match, and the report says so.
+    readers is no match, and the report says so. A vendor's operator is taken to give the types
+    and shapes of what it replaces.
     """
 
     example = """replace {
@@ -36,6 +37,7 @@ class Replace(Step):
 
     def apply(self, edit: Edit) -> str:
         edit.model.skeleton.weights.update(self.reader.weights)
+        edit.model.facts.flush()
         matches = find_matches(edit, self, [self._pattern], self.count)
         # A match may hold a subgraph with further matches, which therefore come first.
         for match in sorted(matches, key=lambda match: -len(match.anchor.scope.ancestry)):

@@ -51,10 +51,17 @@ class SetNode(Step):
         nodes = self.match.select(edit.model, self.count)
         summary = summary_of(nodes)
         self._check_unset(nodes)
+        is_translation = (self.has("op_type") or self.has("domain")) and not (
+            self.input or self.inputs
+        )
+        if is_translation:
+            edit.model.facts.flush()
         # A new subgraph attribute would detach the matches within the old one.
         for node in reversed(nodes):
             self._check_name(node)
             self._change(edit, node)
+            if is_translation:
+                edit.model.facts.assume_types(node)
         return f"{', '.join(filter(self.has, _SETTINGS))} for {summary}"
 
     def _check_unset(self, nodes: list[Node]) -> None:

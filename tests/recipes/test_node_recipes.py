@@ -1,0 +1,73 @@
+import numpy as np
+import onnx
+import pytest
+from doc_examples import blocks, run_page
+from numpy.testing import assert_allclose, assert_array_equal
+from support import FIXTURES, ROOT, dims, noise, run
+
+import onnxtext
+
+
+def follow(slug, folder, *names):
+    """Run a recipe's page, which must show its patch files. Returns its models of these names."""
+    page, fixtures = ROOT / "docs" / "recipes" / f"{slug}.md", FIXTURES / "recipes" / slug
+    patches = [path.read_text() for path in sorted(fixtures.glob("*.onnxpatch"))]
+    assert blocks(page, "onnxpatch") == patches
+    assert run_page(page, folder)
+    return [onnxtext.load(fixtures / f"{name}.txtpb").to_proto() for name in names]
+
+
+def test_missing_shape(tmp_path):
+    [classifier] = follow("missing-shape", tmp_path, "classifier")
+    with pytest.raises(onnx.checker.ValidationError, match="Field 'shape' of 'type' is required"):
+        onnx.checker.check_model(classifier)
+    repaired, images = onnx.load(tmp_path / "out/classifier.onnx"), noise(64, 3, 8, 8)
+    onnx.checker.check_model(repaired, full_check=True)
+    assert dims(repaired.graph.output[0]) == [64, 2]
+    assert_array_equal(run(repaired, image=images), run(classifier, image=images))
+    outputs = onnx.load(tmp_path / "out/detector.onnx").graph.output
+    assert list(map(dims, outputs)) == [[64, 1], [64, 10, 4], [64, 10], [64, 10]]
+
+
+def test_resize_to_size(tmp_path):
+    [naive] = follow("resize-to-size", tmp_path, "opset11")
+    naive.graph.node.append(onnx.helper.make_node("Resize", ["image", "image"], ["resized"]))
+    with pytest.raises(onnx.checker.ValidationError, match=r"size 2 not in range \[min=3, max=4\]"):
+        onnx.checker.check_model(naive)
+    image = noise(1, 3, 4, 4)
+    expected = 1 / (1 + np.exp(-np.maximum(image, 0).repeat(2, axis=2).repeat(3, axis=3)))
+    for opset in (11, 13):
+        model = onnxtext.load(tmp_path / f"out/opset{opset}.txtpb").to_proto()
+        assert dims(model.graph.output[0]) == [1, 3, 8, 12]
+        assert_allclose(run(model, image=image)[0], expected, atol=1e-6)
+
+
+def test_snpe_reshape_batch(tmp_path):
+    [old] = follow("snpe-reshape-batch", tmp_path, "super_resolution")
+    new, images = onnx.load(tmp_path / "out/snpe.onnx"), noise(2, 1, 8, 8)
+    assert [node.op_type for node in new.graph.node] == ["Conv", "DepthToSpace"]
+    assert_array_equal(run(new, input=images), run(old, input=images))
+
+
+def test_tensorrt_uint8(tmp_path):
+    [old] = follow("tensorrt-uint8", tmp_path, "detector")
+    new = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "out/float_input.onnx"))
+    declarations = [*new.graph.input, *new.graph.value_info, *new.graph.output]
+    assert {entry.type.tensor_type.elem_type for entry in declarations} == {onnx.TensorProto.FLOAT}
+    assert new.ir_version == 3
+    image = np.random.default_rng(0).integers(256, size=(1, 8, 8, 3), dtype=np.uint8)
+    expected = run(old, image_tensor=image)
+    assert_array_equal(run(new, image_tensor=image.astype(np.float32)), expected)
+
+
+def test_unregistered_operator(tmp_path):
+    [old] = follow("unregistered-operator", tmp_path, "doubling")
+    feeds = {
+        "start": np.float32([3]),
+        "limit": np.float32([100]),
+        "most_steps": np.array(50),
+        "go": np.array([True]),
+    }
+    with pytest.raises(Exception, match="No Op registered for LogicalAnd with domain_version of 6"):
+        run(old, **feeds)
+    assert run(tmp_path / "out/doubling.onnx", **feeds) == [192]
