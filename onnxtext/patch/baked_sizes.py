@@ -116,7 +116,7 @@ def _reshape(before: Site, after: Site, changed: list[int]) -> bool:
     """The -1 of a target must not absorb the change of an axis that the target spells out."""
     shapes: Any = [site.input(0).dims for site in (before, after)]
     shapes += [site.result.dims for site in (before, after)]
-    source, new_source, target, new_target = shapes
+    source, _, target, new_target = shapes
     cuts, new_cuts, target_cuts, new_target_cuts = map(_boundaries, shapes)
     for axis in changed:
         is_spelled = source[axis] == 1 and target[axis : axis + 1] == (1,) == new_target[axis:][:1]

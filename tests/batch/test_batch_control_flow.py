@@ -50,6 +50,17 @@ def test_a_loop_carries_the_batch_from_a_constant_start(old):
     )
 
 
+def test_a_body_that_hides_the_inputs_name_still_gets_the_batch_size():
+    check(
+        build("""g (float[1, 2] x) => (float[1, 1, 4] y)
+        <int64 trips = {1}, float[7] other = {1, 2, 3, 4, 5, 6, 7}, float[1, 2] c = {1, 2}> {
+        s = Sin(x)
+        same, y = Loop (trips, "", other) <body = b (int64 i, bool go, float[7] x)
+            => (bool on, float[7] next, float[1, 4] each)
+            { on = Identity(go) next = Neg(x) each = Concat <axis = 1> (c, s) }> }""")
+    )
+
+
 def test_a_carried_value_may_grow():
     check(
         build("""g (float[1, 2] x) => (float[1, ?] y) <int64 trips = {2}> {

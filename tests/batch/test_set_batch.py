@@ -122,6 +122,14 @@ def test_steps_before_and_after_see_the_right_shapes():
     assert run(patched(model, steps), x=noise(7, 3, 4))[0].shape == (7, 12)
 
 
+def test_a_target_in_an_external_data_file_is_read_and_changed(tmp_path):
+    model = reshape("1, 3, 4", "1, -1", "1, 12")
+    target = onnx.numpy_helper.from_array(np.array([1, -1]), "target")
+    model.graph.initializer[0].CopyFrom(target)
+    onnx.save(model, tmp_path / "old.onnx", save_as_external_data=True, size_threshold=0)
+    assert constants(rebatched(tmp_path / "old.onnx", 5)) == {"target": [5, -1]}
+
+
 def test_ir_3_keeps_an_input_for_each_initializer():
     model = build(
         """g (float[1, 2] x, float[1, 2] token) => (float[1, 4] y) <float[1, 2] token = {1, 2}>
@@ -198,7 +206,8 @@ class TestLargerOldBatch:
 
     def test_indices_must_lead_each_sample_to_itself(self):
         graph = """g (float[2, 3] x) => (float[2, 2] y)
-            <int64[1] flat = {6}, int64[2, 2] at = {%s}> { a = Reshape(x, flat) y = Gather(a, at) }"""
+            <int64[1] flat = {6}, int64[2, 2] at = {%s}>
+            { a = Reshape(x, flat) y = Gather(a, at) }"""
         check(build(graph % "0, 2, 3, 5"))
         assert "for another" in refusal(build(graph % "0, 2, 0, 2"), "set_batch { to: 3 }")
 

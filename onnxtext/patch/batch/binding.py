@@ -1,4 +1,4 @@
-"""A batch that is symbolic already: whether the model really is free in it, and giving it a size."""
+"""A batch that is symbolic already: whether the model is free in it, and giving it a size."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -46,26 +47,17 @@ def derived_name(name: str | bytes, suffix: str) -> str:
     return f"{name.decode(errors='replace') if isinstance(name, bytes) else name}_{suffix}"
 
 
+@dataclass
 class Builder:
-    """Builds in `scope`, ahead of `place` or else at the end. All builders share `made`."""
-
-    def __init__(
-        self,
-        edit: Edit,
-        batch: Batch,
-        site: Site,
-        scope: Scope,
-        place: Node | None,
-        gauge: Gauge | None,
-        made: dict[tuple[Any, ...], str],
-    ) -> None:
-        self.edit = edit
-        self.batch = batch
-        self.site = site
-        self.scope = scope
-        self.place = place
-        self.gauge = gauge
-        self.made = made
+    edit: Edit
+    batch: Batch
+    site: Site
+    scope: Scope
+    place: Node | None
+    """New nodes go ahead of this one, or else to the end of the scope."""
+    gauge: Gauge | None
+    made: dict[tuple[Any, ...], str]
+    """The names of all that any builder has added."""
 
     def tensor(self, tensor: TensorProto, name: str) -> str:
         key = (self.scope, tensor.SerializeToString())
@@ -86,7 +78,7 @@ class Builder:
         if schema_at(op_type, "", opset) is None or (opset or 0) < 7:
             reason = f"needs an added {op_type} node, which opset {opset} can't express"
             raise Obstacle(self.site, reason, "raise the opset with set_opset")
-        if not all(isinstance(name, str) for name in inputs):
+        if not all(isinstance(each, str) for each in inputs):
             raise Obstacle(self.site, "reads a name that is not UTF-8", "rename it")
         output = self.made[key] = self.edit.model.fresh_name(name or f"batch_{op_type.lower()}")
         proto = NodeProto(op_type=op_type, input=inputs, output=[output])
@@ -100,6 +92,10 @@ class Builder:
             return self.integers([self.batch.new])
         if self.gauge is None:
             raise Obstacle(self.site, "needs the batch size, which no input of its function shows")
+        if self.scope.parent and self.scope.owner:
+            # Inside a subgraph, the input's name may mean another value.
+            owner = self.scope.owner
+            return replace(self, scope=owner.scope, place=owner).batch_size()
         name, axis, factor = self.gauge
         shape = self.node("Shape", name)
         size = self.node("Gather", shape, self.integers([axis]), name="batch_size")

@@ -192,7 +192,7 @@ class Editor:
         """The numbers stay in the field that held them, so that only their line changes."""
         typed = next((it for it in ("int64_data", "int32_data") if getattr(stored, it)), "")
         for field in _DATA_FIELDS[: -1 if stored.data_location == TensorProto.DEFAULT else None]:
-            stored.ClearField(field)  # type: ignore[arg-type]
+            stored.ClearField(field)
         stored.dims.extend(tensor.dims)
         if typed:
             getattr(stored, typed).extend(self.edit.model.skeleton.numbers(tensor))

@@ -31,7 +31,7 @@ Elements = TypeVar("Elements", bytes, Sequence[Any])
 
 
 def settle_repeats(plan: Plan, batch: Batch) -> None:
-    """Let a node that fills a tensor make it larger, and drop the repeats that broadcasting does."""
+    """Let a node that fills a tensor make it larger, and leave to broadcasting what it can do."""
     demands: defaultdict[Tensor, list[tuple[Site, Repeat]]] = defaultdict(list)
     for site, changes in plan.items():
         for index, change in enumerate(changes):

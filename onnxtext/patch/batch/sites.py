@@ -76,7 +76,7 @@ class Site:
 
     @cached_property
     def application(self) -> Application:
-        return Application(self.operator, tuple(each and each.fact for each in self.inputs))
+        return Application(self.operator, tuple(it.fact if it else None for it in self.inputs))
 
     @property
     def opset(self) -> int:
@@ -91,16 +91,10 @@ class Site:
         """The first output that has a name."""
         return [tensor for tensor in self.outputs if tensor][0]  # noqa: RUF015
 
-    @property
-    def path(self) -> str:
-        if self.node is None:
-            return "the model's outputs"
-        return " > ".join(node.path for node in (*self.calls, self.node))
-
     def port(self, slot: int) -> Port | None:
         if self.ports is not None:
             return self.ports[slot]
-        return self.node and Port(self.node, slot)
+        return Port(self.node, slot) if self.node else None
 
     def has_input(self, slot: int) -> bool:
         return slot < len(self.inputs) and self.inputs[slot] is not None

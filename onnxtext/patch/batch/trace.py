@@ -8,20 +8,21 @@ from itertools import count
 
 from onnxtext.codec.datatypes import BOOL, INT64
 from onnxtext.graph import control_flow
-from onnxtext.graph.application import Application, Operator
+from onnxtext.graph.application import Operator
 from onnxtext.graph.calls import Arguments, Evaluator, output_slots, with_arguments
 from onnxtext.graph.constants import stored_initializer, tensor_fact
 from onnxtext.graph.declared_types import declared_type
 from onnxtext.graph.evaluation_order import dependency_order
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope, Value
-from onnxtext.graph.types import UNKNOWN, Dims, Fact, ValueType, merge, union
+from onnxtext.graph.types import UNKNOWN, Data, Dims, Fact, ValueType, merge, union
 from onnxtext.patch.batch import sites
 from onnxtext.patch.batch.sites import Calls, Port, Site, Tensor
 from onnxtext.protos import FunctionProto
 
 _MAX_DEPTH = 100
 _MAX_NESTED_NODES = 500_000
+_UNTAKEN: dict[Data | None, str] = {(1,): "else_branch", (0,): "then_branch"}
 _NO_OPERATOR = Operator("", "", None, ())
 
 Names = ChainMap[str, Tensor | None]
@@ -65,7 +66,7 @@ class Trace:
         for slot, (name, tensor) in enumerate(zip(output_slots(main), results, strict=True)):
             if tensor:
                 self.outputs[name] = tensor
-                self._link(sites.OUTPUT, None, {Port(main, slot): tensor})
+                self._link(sites.OUTPUT, None, [(Port(main, slot), tensor)])
         for site in self.sites:
             for tensor in filter(None, site.inputs):
                 tensor.readers.append(site)
@@ -99,6 +100,9 @@ class Trace:
             if name not in names.maps[0]:
                 value = Value(scope, name)
                 fact = tensor_fact(stored_initializer(value), self.model.skeleton)
+                if value.is_input and fact.elem == BOOL:
+                    # A caller may flip a switch that has a default, but hardly replaces sizes.
+                    fact = Fact(fact.type)
                 names[name] = self._tensor(value, fact)
         for node in dependency_order(scope):
             inputs = [self._find(scope, names, name) for name in node.inputs]
@@ -132,7 +136,7 @@ class Trace:
         if node.subgraphs:
             site.inputs = [*inputs, *map(names.get, node.needs())]
         elif not function:
-            given = tuple([tensor and tensor.fact for tensor in inputs])
+            given = tuple([tensor.fact if tensor else None for tensor in inputs])
             facts, site.failure = self._evaluator.outcome(node, proto, operator, given)
         for slot, name in enumerate(node.outputs):
             fact = facts[slot] if slot < len(facts) else UNKNOWN
@@ -161,88 +165,89 @@ class Trace:
         self,
         kind: str,
         node: Node | None,
-        inputs: Mapping[Port | None, Tensor | None],
+        reads: Sequence[tuple[Port | None, Tensor | None]],
         output: tuple[Value, Fact] | None = None,
         axis: int = 0,
     ) -> Tensor | None:
-        site = Site(kind, node, self._calls, _NO_OPERATOR, [*inputs.values()], [], [*inputs], axis)
+        inputs, ports = [tensor for _, tensor in reads], [port for port, _ in reads]
+        site = Site(kind, node, self._calls, _NO_OPERATOR, inputs, ports=ports, axis=axis)
         self.sites.append(site)
         site.outputs = [self._tensor(*output, site)] if output else []
         return site.result if output else None
 
     def _branch(self, site: Site, node: Node, names: Names) -> list[Tensor | None]:
-        self._link(sites.CONDITION, node, {Port(node, 0): site.inputs[0]})
-        decided = site.application.input(0).data
-        unused = decided and {1: "else_branch", 0: "then_branch"}.get(decided[0])  # type: ignore[arg-type]
+        self._link(sites.CONDITION, node, [_read(site, 0)])
+        unused = _UNTAKEN.get(site.application.input(0).data)
         bodies = [body for body in node.subgraphs if body.role != unused]
-        results = [self._walk(body, names.new_child()) for body in bodies]
+        results = {body: self._walk(body, names.new_child()) for body in bodies}
         outputs = []
         for slot in range(len(node.outputs)):
-            given: dict[Port | None, Tensor | None] = {
-                Port(body, slot): tensors[slot]
-                for body, tensors in zip(bodies, results, strict=True)
-            }
-            first, last = (_fact(results[index][slot]) for index in (0, -1))
+            reads = [(Port(body, slot), tensors[slot]) for body, tensors in results.items()]
+            first, last = _fact(reads[0][1]), _fact(reads[-1][1])
             fact = first if first == last else Fact(union(first.type, last.type))
-            outputs.append(self._link(sites.BRANCHES, node, given, (node.output(slot), fact)))
+            outputs.append(self._link(sites.BRANCHES, node, reads, (node.output(slot), fact)))
         return outputs
 
     def _iterate(self, site: Site, node: Node, names: Names) -> list[Tensor | None]:
         """Opens a Loop or a Scan."""
         (body,) = node.subgraphs
         is_loop = site.kind == "Loop"
-        first = 2 * is_loop
         scanned = 0 if is_loop else site.attribute("num_scan_inputs")
-        carried = range(first, len(site.inputs) - scanned)
+        carried = range(2 * is_loop, len(site.inputs) - scanned)
         formals = [Value(body, name) for name in body.input_names]
         types = control_flow.body_inputs(site.application)
-        inner = names.new_child()
-        for slot, elem in enumerate((INT64, BOOL)[:first]):
-            self._link(sites.CONDITION, node, {Port(node, slot): site.inputs[slot]})
+        given: dict[str, Tensor | None] = {}
+        for slot, elem in enumerate((INT64, BOOL) if is_loop else ()):
+            self._link(sites.CONDITION, node, [_read(site, slot)])
             scalar = merge(declared_type(formals[slot].declarations), ValueType(elem, ()))
-            inner[formals[slot].name] = self._tensor(formals[slot], Fact(scalar))
-        axes = site.attribute("scan_input_axes", [0] * scanned)
-        for slot, axis in enumerate(axes, carried.stop):
-            taken = formals[slot], Fact(types[slot])
-            whole = {Port(node, slot): site.inputs[slot]}
-            inner[formals[slot].name] = self._link(sites.SCANNED, node, {**whole}, taken, axis)
+            given[formals[slot].name] = self._tensor(formals[slot], Fact(scalar))
 
-        start = len(self.sites)
+        def enter(kind: str, slot: int, axis: int = 0) -> None:
+            formal = formals[slot], Fact(types[slot])
+            given[formals[slot].name] = self._link(kind, node, [_read(site, slot)], formal, axis)
+
+        for slot, axis in enumerate(site.attribute("scan_input_axes", [0] * scanned), carried.stop):
+            enter(sites.SCANNED, slot, axis)
+        known_sites, known_aliases = len(self.sites), len(self.aliases)
         while True:
             for slot in carried:
-                initial = {Port(node, slot): site.inputs[slot]}
-                entered = formals[slot], Fact(types[slot])
-                inner[formals[slot].name] = self._link(sites.LOOP_ENTRY, node, {**initial}, entered)
-            results = self._walk(body, ChainMap({**inner.maps[0]}, *inner.maps[1:]))
+                enter(sites.LOOP_ENTRY, slot)
+            results = self._walk(body, names.new_child({**given}))
             lasting = [union(types[slot], _fact(results[slot - is_loop]).type) for slot in carried]
-            if not is_loop or lasting == types[first:] or self._budget <= 0:
+            if not is_loop or lasting == types[carried.start :]:
                 break
             # A carried value changes its shape, so the body is traced again without those dims.
-            types[first:] = lasting
-            del self.sites[start:]
+            types[carried.start :] = lasting
+            del self.sites[known_sites:], self.aliases[known_aliases:]
+        return self._leave(site, node, results, [given[formals[slot].name] for slot in carried])
 
-        if is_loop:
-            self._link(sites.CONDITION, node, {Port(body, 0): results[0]})
+    def _leave(
+        self, site: Site, node: Node, results: list[Tensor | None], carried: list[Tensor | None]
+    ) -> list[Tensor | None]:
+        (body,) = node.subgraphs
+        reads = [(Port(body, slot), tensor) for slot, tensor in enumerate(results)]
+        if site.kind == "Loop":
+            self._link(sites.CONDITION, node, [reads.pop(0)])
         bodies = {"body": [_fact(tensor) for tensor in results]}
-        facts = control_flow.outputs_of(site.application, bodies, len(node.outputs)).outputs
-        stack_axes = site.attribute("scan_output_axes", [0] * len(node.outputs))
+        facts = control_flow.outputs_of(site.application, bodies, len(reads)).outputs
+        axes = site.attribute("scan_output_axes", [0] * len(reads))
         outputs = []
-        for slot in range(len(node.outputs)):
-            given: dict[Port | None, Tensor | None] = {
-                Port(body, slot + is_loop): results[slot + is_loop]
-            }
+        for slot, read in enumerate(reads):
             written = node.output(slot), facts[slot] if facts else UNKNOWN
             if slot < len(carried):
-                given[None] = inner[formals[first + slot].name]
-                outputs.append(self._link(sites.LOOP_EXIT, node, given, written))
+                output = self._link(sites.LOOP_EXIT, node, [read, (None, carried[slot])], written)
             else:
-                axis = stack_axes[slot - len(carried)]
-                outputs.append(self._link(sites.STACKED, node, given, written, axis))
+                output = self._link(sites.STACKED, node, [read], written, axes[slot - len(carried)])
+            outputs.append(output)
         return outputs
 
 
 def _fact(tensor: Tensor | None) -> Fact:
     return tensor.fact if tensor else UNKNOWN
+
+
+def _read(site: Site, slot: int) -> tuple[Port | None, Tensor | None]:
+    return site.port(slot), site.inputs[slot]
 
 
 def _is_well_formed(site: Site, node: Node) -> bool:
@@ -254,14 +259,16 @@ def _is_well_formed(site: Site, node: Node) -> bool:
     if site.kind == "If":
         return inputs == 1 and bodies == dict.fromkeys(("then_branch", "else_branch"), (0, outputs))
     if site.kind == "Loop":
-        return 0 <= inputs - 2 <= outputs and bodies == {"body": (inputs, outputs + 1)}
+        is_plain = not site.operator.attributes and 0 <= inputs - 2 <= outputs
+        return is_plain and bodies == {"body": (inputs, outputs + 1)}
     if site.kind != "Scan" or bodies != {"body": (inputs, outputs)}:
         return False
-    application: Application = site.application
     scanned = site.attribute("num_scan_inputs")
-    if len(control_flow.body_inputs(application)) != inputs or not 0 < scanned <= inputs:
+    if not isinstance(scanned, int) or not 0 < scanned <= inputs:
         return False
-    stacked = outputs - inputs + scanned
-    return len(site.attribute("scan_input_axes", [0] * scanned)) == scanned and stacked == len(
-        site.attribute("scan_output_axes", [0] * stacked)
-    )
+    counts = {"scan_input_axes": scanned, "scan_output_axes": outputs - inputs + scanned}
+    for name, length in counts.items():
+        axes = site.attribute(name, [0] * length)
+        if not isinstance(axes, list) or len(axes) != length:
+            return False
+    return len(control_flow.body_inputs(site.application)) == inputs

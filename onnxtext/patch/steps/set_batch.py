@@ -38,7 +38,7 @@ class SetBatch(Step):
         shapes, axes = self._inputs(edit)
         leader = next(iter(axes))
         old = shapes[leader][axes[leader]]
-        if old == new:
+        if isinstance(new, int) and all(shapes[name][axis] == new for name, axis in axes.items()):
             return f"the batch is {_spell(new)} already"
         self._require_unused_symbol(shapes, axes)
         story = f"from {_spell(old)} to {_spell(new)}"

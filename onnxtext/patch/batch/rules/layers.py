@@ -29,7 +29,8 @@ _ROW_BY_ROW = """
 @lanes
 def _one_result(site: Site) -> Iterator[Lane]:
     """MaxPool's indices count through the whole batch, and a norm in training averages over it."""
-    if not site.attribute("training_mode") and not any(site.outputs[1:]):
+    others = [it for it in site.outputs[1:] if it and (it.readers or site.kind != "MaxPool")]
+    if not others and not site.attribute("training_mode"):
         yield Lane({0: 0}, 0)
 
 

@@ -39,6 +39,8 @@ def _placements(site: Site, batch: Batch) -> Iterator[tuple[Layout, Layout]]:
 def _reshape(site: Site, batch: Batch) -> list[Option]:
     present = present_sizes(site, 1, "shape")
     scaling = site.input(1).scaling if site.has_input(1) else ()
+    if site.has_input(1) and not site.input(1).producer and site.input(1).fact.data is None:
+        raise LookupError("the caller gives the target")
     options = []
     for before, after in _placements(site, batch):
         changes = _retargeted(site, batch, present, before, after)
