@@ -46,11 +46,14 @@ class Editor:
 
     def edit(self, *edits):
         """Apply text edits, last one first, and return the new diagnostics."""
+        self.send_edits(*edits)
+        return self._diagnostics()
+
+    def send_edits(self, *edits):
         self._version += 1
         document = lsp.VersionedTextDocumentIdentifier(self._version, self.document.uri)
         changes = [lsp.TextDocumentContentChangePartial(e.range, e.new_text) for e in edits[::-1]]
         self._client.text_document_did_change(lsp.DidChangeTextDocumentParams(document, changes))
-        return self._diagnostics()
 
     def save(self):
         self._client.text_document_did_save(lsp.DidSaveTextDocumentParams(self.document))
@@ -62,12 +65,21 @@ class Editor:
 
     def ask(self, feature, **parameters):
         """The answer to a request on the current file, such as "hover"."""
+        return self.answer(self.request(feature, **parameters))
+
+    def request(self, feature, **parameters):
         method = f"textDocument/{feature}"
         request = lsp.METHOD_TO_TYPES[method][2](text_document=self.document, **parameters)
-        return self._wait(self._client.protocol.send_request_async(method, request))
+        return self._client.protocol.send_request(method, request)
+
+    def answer(self, request):
+        return self._wait(asyncio.wrap_future(request, loop=self._runner.get_loop()))
 
     def _diagnostics(self):
-        return list(self._wait(self._published.get()).diagnostics)
+        """Those of the latest version. A closed file has none, and no version."""
+        while (published := self._wait(self._published.get())).version not in (None, self._version):
+            pass
+        return list(published.diagnostics)
 
     def _wait(self, pending):
         return self._runner.run(asyncio.wait_for(pending, _PATIENCE))

@@ -39,7 +39,10 @@ class _Run(NamedTuple):
 
 
 def reparse(old: Tree, source: Source, parse: Callable[[Source], Tree]) -> Tree:
-    """What `parse(source)` gives. The old tree is taken apart for it, and is void afterwards."""
+    """What `parse(source)` gives. The old tree is taken apart for it, and is void afterwards.
+
+    Only recovery's guess at a missing brace may differ, as it then sees less of the indentation.
+    """
     if not _is_whole(old):
         return parse(source)
     edit = difference(old.source.text, source.text)

@@ -7,8 +7,10 @@ import gc
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -32,6 +34,8 @@ from onnxtext.syntax.splices import Splice
 
 _PAUSE = 0.005
 """Seconds without a change before a text is checked. Changes that have queued up count as one."""
+_REST = 0.25
+"""Seconds without a change before work that nobody is waiting for is done."""
 _ALLOCATIONS_PER_COLLECTION = 100_000
 """A tree has this many objects, and Python's own threshold would scan them again and again."""
 _LONGEST_FIX_SHOWN = 60
@@ -66,7 +70,8 @@ class OpenFile:
         self.buffer = Buffer(item.text, units)
         path = to_fs_path(item.uri) or PurePosixPath(item.uri.partition(":")[2]).name
         self.analyser = Analyser(Path(path).absolute())
-        self.pending_check: asyncio.TimerHandle | None = None
+        self.rests_from = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def analysis(self) -> Analysis:
@@ -87,9 +92,20 @@ class OpenFile:
     def edits(self, splices: Iterable[Splice]) -> list[lsp.TextEdit]:
         return [lsp.TextEdit(self.range(start, end), text) for start, end, text in splices]
 
-    def cancel_check(self) -> None:
-        if self.pending_check:
-            self.pending_check.cancel()
+    def infer_types(self) -> None:
+        """Do ahead of time what the next hover would have to."""
+        if model := self.analysis.model:
+            _ = model.facts
+
+    def schedule(self, seconds: float, work: Callable[[], None]) -> None:
+        """This takes the place of any work that is still waiting."""
+        self.cancel_work()
+        self.rests_from = time.monotonic() + _REST
+        self._timer = asyncio.get_running_loop().call_later(seconds, work)
+
+    def cancel_work(self) -> None:
+        if self._timer:
+            self._timer.cancel()
 
 
 class Protocol(LanguageServerProtocol):
@@ -102,9 +118,7 @@ class Protocol(LanguageServerProtocol):
         encoding = self.workspace.position_encoding or lsp.PositionEncodingKind.Utf16
         file = OpenFile(params.text_document, lsp.PositionEncodingKind(encoding).value)
         self._server.files[file.uri] = file
-        if model := file.analysis.model:
-            # The first hover should not have to wait for these.
-            _ = model.facts
+        file.infer_types()
         self._server.check(file)
 
     @lsp_method(lsp.TEXT_DOCUMENT_DID_CHANGE)
@@ -116,13 +130,12 @@ class Protocol(LanguageServerProtocol):
                 start, end = file.offset(change.range.start), file.offset(change.range.end)
             file.buffer.replace(start, max(start, end), change.text)
         file.version = params.text_document.version
-        file.cancel_check()
-        file.pending_check = asyncio.get_running_loop().call_later(_PAUSE, self._server.check, file)
+        file.schedule(_PAUSE, partial(self._server.check, file))
 
     @lsp_method(lsp.TEXT_DOCUMENT_DID_CLOSE)
     def lsp_text_document__did_close(self, params: lsp.DidCloseTextDocumentParams) -> None:
         if file := self._server.files.pop(params.text_document.uri, None):
-            file.cancel_check()
+            file.cancel_work()
             self._server.text_document_publish_diagnostics(
                 lsp.PublishDiagnosticsParams(file.uri, [])
             )
@@ -145,9 +158,9 @@ class Server(LanguageServer):
         self._answer(lsp.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT, _highlights)
         self._answer(lsp.TEXT_DOCUMENT_PREPARE_RENAME, _prepare_rename)
         self._answer(lsp.TEXT_DOCUMENT_RENAME, _rename)
-        self._answer(lsp.TEXT_DOCUMENT_INLAY_HINT, _inlay_hints)
-        self._answer(lsp.TEXT_DOCUMENT_DOCUMENT_SYMBOL, _symbols)
-        self._answer(lsp.TEXT_DOCUMENT_FOLDING_RANGE, _folding_ranges)
+        self._answer_at_rest(lsp.TEXT_DOCUMENT_INLAY_HINT, _inlay_hints)
+        self._answer_at_rest(lsp.TEXT_DOCUMENT_DOCUMENT_SYMBOL, _symbols)
+        self._answer_at_rest(lsp.TEXT_DOCUMENT_FOLDING_RANGE, _folding_ranges)
         self._answer(lsp.TEXT_DOCUMENT_FORMATTING, _formatting)
 
     def check(self, file: OpenFile) -> None:
@@ -155,6 +168,7 @@ class Server(LanguageServer):
         self.text_document_publish_diagnostics(
             lsp.PublishDiagnosticsParams(file.uri, found, file.version)
         )
+        file.schedule(_REST, file.infer_types)
 
     def _answer(
         self, method: str, handler: Callable[[OpenFile, Any], object], options: object = None
@@ -167,6 +181,20 @@ class Server(LanguageServer):
             except Error as error:
                 message = printable(error.diagnostics[0].message)
                 raise Refusal(message, lsp.LSPErrorCodes.RequestFailed) from None
+
+    def _answer_at_rest(self, method: str, handler: Callable[[OpenFile, Any], object]) -> None:
+        """Editors ask for these on the whole text at each keystroke, which would hold up typing."""
+
+        @self.feature(method)
+        async def answer(params: Any) -> object:
+            if not (file := self.files.get(params.text_document.uri)):
+                return None
+            asked_of = file.version
+            while file.version == asked_of and (wait := file.rests_from - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            if file.version != asked_of:
+                raise Refusal("the text has changed", lsp.LSPErrorCodes.ContentModified)
+            return handler(file, params)
 
     def _saved(self, file: OpenFile, _: lsp.DidSaveTextDocumentParams) -> None:
         file.analyser.forget_files()

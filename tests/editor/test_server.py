@@ -79,6 +79,15 @@ def test_completion_hints_outline_and_folding(opened):
     assert (fold.start_line, fold.end_line) == (graph.range.start.line, graph.range.end.line)
 
 
+def test_hints_for_a_text_that_has_changed_since_are_refused(opened):
+    blank_line = replacement(TEXT, 0, 0, "\n")
+    opened.send_edits(blank_line)
+    request = opened.request("inlayHint", range=WHOLE)
+    opened.edit(blank_line)
+    with pytest.raises(JsonRpcException, match="has changed"):
+        opened.answer(request)
+
+
 def test_formatting(opened):
     options = lsp.FormattingOptions(4, True)
     assert not opened.ask("formatting", options=options)
