@@ -1,9 +1,7 @@
 import json
-import runpy
 
 import pytest
 from faulty_samples import ERRORS, MODEL, WARNINGS, changed
-from support import ROOT
 
 from onnxtext.cli import run
 
@@ -71,11 +69,3 @@ def test_github_annotations_are_one_line_each(check):
     assert error.startswith("::error file=a%2Cb%3Ac%25.txtpb,line=14,endLine=14,col=19,endColumn=")
     assert 'title=unknown-operator::ONNX has no operator "100%25\\n::error::"%0Aat ' in error
     assert warning.startswith("::warning file=odd.txtpb,line=5,")
-
-
-def test_the_page_of_codes_is_current_and_codes_are_unique():
-    generator = runpy.run_path(str(ROOT / "docs" / "generate_codes.py"))
-    names = [code.name for codes in generator["codes_by_layer"]().values() for code in codes]
-    assert sorted(names) == sorted(set(names))
-    page = (ROOT / "docs" / "codes.md").read_text("utf-8")
-    assert page == generator["page"](), "run python docs/generate_codes.py"

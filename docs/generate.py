@@ -1,4 +1,4 @@
-"""Write codes.md from the `Code` objects of the package: python docs/generate_codes.py"""
+"""Write the pages that follow from definitions in the code: codes.md and steps.md."""
 
 import pkgutil
 from importlib import import_module
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnxtext
 from onnxtext.diagnostics import Code
+from onnxtext.patch.reference import markdown_reference
 
 # From the lowest layer up, so that a code is listed where it is defined, not where it is imported.
 SECTIONS = {
@@ -22,7 +23,7 @@ Every problem that onnxtext reports has one of these codes, as in `error[undefin
 are stable; messages are not. An error is reported as a warning when it is inherited, or stands in a
 part of the model that may never run: see [validation](validation.md).
 
-`python docs/generate_codes.py` generates this page.
+`make docs` generates this page.
 """
 
 
@@ -39,7 +40,7 @@ def codes_by_layer() -> dict[str, list[Code]]:
     return {title: [code for code in codes if section_of[code] == title] for title in SECTIONS}
 
 
-def page() -> str:
+def codes_page() -> str:
     lines = [INTRODUCTION]
     for title, codes in codes_by_layer().items():
         lines += [f"## {title}", "", "| Code | Severity | Meaning |", "|---|---|---|"]
@@ -50,5 +51,8 @@ def page() -> str:
     return "\n".join(lines)
 
 
+PAGES = {"codes.md": codes_page, "steps.md": markdown_reference}
+
 if __name__ == "__main__":
-    Path(__file__).with_name("codes.md").write_text(page(), "utf-8")
+    for name, page in PAGES.items():
+        Path(__file__).with_name(name).write_text(page(), "utf-8")
