@@ -15,6 +15,8 @@ def main() -> NoReturn:
     gc.disable()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        # Under PYTHONUNBUFFERED the standard buffer is a raw file, which may write only a part.
+        sys.stdout = open(1, "w", encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
         native.preload()
         from onnxtext.cli import run
 

@@ -17,6 +17,7 @@ from onnxtext.diagnostics import AccessError, Code, Error, Source
 
 UNREADABLE = Code("unreadable", "A file can't be read.")
 UNWRITABLE = Code("unwritable", "A file can't be written.")
+CLOSED_PIPE = Code("closed-pipe", "The reader of a pipe left before the output ended.")
 BAD_ENCODING = Code("bad-encoding", "A text file starts as UTF-16 or UTF-32 but is damaged.")
 
 
@@ -32,8 +33,8 @@ def reading(path: Path | str) -> Iterator[None]:
 def writing(path: Path | str) -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        raise
+    except BrokenPipeError as error:
+        raise AccessError(CLOSED_PIPE("the reader has gone", file=str(path))) from error
     except OSError as error:
         raise AccessError(UNWRITABLE(f"can't write: {error.strerror}", file=str(path))) from error
 

@@ -9,6 +9,7 @@ import click
 
 from onnxtext.cli import terminal
 from onnxtext.diagnostics import AccessError, Error
+from onnxtext.files import CLOSED_PIPE
 
 _COMMANDS = "decode encode patch check verify diff merge git edit show info fmt schema lsp"
 _PROTOC_MODES = ("--decode", "--encode", "--decode_raw")
@@ -51,6 +52,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         result = command.main(arguments, "onnxtext", standalone_mode=False)
     except Error as error:
+        if any(found.code == CLOSED_PIPE.name for found in error.diagnostics):
+            return 141
         terminal.report(error.diagnostics)
         return 2 if isinstance(error, AccessError) else 1
     except click.ClickException as error:
@@ -59,9 +62,6 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         return 130
     except SystemExit as stop:
-        if isinstance(stop.__context__, BrokenPipeError):
-            # click ends with 1 here, which means a verdict on the input.
-            raise stop.__context__ from None
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except MemoryError:
         terminal.say("error: out of memory")
