@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import cache
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 
 from onnxtext.codec import datatypes
@@ -161,12 +161,16 @@ class _PatchFormatter:
     def _lay_out(
         self, block: Field, definition: Definition | None, depth: int
     ) -> tuple[list[str], str, list[str]]:
-        heads = _head_names(definition if isinstance(definition, MessageInfo) else None)
-        leading = set()
-        for field in block.fields or ():
-            if field.name not in heads or field.fields is not None:
-                break
-            leading.add(field)
+        def is_head(field: Field) -> bool:
+            if field.fields is not None or block is self.root:
+                return False
+            if isinstance(definition, MessageInfo):
+                return field.name in _head_names(definition)
+            return field.name_start < first_line_end
+
+        found = self.text.find("\n", block.value_start, block.end)
+        first_line_end = block.end if found < 0 else found
+        leading = set(takewhile(is_head, block.fields or ()))
         remarks = Remarks(self.text, block, leading.__contains__, pins_directives=False)
         head: list[str] = []
         body: list[str] = []

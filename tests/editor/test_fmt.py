@@ -162,8 +162,7 @@ insert { after: "b"
         """version: 1
 rename { to: ["b"] from: ["a"] }  # why
 
-insert {
-  after: "b"
+insert { after: "b"
   node { op_type: "Pad"
     output: "@out"
     attrs { pads: [] t: [{ dims: 1 }] }
