@@ -65,6 +65,9 @@ def identify(storage: Storage, name: str, *, as_text: bool) -> Diagnostic | None
     text = head.decode(json.detect_encoding(head), "replace")
     # A stray control character in a text is just a slip, and its comments may be in any encoding.
     oddities = len(_CONTROL.findall(text)) + (0 if as_text else text.count("\ufffd") // 10)
+    if not as_text and head[1:2] == b"\0":
+        # A binary that starts with an empty field decodes as UTF-16, but not to Latin letters.
+        oddities += sum(char > "\xff" for char in text) // 10
     is_text = not text.startswith("\b") and oddities * 50 <= len(text)
     found = _other_format(head)
     if not found and is_text:

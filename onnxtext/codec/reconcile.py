@@ -134,13 +134,21 @@ class _Reconciler:
     def _set_comments(self, block: Field, message: MessageInfo, wanted: list[str]) -> None:
         missing = Counter(wanted)
         stale = []
+        # Unknown fields are written in the order of their comments, so these go by position.
+        unknown = [text for text in reversed(wanted) if text.startswith("#@ unknown")]
         for comment in block.comments or ():
-            of_header = message is MODEL and not comment.text.startswith("#@ unknown")
-            if missing[comment.text.rstrip()] > 0:
+            is_unknown = comment.text.startswith("#@ unknown")
+            of_header = message is MODEL and not is_unknown
+            if is_unknown and unknown:
+                missing[text := unknown.pop()] -= 1
+                if comment.text.rstrip() != text:
+                    self.editor.replace(comment.start, comment.end, text)
+            elif missing[comment.text.rstrip()] > 0:
                 missing[comment.text.rstrip()] -= 1
             elif is_generated(comment.text) and not of_header:
                 stale.append(comment)
-        added = list(missing.elements())
+        added = [text for text in missing.elements() if not text.startswith("#@ unknown")]
+        added += reversed(unknown)
         for comment in stale:
             alike = next((text for text in added if text[:5] == comment.text[:5]), None)
             if alike:

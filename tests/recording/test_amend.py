@@ -1,8 +1,9 @@
 """The `amend` step as people may write it, and the guards that recorded patches use."""
 
 import pytest
+from doc_examples import blocks
 from recordings import node_called, sample_model
-from support import patched, refusal
+from support import ROOT, patched, refusal
 
 import onnxtext
 
@@ -28,6 +29,18 @@ def test_all_changes_name_entries_as_they_were():
     result = patched(sample_model(), steps, name="leaky")
     assert [node.output[0] for node in result.graph.node[:5]] == ["a", "b", "e", "two", "c"]
     assert node_called(result, "leaky").attribute[0].f == 1
+
+
+def test_the_example_in_the_docs():
+    steps = blocks(ROOT / "docs/recorded-patches.md", "onnxpatch")[-1]
+    graph = onnxtext.load(sample_model()).patch(steps).to_proto().graph
+    assert [entry.name for entry in (*graph.input, *graph.initializer)] == [
+        "flag",
+        "x",
+        "w",
+        "shape",
+    ]
+    assert graph.node[2].op_type == "Abs" and graph.node[5].input == ["b", "two"]
 
 
 def test_added_entries_bring_their_comments():

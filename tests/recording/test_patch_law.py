@@ -23,6 +23,16 @@ def test_random_edits_of_any_field(seed, tmp_path):
         old = mutant(sample_model(), chance, chance.choice([0, 0, 5, 30]))
         new = variant(old, chance, chance.choice([1, 2, 6, 30]))
         assert_law(variant(old, chance, 0), new, tmp_path)
+        text = onnxtext.loads(onnxtext.load(tmp_path / "old.onnx").text)
+        spliced = text.patch(tmp_path / "edit.onnxpatch").text
+        assert onnxtext.loads(spliced).to_bytes(check=False) == new
+
+
+def test_a_model_that_starts_with_an_empty_field(tmp_path):
+    model = sample_model()
+    model.ClearField("ir_version")
+    model.producer_name = ""
+    assert_law(sample_model(), model, tmp_path)
 
 
 def test_pairs_of_corpus_models(corpus, tmp_path):

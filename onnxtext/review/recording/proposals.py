@@ -175,6 +175,10 @@ def _changed_nodes(situation: Situation) -> Iterator[str]:
     # Of each node, the attributes that change, by name: what they become, or None.
     attributes: dict[int, dict[str, AttributeProto | None]] = {}
     operators: dict[int, str] = {}
+    # A new operator with other inputs is one change, and only `amend` can guard their order.
+    for _, old, _, names in situation.settings("node"):
+        if "input" in names and "op_type" in names:
+            nodes.pop(id(old), None)
     for change in situation.left:
         fields = [link.field.name for link in change.path]
         if isinstance(change, Setting):
