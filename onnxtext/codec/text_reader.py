@@ -16,7 +16,6 @@ from onnxtext.codec import datatypes, layout
 from onnxtext.codec.binary_reader import Scanner
 from onnxtext.codec.directives import BAD_DIRECTIVE, NEWER_FORMAT, Directives
 from onnxtext.codec.schema import (
-    ATTRIBUTE,
     MODEL,
     TENSOR,
     TYPE_ATTRIBUTES,
@@ -274,8 +273,11 @@ def encode_value(field: FieldInfo, token: str) -> bytes:
     return field.tag + varint(value & MASK64)
 
 
+def wants_type(block: Field, name: str) -> bool:
+    """Whether a scalar field of a block holds a data type."""
+    attribute = block.first("name") if name == "i" else None
+    return attribute.text.strip("\"'") in TYPE_ATTRIBUTES if attribute else name in TYPE_FIELDS
+
+
 def _holds_type(field: FieldInfo, block: Field) -> bool:
-    if field is ATTRIBUTE.by_name["i"]:
-        name = block.first("name")
-        return name is not None and name.text.strip("\"'") in TYPE_ATTRIBUTES
-    return field.name in TYPE_FIELDS and field.kind is Kind.INT32
+    return field.kind is not Kind.MESSAGE and wants_type(block, field.name)

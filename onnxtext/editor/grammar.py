@@ -14,11 +14,10 @@ from onnxtext.codec.schema import (
     MODEL,
     NODE,
     TENSOR,
-    TYPE_ATTRIBUTES,
-    TYPE_FIELDS,
     FieldInfo,
     MessageInfo,
 )
+from onnxtext.codec.text_reader import wants_type
 from onnxtext.diagnostics import Source
 from onnxtext.patch.definition import Block, Option, block_of, many, optional, step_names
 from onnxtext.patch.kinds import INTEGER
@@ -120,12 +119,6 @@ def definitions_along(language: Definition, path: Sequence[Field]) -> list[Defin
     for field in path[1:]:
         found.append(contents_of(found[-1], field.name, language is Patch))
     return found
-
-
-def wants_type(block: Field, name: str) -> bool:
-    """Whether a scalar field of a block holds a data type."""
-    attribute = string_in(block, "name") if name == "i" else ""
-    return name in TYPE_FIELDS or attribute in TYPE_ATTRIBUTES
 
 
 def named_type(block: Field, item: Field) -> str:

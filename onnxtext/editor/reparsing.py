@@ -17,7 +17,7 @@ from onnxtext.editor.buffer import difference
 from onnxtext.syntax.parser import MAX_ERRORS
 from onnxtext.syntax.slips import FATAL
 from onnxtext.syntax.splices import Editor, Splice, apply_splices
-from onnxtext.syntax.tree import Comment, Field, Tree
+from onnxtext.syntax.tree import Comment, Field, Tree, shift_fields, shifted_comments
 
 _NEIGHBOURS = 2
 """How many fields on each side of an edit or an error are read again, for recovery to judge by."""
@@ -133,33 +133,11 @@ def _host(
 def _put_back(run: _Run, host: Field, shift: int) -> None:
     assert host.fields is not None
     if shift:
-        _shift(run.fields, shift)
+        shift_fields(run.fields, shift)
     index = bisect_left(host.fields, run.start + shift, key=lambda field: field.start)
     host.fields[index:index] = run.fields
     if run.comments:
-        host.comments = sorted([*(host.comments or ()), *_shifted(run.comments, shift)])
-
-
-def _shift(fields: list[Field], shift: int) -> None:
-    pending, brackets = list(fields), set()
-    for field in pending:
-        field.start += shift
-        field.value_start += shift
-        field.end += shift
-        if field.fields:
-            pending += field.fields
-        if field.brackets:
-            brackets.add(field.brackets)
-        if field.comments:
-            field.comments = _shifted(field.comments, shift)
-    for pair in brackets:
-        pair.start += shift
-        pair.open += shift
-        pair.end += shift
-
-
-def _shifted(comments: list[Comment], shift: int) -> list[Comment]:
-    return [Comment(start + shift, end + shift, text) for start, end, text in comments]
+        host.comments = sorted([*(host.comments or ()), *shifted_comments(run.comments, shift)])
 
 
 def _rebound(error: Diagnostic, source: Source) -> Diagnostic:

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 
 from onnxtext.syntax.parser import parse_if_sound
-from onnxtext.syntax.tree import Comment, Field
+from onnxtext.syntax.tree import Field, shift_fields
 
 _HEAD = re.compile(r"\n([ \t]++)\w++ \Z")
 _MAX_HEAD, _MAX_SIZE, _MAX_DEPTH = 80, 4000, 12
@@ -25,26 +25,10 @@ def sound_contents(text: str, brace: int) -> Field | None:
         return None
     contents = parse_if_sound(text[start : outside.end() - 1], _MAX_DEPTH)
     if contents:
-        _shift(contents, start)
+        shift_fields([contents], start)
     return contents
 
 
 @lru_cache
 def _line_within(indent: int) -> re.Pattern[str]:
     return re.compile(rf"\n[ \t]{{0,{indent}}}+\S")
-
-
-def _shift(root: Field, offset: int) -> None:
-    fields = list(root.walk())
-    for field in fields:
-        field.start += offset
-        field.value_start += offset
-        field.end += offset
-        if field.comments:
-            field.comments = [
-                Comment(s + offset, e + offset, text) for s, e, text in field.comments
-            ]
-    for brackets in {field.brackets for field in fields if field.brackets}:
-        brackets.start += offset
-        brackets.open += offset
-        brackets.end += offset

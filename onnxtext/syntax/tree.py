@@ -95,3 +95,26 @@ class Tree(NamedTuple):
     root: Field
     """A block without name or braces that covers the whole text."""
     errors: list[Diagnostic]
+
+
+def shift_fields(fields: list[Field], shift: int) -> None:
+    """Move fields, with all that is in them, to where they stand in a changed text."""
+    pending, brackets = list(fields), set()
+    for field in pending:
+        field.start += shift
+        field.value_start += shift
+        field.end += shift
+        if field.fields:
+            pending += field.fields
+        if field.brackets:
+            brackets.add(field.brackets)
+        if field.comments:
+            field.comments = shifted_comments(field.comments, shift)
+    for pair in brackets:
+        pair.start += shift
+        pair.open += shift
+        pair.end += shift
+
+
+def shifted_comments(comments: list[Comment], shift: int) -> list[Comment]:
+    return [Comment(start + shift, end + shift, text) for start, end, text in comments]

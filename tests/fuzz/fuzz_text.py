@@ -33,4 +33,6 @@ def target(data):
         assert ours == protoc("encode", data)
 
 
-fuzz(target, [SPELLINGS, *(onnxtext.load(model).text.encode() for model in samples()[:2])])
+# Short texts, so that far more of them are tried.
+NODES = [f"graph {{ node {{ {node} }} }}".encode() for node in samples()[0].graph.node]
+fuzz(target, [SPELLINGS, *NODES], longest=300)

@@ -18,9 +18,10 @@ with atheris.instrument_imports(include=["onnxtext"]):
     STEPS = onnxtext.patch.reference.all_steps()
 
 
-def fuzz(target, seeds):
+def fuzz(target, seeds, longest=6000):
     with tempfile.TemporaryDirectory() as folder:
         for index, seed in enumerate(seeds):
             Path(folder, str(index)).write_bytes(seed)
-        atheris.Setup([sys.argv[0], "-max_len=6000", "-timeout=20", *sys.argv[1:], folder], target)
+        options = [f"-max_len={longest}", "-timeout=20", *sys.argv[1:]]
+        atheris.Setup([sys.argv[0], *options, folder], target)
         atheris.Fuzz()
