@@ -29,7 +29,7 @@ SAME, REFUSED, NO_KERNEL, WRONG, CRASHED = OUTCOMES = (
     "wrong",
     "traceback",
 )
-NEWEST_OPSET = 26
+NEWEST_OPSET = 28
 OPSET_ROUTES = [(NEWEST_OPSET,), (18,), (13,), (11,), (9,), (11, 21), (7, 21)]
 
 

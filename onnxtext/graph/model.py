@@ -74,11 +74,6 @@ class Model:
         return "facts" in self.__dict__
 
     def forget_facts(self) -> None:
-        """Let declarations catch up, and stop following them, for a step that sets them itself."""
-        if self.has_facts:
-            self.__dict__.pop("facts").flush()
-
-    def forget_facts(self) -> None:
         """Have facts inferred anew when they are next needed, from the declarations of then."""
         self.__dict__.pop("facts", None)
 

@@ -69,7 +69,7 @@ def draw_step(rng, model, keeps_meaning):
         steps += [
             f"remove {{ match {{ output: {value} }} {count} }}",
             f'set_node {{ match {{ op_type: "Add" }} op_type: "Mul" {count} }}',
-            f'set_node {{ match {{ output: {value} }} op_type: "Abs" input: {main} }}',
+            f'set_node {{ match {{ output: {value} }} op_type: "Abs" domain: "" input: {main} }}',
             f"set_tensor {{ name: {pick(weights)} values: [1, 0, 1] }}",
             f"extract {{ outputs: {main} }}",
             f"extract {{ inputs: {json.dumps([*inputs, rng.choice(own or NAMES)])} }}",

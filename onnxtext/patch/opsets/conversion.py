@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from onnxtext.diagnostics import Error, counted, quoted
+from onnxtext.diagnostics import Error, counted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.patch.definition import REFUSED, Step, notes_on
@@ -88,8 +88,8 @@ def _subject(nodes: list[Node]) -> str:
 
 
 def _way_around(piece: Piece, source: int) -> str:
-    bound = "an older" if source < piece.target else "a newer"
-    return f"choose {bound} opset, or first replace {quoted(piece.node.op_type)} by other operators"
+    bound = f"up to {piece.opset - 1}" if source < piece.target else f"from {piece.opset + 1} on"
+    return f"choose an opset {bound}, or first spell the node with other operators, using replace"
 
 
 def _write_back(edit: Edit, original: Piece) -> bool:

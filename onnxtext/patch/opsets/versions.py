@@ -38,7 +38,7 @@ def is_affected(op_type: str, domain: str, source: int, target: int) -> bool:
 
 
 def carry(piece: Piece) -> None:
-    """Bring a piece to the target opset. Raises an Obstacle if that would change its meaning."""
+    """Bring a piece to the target opset. At an Obstacle, its opset is the one it can't have."""
     first, domain, rising = piece.schema, piece.node.domain, piece.opset < piece.target
     while (change := _next_change(piece, rising)) is not None:
         piece.opset = change if rising else change - 1
@@ -136,7 +136,8 @@ def _check_types(piece: Piece, schema: OpSchema) -> None:
             spelt = _spell(found)
             if found and spelt and spelt not in formals[min(slot, len(formals) - 1)]:
                 kind = found if found.other else type_name(found.elem)
-                raise Obstacle(f"{piece.op_type} has no {kind} there")
+                hint = "choose an opset that has it, or first insert Casts to another type"
+                raise Obstacle(f"{piece.op_type} has no {kind} there", hint)
 
 
 def _spell(value_type: ValueType | None) -> str:

@@ -34,6 +34,9 @@ class SetBatch(Step):
     def apply(self, edit: Edit) -> str:
         model, new = edit.model, self.to
         assert new
+        if model.has_facts:
+            # Declarations catch up with earlier steps, and from here on this one sets them.
+            model.facts.flush()
         model.forget_facts()
         shapes, axes = self._inputs(edit)
         leader = next(iter(axes))
