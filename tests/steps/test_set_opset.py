@@ -189,6 +189,15 @@ def test_subgraphs_are_converted(ir_version):
     assert ("axes_1" in [entry.name for entry in result.graph.input]) == (ir_version == 3)
 
 
+@pytest.mark.parametrize(
+    ("opset", "body"), [(11, "z = Softmax(row)"), (14, "s = Shape(row) z = Reshape(row, s)")]
+)
+def test_a_scan_keeps_the_shapes_that_onnxruntime_needs(opset, body):
+    scan = f"y = Scan <num_scan_inputs = 1, body = b (row) => (z) {{ {body} }}> (x)"
+    model = one_body(scan, opset)
+    assert_same_numbers(model, converted(model, 13))
+
+
 FUNCTION = """g (float[2,3,4] x) => (float[?,?,?] y) {
   a = local.F <over = [1]> (x)
   y = local.F SECOND (a)

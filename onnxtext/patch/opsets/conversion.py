@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from onnxtext.diagnostics import Error, counted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.types import read_type, write_type
 from onnxtext.patch.definition import REFUSED, Step, notes_on
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.opsets.pieces import Additions, Obstacle, Piece
 from onnxtext.patch.opsets.versions import carry, is_affected
+from onnxtext.patch.unknown_types import is_complete
 
 _MOST_REASONS = 5
+_RANKED_RESHAPE_OPSET = 14
+"""From here on, onnx infers the rank of a Reshape whose target is computed."""
 
 
 def convert(step: Step, edit: Edit, domain: str, target: int, whose: str = "") -> Counter[str]:
@@ -23,7 +27,11 @@ def convert(step: Step, edit: Edit, domain: str, target: int, whose: str = "") -
     """
     model, changed = edit.model, Counter[str]()
     with edit.keeping_declarations():
-        for piece in _plan(step, model, domain, target, whose):
+        pieces = _plan(step, model, domain, target, whose)
+        source = model.main.opset(domain) or target
+        if target < _RANKED_RESHAPE_OPSET <= source or any(len(p.group) > 1 for p in pieces):
+            _declare_scan_results(model)
+        for piece in pieces:
             op_type = piece.node.op_type
             if _write_back(edit, piece):
                 changed[op_type] += 1
@@ -90,6 +98,16 @@ def _subject(nodes: list[Node]) -> str:
 def _way_around(piece: Piece, source: int) -> str:
     bound = f"up to {piece.opset - 1}" if source < piece.target else f"from {piece.opset + 1} on"
     return f"choose an opset {bound}, or first spell the node with other operators, using replace"
+
+
+def _declare_scan_results(model: Model) -> None:
+    """onnxruntime needs the shapes that a Scan's body gives, and may no longer infer them."""
+    for body in model.main.walk():
+        is_scanned = body.owner and body.owner.op_type == "Scan" and not body.owner.domain
+        for entry in body.graph.output if is_scanned else ():
+            declared, value = read_type(entry.type), body.find(entry.name)
+            if value and not is_complete(declared) and (found := model.facts.type_of(value)):
+                write_type(entry.type, found)
 
 
 def _write_back(edit: Edit, original: Piece) -> bool:
