@@ -9,7 +9,7 @@ from onnxtext.codec.tensors import make_tensor
 from onnxtext.graph.operators import attribute_value, schema_at
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.patch.tidying import opset_for
-from onnxtext.protos import AttributeProto, TensorProto
+from onnxtext.protos import TensorProto
 
 FLOATS = frozenset({FLOAT16, FLOAT, DOUBLE})
 INTEGERS = frozenset(
@@ -28,21 +28,16 @@ def schema_spelling(elem: int) -> str:
 def can_cast(scope: Scope | None, elem: int) -> bool:
     """Whether Cast converts numbers of this type, at the scope's opset or else the newest."""
     schema = schema_at("Cast", "", opset_for(scope, "", "Cast") if scope else 2**30)
-    return elem != STRING and bool(schema and schema_spelling(elem) in schema.inputs[0].types)
+    # The first version has no inference, so runtimes do not load it.
+    if schema is None or schema.since_version == 1 or elem == STRING:
+        return False
+    return schema_spelling(elem) in schema.inputs[0].types
 
 
 def cast_target(node: Node) -> int:
     """The type that a Cast gives; 0 for any other node."""
     target = attribute_value(node, "to") if node.op_type == "Cast" and not node.domain else 0
-    if isinstance(target, bytes):
-        return datatypes.NUMBERS.get(target.decode(errors="replace"), 0)
     return target if isinstance(target, int) else 0
-
-
-def target_attribute(scope: Scope, elem: int) -> AttributeProto:
-    if opset_for(scope, "", "Cast") < 6:
-        return AttributeProto(name="to", type=AttributeProto.STRING, s=type_name(elem).encode())
-    return AttributeProto(name="to", type=AttributeProto.INT, i=elem)
 
 
 def can_skip(source: int, between: int, target: int) -> bool:

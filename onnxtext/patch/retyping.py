@@ -16,12 +16,11 @@ from onnxtext.patch.casts import (
     cast_target,
     converted,
     schema_spelling,
-    target_attribute,
 )
 from onnxtext.patch.constant_data import set_constant
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.rewiring import bypass, bypass_obstacle, is_result, move_value
-from onnxtext.protos import NodeProto, TensorProto
+from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 
 _MOVERS_OF_ANY_TYPE = (
     *("Compress", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
@@ -80,11 +79,11 @@ class Retyping:
         source = cast.input(0) if cast and cast_target(cast) and not output.readers else None
         elem = self.edit.model.facts.fact_of(source).elem if source else 0
         if not (cast and elem and can_skip(elem, self.old, self.new)):
+            self.unchanged |= {value.producer: None for value in chain[::-1] if value.producer}
             self._cast_at_end(output)
             return
         with cast.editing() as proto:
-            target = next(item for item in proto.attribute if item.name == "to")
-            target.MergeFrom(target_attribute(cast.scope, self.new))
+            next(item for item in proto.attribute if item.name == "to").i = self.new
         for value in chain:
             self._declare(value)
         self.carriers |= {value.producer: None for value in chain if value.producer}
@@ -179,10 +178,9 @@ class Retyping:
         move_value(output, source.name)
         self._add_cast(source, output.name, self.new, output.scope.following(producer))
         self._declare(output)
-        self.unchanged[producer] = None
 
     def _add_cast(self, source: Value, name: str, elem: int, near: Node | None = None) -> None:
-        attribute = target_attribute(source.scope, elem)
+        attribute = AttributeProto(name="to", type=AttributeProto.INT, i=elem)
         proto = NodeProto(op_type="Cast", input=[source.name], output=[name], attribute=[attribute])
         self.edit.add_node(source.scope, proto, near)
         self.added_casts += 1

@@ -58,7 +58,7 @@ def bypass_obstacle(node: Node) -> tuple[str, str] | None:
         reason = f"{quoted(first.name)} is in use, and the node has no input to take its place"
         return reason, "remove its readers: a node goes with its last reader"
     if is_result(first):
-        return _renaming_obstacle(source, first)
+        return _renaming_obstacle(node, source, first)
     for reader in first.readers:
         if reader.scope.find(source.name) != source:
             reason = f"{quoted(source.name)} means another value for {reader.path}"
@@ -66,7 +66,7 @@ def bypass_obstacle(node: Node) -> tuple[str, str] | None:
     return None
 
 
-def _renaming_obstacle(source: Value, result: Value) -> tuple[str, str] | None:
+def _renaming_obstacle(node: Node, source: Value, result: Value) -> tuple[str, str] | None:
     if source.scope is not result.scope:
         role = "a value of an outer graph"
     elif source.producer is None:
@@ -78,7 +78,10 @@ def _renaming_obstacle(source: Value, result: Value) -> tuple[str, str] | None:
     else:
         return None
     reason = f"it parts the output {quoted(result.name)} from {quoted(source.name)}, {role}"
-    return reason, 'a node must stay between them; set_node can give it op_type: "Identity"'
+    way = 'set_node can give it op_type: "Identity"'
+    if node.op_type == "Identity":
+        way = "narrow the selector to leave this one"
+    return reason, f"a node must stay between them; {way}"
 
 
 def bypass(node: Node) -> None:

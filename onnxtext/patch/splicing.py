@@ -49,6 +49,9 @@ class Fragment(Block):
         for inner in draft.main.walk():
             for name in inner.names():
                 new = bindings.get(name) if inner is draft.main else None
+                if not new and unescaped(name) in bindings.values():
+                    # A bound name may have no producer at this moment.
+                    new = model.fresh_name(unescaped(name))
                 is_free = rename_clashes or inner is not draft.main
                 moves[Value(inner, name)] = new or self._own_name(scope, name, is_free)
         for name in draft.main.captures():

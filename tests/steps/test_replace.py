@@ -222,6 +222,16 @@ def test_sizes_behind_a_vendors_operator_stay_declared(steps):
     assert replaced(model, steps).graph.output == model.graph.output
 
 
+def test_own_name_may_be_that_of_the_result():
+    model = build(f"{ABC} (float[3] y) {{ y = Identity(a) }}")
+    steps = """replace {
+      find { node { op_type: "Identity" input: "@x" output: "@y" } }
+      with { node { op_type: "Neg" input: "@x" output: "y" }
+             node { op_type: "Neg" input: "y" output: "@y" } }
+    }"""
+    assert [node.output for node in replaced(model, steps).graph.node] == [["y_2"], ["y"]]
+
+
 def test_new_constant_at_ir_3():
     steps = """replace {
       find { node { op_type: "Neg" input: "@x" output: "@y" } }

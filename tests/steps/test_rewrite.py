@@ -53,17 +53,20 @@ def test_open_channel_entry():
     rewritten(model, SHUFFLE, 2, 12, 4, 5)
 
 
-def test_targets_computed_from_a_symbolic_shape():
-    model = build("""g (float[N,4,H,W] x) => (float[?,?,?,?] y)
-        <int64[1] two = {2}, int64[1] one = {1}> {
-        n = Shape<end=1>(x)  h = Shape<start=2, end=3>(x)  w = Shape<start=3>(x)
+@pytest.mark.parametrize(
+    ("image", "result"), [("N,4,H,W", "N,1,tall,wide"), ("?,4,?,?", "?,?,?,?")]
+)
+def test_targets_computed_from_an_open_shape(image, result):
+    model = build(f"""g (float[{image}] x) => (float[{result}] y)
+        <int64[1] two = {{2}}, int64[1] one = {{1}}, int64[1] three = {{3}}> {{
+        n = Shape<end=1>(x)  all = Shape(x)  h = Slice(all, two, three)  w = Gather(all, three)
         s = Concat<axis=0>(n, one, two, two, h, w)
         hh = Mul(h, two)  ww = Mul(two, w)  t = Concat<axis=0>(n, one, hh, ww)
         a = Reshape(x, s)  b = Transpose<perm=[0,1,4,2,5,3]>(a)  y = Reshape(b, t)
-    }""")
+    }}""")
     rewritten(model, SHUFFLE, 2, 4, 3, 5)
     swapped = patched(model, 'set_node { match { output: "t" } input: ["n", "one", "ww", "hh"] }')
-    assert "must be [N, 1, H*2, W*2]" in refusal(swapped, SHUFFLE)
+    assert "*2], and must be" in refusal(swapped, SHUFFLE)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +82,20 @@ def test_targets_computed_from_a_symbolic_shape():
 )
 def test_other_shapes_are_no_match(image, split, target, reason):
     assert reason in refusal(shuffling(image, split, CRD, target), SHUFFLE)
+
+
+def test_in_a_branch_with_outer_constants():
+    model = build("""g (float[1,8,2,3] x) => (float[1,2,4,6] y)
+        <bool c = {1}, int64[6] s = {1,2,2,2,2,3}, int64[4] t = {1,2,4,6}> {
+        y = If(c) <
+            then_branch = one () => (float[1,2,4,6] p) {
+                a = Reshape(x, s)  b = Transpose<perm=[0,1,4,2,5,3]>(a)  p = Reshape(b, t)
+            },
+            else_branch = two () => (float[1,2,4,6] q) { q = Reshape(x, t) }>
+    }""")
+    result, x = patched(model, SHUFFLE), noise(1, 8, 2, 3)
+    assert [tensor.name for tensor in result.graph.initializer] == ["c", "t"]
+    assert_array_equal(run(result, x=x), run(model, x=x))
 
 
 def test_other_order_of_axes_is_no_match():

@@ -48,7 +48,7 @@ def test_integer_division_gets_its_type_back(tmp_path):
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     steps = 'set_type { name: "x" to: FLOAT }'
     report = cli("patch", "m.onnx", "-e", steps, "--in-place", cwd=tmp_path).stderr
-    assert 'still UINT8, for equal numbers: Div node "divide"' in report
+    assert 'still using UINT8: Div node "divide"' in report
 
 
 @pytest.mark.parametrize(
@@ -140,6 +140,11 @@ def test_there_and_back_restores_the_model():
     model = build("g (int32[3] x) => (int32[3] y) { y = Neg(x) }")
     steps = 'set_type { name: ["x", "y"] to: INT64 } set_type { name: ["x", "y"] to: INT32 }'
     assert patched(model, steps) == model
+
+
+def test_opset_before_a_working_cast_is_refused():
+    model = build("g (bool[3] x) => (bool[3] y) { y = Not(x) }", 1, 3)
+    assert "set_opset" in refusal(model, 'set_type { name: "x" to: UINT8 }')
 
 
 def test_default_is_converted():

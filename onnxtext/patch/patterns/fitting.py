@@ -119,8 +119,10 @@ def _bind_attributes(match: Match, node: Node, wanted: Iterable[AttributeProto])
         if not are_alike(_contents(skeleton, found), _contents(skeleton, meant)):
             if found is not None and found.ref_attr_name:
                 return f"its {attribute.name} is set by the function's caller"
-            value = None if found is None else read_attribute(found)
-            return f"its {attribute.name} is {spell_attribute(value)}"
+            has, should = (
+                spell_attribute(each and read_attribute(each)) for each in (found, meant)
+            )
+            return f"its {attribute.name} is {has}" + f", not {should}" * (has != should)
     return ""
 
 

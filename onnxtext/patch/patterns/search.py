@@ -97,7 +97,10 @@ class _Search:
             raise Error(NO_MATCH(message, first.span or self.step.span(), hint=hint))
         fitted, total, (node, reason, hint, wanted) = self._closest
         share = "all" if fitted == total else f"{fitted} of the {total}"
-        message = f"nothing matches the pattern; the closest candidate fits {share} nodes"
+        message = "nothing matches the pattern"
+        message += f"; the closest candidate fits {share} nodes" * (total > 1)
+        if wanted and wanted.name and wanted.name != node.name:
+            hint = did_you_mean(wanted.name, (other.name for other in self.model.nodes()))
         note = Related(f"at {node.path}, {reason}", self.model.span(node.proto))
         span = (wanted and wanted.span) or self.step.span()
         raise Error(NO_MATCH(message, span, related=[note], hint=hint))

@@ -6,18 +6,20 @@ from onnxtext.patch.definition import Kind, Step, required
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.kinds import TEXT
 from onnxtext.patch.patterns.pattern import Match
-from onnxtext.patch.patterns.pixel_shuffle import RULES, Shuffle, six_dims
+from onnxtext.patch.patterns.pixel_shuffle import RULES, Shuffle, six_sizes
 from onnxtext.patch.patterns.search import cut_out, find_matches
+from onnxtext.patch.patterns.size_factors import product
 from onnxtext.patch.reader import Reader
 from onnxtext.patch.selectors import count_field
 from onnxtext.protos import AttributeProto, NodeProto
+from onnxtext.syntax.literals import is_string
 from onnxtext.syntax.tree import Field
 
 _FIRST_OPSET_WITH_MODE = {"DepthToSpace": 11, "SpaceToDepth": 28}
 
 
 def _rule(reader: Reader, item: Field) -> str:
-    name = item.text if item.text in RULES else TEXT.read(reader, item)
+    name = TEXT.read(reader, item) if is_string(item.text) else reader.token(item)
     if name not in RULES:
         raise ValueError("one of " + ", ".join(RULES))
     return name
@@ -29,7 +31,8 @@ class Rewrite(Step):
     `pixel_shuffle` turns a Reshape to six axes, a Transpose and a Reshape to four into
     DepthToSpace, and `pixel_unshuffle` turns the reverse into SpaceToDepth. Both know the two
     channel orders, and match only where the shapes prove the result equal. PyTorch's order needs
-    opset 11 for the former, and for the latter opset 28 or a single channel.
+    opset 11 for the former, and for the latter opset 28 or a single channel. In a function, whose
+    inputs have no shapes, there is usually no such proof.
     """
 
     example = 'rewrite { rule: "pixel_shuffle" }'
@@ -53,13 +56,12 @@ class Rewrite(Step):
     def _node_for(self, shuffle: Shuffle, match: Match) -> NodeProto:
         op_type, opset = shuffle.op_type, match.anchor.scope.opset() or 0
         proto = NodeProto(op_type=op_type, input=[match.names["@in"]], output=[match.names["@out"]])
-        dims = six_dims(match)
-        proto.attribute.add(
-            name="blocksize", type=AttributeProto.INT, i=dims[shuffle.block_axes[0]]
-        )
+        sizes = six_sizes(match)
+        block_size, _ = product(sizes[shuffle.block_axes[0]])
+        proto.attribute.add(name="blocksize", type=AttributeProto.INT, i=block_size)
         schema = schema_at(op_type, "", opset)
         # One channel has no order. That spares SpaceToDepth an opset which few runtimes have.
-        if shuffle.mode == "DCR" or (op_type == "SpaceToDepth" and dims[1] == 1):
+        if shuffle.mode == "DCR" or (op_type == "SpaceToDepth" and sizes[1] == [1]):
             return proto
         if not schema or "mode" not in schema.attributes:
             message = (

@@ -18,8 +18,9 @@ class SetType(Step):
     """Gives inputs or outputs another element type, and leaves all arithmetic as it is.
 
     The new type is carried through operators that only move data, such as Transpose. A Cast goes
-    in only before the others, and one that has nothing left to do goes out. The report names the
-    nodes that still use the old type.
+    in only before the others, and one that has nothing left to do goes out. An output gets a Cast
+    at the end, unless the one that made it can give the new type with equal numbers. The report
+    names the nodes that still use the old type.
     """
 
     example = 'set_type { name: "image" to: FLOAT }'
@@ -53,10 +54,12 @@ class SetType(Step):
             hint = "set_tensor with data_type gives a constant another type"
             self.refuse(f"{name} is a constant", "name", hint=hint)
         for elem in (found.elem, self.to) if found.elem != self.to else ():
+            if not can_cast(None, elem):
+                message = f"no Cast converts {type_name(elem)} and keeps its meaning"
+                self.refuse(message, "to", hint="convert the data outside the model")
             if not can_cast(value.scope, elem):
-                hint = "set_opset converts a model to a later opset" * can_cast(None, elem)
-                message = f"no Cast of this opset keeps the numbers of {type_name(elem)}"
-                self.refuse(message, "to", hint=hint or "convert the data outside the model")
+                message = f"this opset has no usable Cast for {type_name(elem)}"
+                self.refuse(message, "to", hint="set_opset converts a model to a later one")
         return found.elem
 
     def _retype(self, edit: Edit, values: list[Value], old: int) -> str:
@@ -68,17 +71,13 @@ class SetType(Step):
         for value in values:
             if value not in change.retyped:
                 change.from_output(value)
-        edit.details += [
-            f"removed, as it has nothing left to do: {c}" for c in change.removed_casts
-        ]
+        for cast in change.removed_casts:
+            edit.details.append(f"removed, as it has nothing left to do: {cast}")
         if unchanged := [node.path for node in change.unchanged]:
-            edit.details.append(
-                f"still {type_name(old)}, for equal numbers: {abridged(unchanged, 8)}"
-            )
-        effects = f", through {counted(len(change.carriers), 'node')}" * bool(change.carriers)
-        return effects + f", with {counted(change.added_casts, 'new Cast')}" * bool(
-            change.added_casts
-        )
+            edit.details.append(f"still using {type_name(old)}: {abridged(unchanged, 8)}")
+        carriers, casts = len(change.carriers), change.added_casts
+        through = f", through {counted(carriers, 'node')}" * bool(carriers)
+        return through + f", with {counted(casts, 'new Cast')}" * bool(casts)
 
     def _convert_default(self, value: Value) -> None:
         if value.initializer is None:
