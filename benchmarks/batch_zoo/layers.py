@@ -227,3 +227,39 @@ class SequenceFirstAttention(nn.Module):
         query = self.query.expand(-1, x.shape[1], -1)
         pooled, weights = self.pool(query, x, x, key_padding_mask=padding)
         return pooled[0], weights
+
+
+class ShiftedFrames(nn.Module):
+    """Folds the batch with time, assigns to slices of zeros, and unrolls a recurrent cell."""
+
+    def __init__(self):
+        super().__init__()
+        self.frame = nn.Conv2d(3, 8, 3)
+        self.lstm, self.cell = nn.LSTM(8, 6, batch_first=True), nn.GRUCell(6, 5)
+
+    def forward(self, video):
+        batch, frames = video.shape[:2]
+        x = self.frame(video.flatten(0, 1)).view(batch, frames, 8, 6, 6)
+        shifted = torch.zeros_like(x)
+        shifted[:, :-1, :2] = x[:, 1:, :2]
+        shifted[:, :, 2:] = x[:, :, 2:]
+        steps, _ = self.lstm(shifted.mean((3, 4)))
+        state = torch.zeros(batch, 5)
+        for step in steps.unbind(1):
+            state = self.cell(step, state)
+        return state, steps[:, -1], steps
+
+
+class ModulatedConvolution(nn.Module):
+    """StyleGAN2 gives each sample its own kernels, so the batch size is the number of groups."""
+
+    def __init__(self):
+        super().__init__()
+        self.kernels = nn.Parameter(torch.randn(1, 4, 3, 3, 3))
+        self.scales = nn.Linear(5, 3)
+
+    def forward(self, image, style):
+        batch, _, height, width = image.shape
+        kernels = (self.kernels * self.scales(style).view(batch, 1, 3, 1, 1)).flatten(0, 1)
+        x = functional.conv2d(image.view(1, -1, height, width), kernels, padding=1, groups=batch)
+        return x.view(batch, 4, height, width)

@@ -204,6 +204,12 @@ class TestLargerOldBatch:
         check(build(graph % "0, 1, 0, 1"))
         assert "may differ" in refusal(build(graph % "0, 1, 1, 0"), "set_batch { to: 3 }")
 
+    def test_a_tile_for_each_sample_is_the_same_for_all(self):
+        model = build("""g (float[2, 2] x) => (float[4] y)
+            <int64[1] flat = {4}, int64[1] times = {2}, float[2] bias = {1, 2}>
+            { a = Reshape(x, flat) t = Tile(bias, times) y = Add(a, t) }""")
+        assert constants(check(model)[0])["times"] == [5]
+
     def test_indices_must_lead_each_sample_to_itself(self):
         graph = """g (float[2, 3] x) => (float[2, 2] y)
             <int64[1] flat = {6}, int64[2, 2] at = {%s}>
@@ -249,7 +255,7 @@ def test_what_cannot_be_followed_is_refused(body, reason):
 
 
 def test_an_output_with_interleaved_samples_is_refused():
-    assert "interleaved" in refusal(
+    assert "interleave" in refusal(
         reshape("3, 1, 4", "3, 4", "3, 4"), "set_batch { to: 2 axis: 1 }"
     )
 

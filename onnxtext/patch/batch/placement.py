@@ -235,7 +235,7 @@ def _why_no_option(site: Site) -> str:
         for tensor in dict.fromkeys(map(site.input, site.batched_slots))
     )
     if site.kind == sites.OUTPUT:
-        return f"would have the samples interleaved along {places}"
+        return f"would interleave the samples with other data along {places}"
     return f"would mix the samples, which lie along {places}"
 
 

@@ -12,6 +12,7 @@ from onnxtext.codec.datatypes import FORMATS
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.application import MALFORMED
 from onnxtext.graph.constants import constant_of, numbers_of
+from onnxtext.graph.shape_rules import quotient
 from onnxtext.patch.batch.changes import (
     Obstacle,
     Offset,
@@ -53,7 +54,7 @@ def _grow_at_source(
     plan: Plan, tensor: Tensor, repeats: list[tuple[Site, Repeat]], batch: Batch
 ) -> bool:
     source, layout = tensor.producer, repeats[0][1].layout
-    index = _filling_entry(source, layout) if source else None
+    index = _filling_entry(source, layout, batch) if source else None
     agree = all(it.layout == layout and site.calls == tensor.calls for site, it in repeats)
     if source is None or index is None or not agree or len(repeats) < len(tensor.readers):
         return False
@@ -68,17 +69,19 @@ def _grow_at_source(
     return True
 
 
-def _filling_entry(site: Site, layout: Layout) -> int | None:
-    """Which of its sizes tells a node how often to repeat one element along the layout's axis."""
+def _filling_entry(site: Site, layout: Layout, batch: Batch) -> int | None:
+    """Which of its sizes tells a node how often to repeat a part that each sample has in full."""
     if site.kind not in _SIZE_SLOTS or layout.axis < 0:
         return None
     try:
         from_end = layout.axis - len(site.result.dims)
         index = len(site.entries(_SIZE_SLOTS[site.kind])) + from_end
         dims = () if site.kind == "ConstantOfShape" else site.input(0).dims
+        part = size_at(dims, len(dims) + from_end)
     except MALFORMED:
         return None
-    return index if index >= 0 and size_at(dims, len(dims) + from_end) == 1 else None
+    is_whole = site.kind == "Tile" and quotient([batch.inner(layout, site.result.dims)], [part])
+    return index if index >= 0 and (part == 1 or is_whole) else None
 
 
 def samples_of(
@@ -115,7 +118,7 @@ def _is_uniform(tensor: Tensor, layout: Layout, batch: Batch) -> bool:
                 return False
         elif tensor.producer is None:
             return False
-        elif _filling_entry(tensor.producer, layout) is None:
+        elif _filling_entry(tensor.producer, layout, batch) is None:
             sources = next(_sources(tensor.producer, tensor, layout, batch), None)
             if sources is None:
                 return False

@@ -36,7 +36,11 @@ def _output(site: Site, batch: Batch) -> list[Option]:
     """Each sample must be one run along an axis, for a caller to find it."""
     tensor = site.input(0)
     alone = [layout for layout in tensor.layouts if batch.fills(layout, tensor.dims)]
-    return [Option({0: layout}, ()) for layout in alone or tensor.layouts[:1] if layout.outer == 1]
+    first = tensor.layouts[0]
+    # Behind a leading 1, a caller would look for the samples on that axis.
+    is_hidden = batch.old == 1 and set(tensor.dims[: max(first.axis, 0)]) == {1}
+    folded = [first] if first.outer == 1 and not is_hidden else []
+    return [Option({0: layout}, ()) for layout in alone or folded]
 
 
 RULES: dict[str, Rule] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from onnxtext.graph.types import Dims
@@ -66,11 +67,11 @@ def _transpositions(site: Site, batch: Batch) -> Iterator[tuple[Move, Layout]]:
     if source.count(1) > target.count(1):
         # The batch's 1 may be one that was dropped, unless the target begins with a 1.
         units = [unit for unit in units if unit.axis == 0]
-    for before in site.input(0).layouts if units else ():
-        if not any(batch.fills(it, target) for it in batch.reshaped(before, source, target)):
-            for after in units:
-                for way in batch.reshaped(after, target, source)[:1]:
-                    yield Move(0, before, way, source), after
+    if not units or any(batch.fills(after, target) for _, after in _placements(site, batch)):
+        return
+    for before, after in product(site.input(0).layouts, units):
+        for way in batch.reshaped(after, target, source)[:1]:
+            yield Move(0, before, way, source), after
 
 
 def _retargeted(
