@@ -24,16 +24,14 @@ from onnxtext.patch.definition import Step
 
 def refuse_baked_sizes(step: Step, value: Value, old: Dims, new: Dims) -> None:
     """Called before the shape of an input of the main graph changes."""
-    pairs = list(zip(old, new, strict=True)) if len(old) == len(new) else []
-    opened = [size for size, dim in pairs if isinstance(size, int) and not isinstance(dim, int)]
-    broken, distorted = _obstacles(value, old, new, lambda size: 2 * size)
-    # A symbol may have an upper bound, such as the length of a position table.
-    can_halve = opened and not any(size % 2 for size in opened)
-    if broken and can_halve and not any(_obstacles(value, old, new, lambda size: size // 2)):
-        broken = []
-    nodes = list(dict.fromkeys(site.node for site in (*distorted, *broken) if site.node))
+    before, after = _traces(value, old, new, lambda size: 2 * size)
+    if any(map(_overruns_table, after.sites)):
+        # A symbol may have an upper bound, such as the length of a position table.
+        before, after = _traces(value, old, new, lambda size: size // 2 or 2)
+    blocking = [*_distorted(before, after), *_broken(before, after, value.name)]
+    nodes = list(dict.fromkeys(site.node for site in blocking if site.node))
     if nodes:
-        only_first = bool(pairs) and old[1:] == new[1:]
+        only_first = len(old) == len(new) and old[1:] == new[1:]
         step.refuse(
             f"{quoted(value.name)} can't become {spell_dims(new)}: "
             f"{counted(len(nodes), 'node')} would still expect {spell_dims(old)}",
@@ -44,10 +42,8 @@ def refuse_baked_sizes(step: Step, value: Value, old: Dims, new: Dims) -> None:
         )
 
 
-def _obstacles(
-    value: Value, old: Dims, new: Dims, probe: Callable[[int], int]
-) -> tuple[list[Site], list[Site]]:
-    """The sites that fail, and those that change their meaning. `probe` stands in for symbols."""
+def _traces(value: Value, old: Dims, new: Dims, probe: Callable[[int], int]) -> tuple[Trace, Trace]:
+    """The model before and after. `probe` gives a size to try for one that becomes a symbol."""
     model = value.scope.model
     symbols: dict[Dim, int] = {}
     tried = list(new)
@@ -64,25 +60,42 @@ def _obstacles(
         }
         return Trace(model, {**shapes, value.name: own}, as_declared=False)
 
-    before = trace(old, symbols)
-    after = trace(tuple(tried), {symbol: probe(size) for symbol, size in symbols.items()})
-    # Where two inputs meet, a later step may still change the other one.
-    others = _downstream([it for name, it in after.inputs.items() if name != value.name])
-    broken = [
+    probes = {symbol: probe(size) for symbol, size in symbols.items()}
+    return trace(old, symbols), trace(tuple(tried), probes)
+
+
+def _overruns_table(site: Site) -> bool:
+    if site.kind != "Slice" or not site.has_input(2) or not site.has_input(0):
+        return False
+    table, ends = site.input(0), site.input(2)
+    is_computed = ends.producer is not None and ends.producer.kind != "Constant"
+    is_stored = table.producer is None or table.producer.kind == "Constant"
+    taken = site.outputs[0].fact.dims if site.outputs and site.outputs[0] else None
+    return is_computed and is_stored and taken == table.fact.dims
+
+
+def _broken(before: Trace, after: Trace, name: str) -> list[Site]:
+    """The sites that no longer fit. Where two inputs meet, a later step may change the other."""
+    others = _downstream([tensor for other, tensor in after.inputs.items() if other != name])
+    return [
         site
         for site in new_misfits(after, before)
-        if not (others.intersection(site.inputs) and sum(map(_is_variable, site.inputs)) > 1)
+        if others.isdisjoint(site.inputs) or sum(map(_is_variable, site.inputs)) < 2
     ]
-    failing = {*misfits(before), *broken}
+
+
+def _distorted(before: Trace, after: Trace) -> list[Site]:
+    """The sites that fit both times, but mean something else."""
+    failing = {*misfits(before), *misfits(after)}
     former = {(site.calls, site.node, site.kind): site for site in before.sites}
-    distorted = [
+    return [
         site
         for site in after.sites
-        if (twin := former.get((site.calls, site.node, site.kind)))
+        if site.kind in _DISTORTIONS
+        and (twin := former.get((site.calls, site.node, site.kind)))
         and failing.isdisjoint((site, twin))
         and _is_distorted(twin, site)
     ]
-    return broken, distorted
 
 
 def _is_variable(tensor: Tensor | None) -> bool:
@@ -144,7 +157,7 @@ def _resize(before: Site, after: Site, changed: list[int]) -> bool:
         return False
     tensor = after.input(0)
     while tensor.producer and tensor.producer.kind in _PREPROCESSING:
-        tensor = [it for it in tensor.producer.inputs if it and _is_variable(it)][0]  # noqa: RUF015
+        tensor = max(filter(None, tensor.producer.inputs), key=_is_variable)
     return tensor.producer is not None or 0 in fixed
 
 

@@ -67,3 +67,12 @@ def test_two_inputs_change_in_two_steps(to):
     model = build("g (float[1, 4] a, float[1, 4] b) => (float[1, 4] y) { y = Add(a, b) }")
     steps = "".join(f'set_dim {{ name: "{name}" axis: 1 to: {to} }}' for name in "ab")
     assert run(patched(model, steps), a=noise(1, 8), b=noise(1, 8))[0].shape == (1, 8)
+
+
+def test_a_length_may_become_a_symbol_although_a_table_bounds_it():
+    model = build("""g (float[1, 4] x) => (float[1, 4] y)
+        <float[4] table = {1, 2, 3, 4}, int64[1] zero = {0}>
+        { n = Shape <start = 1> (x) part = Slice(table, zero, n) y = Add(x, part) }""")
+    new = patched(model, 'set_dim { name: "x" axis: 1 to: "S" }')
+    assert run(new, x=noise(1, 3))[0].shape == (1, 3)
+    assert "Add node" in refusal(model, 'set_dim { name: "x" axis: 1 to: 8 }')
