@@ -178,9 +178,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
 
 
-def abridged(phrases: Sequence[str], limit: int = 3) -> str:
-    """The first few phrases, and how many more there are."""
-    more = len(phrases) - limit
+def abridged(phrases: Sequence[str], limit: int = 3, total: int | None = None) -> str:
+    """The first few phrases, and how many more there are, or would be in a `total`."""
+    more = (len(phrases) if total is None else total) - limit
     return ", ".join(phrases[:limit]) + f" and {more:,} more" * (more > 0)
 
 

@@ -12,7 +12,7 @@ from onnxtext.codec.readable_style import holds_type
 from onnxtext.codec.schema import ATTRIBUTE, GRAPH, TENSOR, FieldInfo, MessageInfo
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.wire import Parts
-from onnxtext.diagnostics import counted, printable, quoted
+from onnxtext.diagnostics import abridged, counted, printable, quoted
 from onnxtext.graph.scope import Node, Value
 from onnxtext.graph.types import ValueType, parse_type
 from onnxtext.protos import GraphProto, TensorProto
@@ -41,8 +41,7 @@ def word(name: str | bytes) -> str:
 
 
 def listed(words: Sequence[str], total: int | None = None, limit: int = FEW) -> str:
-    more = (len(words) if total is None else total) - limit
-    return ", ".join(words[:limit]) + (f" and {more:,} more" if more > 0 else "")
+    return abridged(words, limit, total)
 
 
 def operator(node: Node) -> str:
