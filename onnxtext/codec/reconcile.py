@@ -35,6 +35,8 @@ from onnxtext.syntax.splices import Editor, apply_splices
 from onnxtext.syntax.tree import Field, Tree
 
 _STORAGE = (*ALL_DATA, EXTERNAL_DATA, DATA_LOCATION)
+_COMMENTED = (*ALL_DATA, DATA_LOCATION)
+"""The fields behind which a comment tells how a tensor is stored."""
 _NAME_IN_COMMENT = re.compile(r"""(?:[^"'#\n]|"[^"\n]*"|'[^'\n]*'){0,400}+\#[ \t]*(\w+)""")
 _KEY_FIELDS = ("name", "key", "domain", "tensor_name")
 
@@ -182,7 +184,7 @@ class _Reconciler:
                 lines[-1] += f"  # {datatypes.NAMES[values[0]]}"
         text = "\n".join(lines)
         for other in gone:
-            akin = other.oneof == field.oneof if field.oneof else other.number in ALL_DATA
+            akin = other.oneof == field.oneof if field.oneof else other.number in _COMMENTED
             old = block.all(other.name)
             succeeds = akin and (field.oneof or (message is TENSOR and field.number in _STORAGE))
             if succeeds and old[0].name_start == old[-1].name_start:

@@ -141,6 +141,13 @@ def test_standard_output_holds_the_weights(tmp_path):
     assert cli("patch", old, "-", "-o", "-", input=result.stdout).stdout == new.read_bytes()
 
 
+def test_a_tensor_that_leaves_the_store_leaves_no_trace(tmp_path):
+    steps = 'set_tensor { name: "w" values: [1, 2] }'
+    onnxtext.load(sample_model()).save(tmp_path / "m.txtpb")
+    text = onnxtext.load(tmp_path / "m.txtpb").patch(steps).text
+    assert "data_type: 1  # FLOAT\n    float_data: [1, 2]\n    #@ raw\n  }" in text
+
+
 def test_a_text_keeps_its_comments(tmp_path):
     patch = recorded(sample_model(), edited(lambda m: (rewire(m), reorder(m))), tmp_path)
     text = onnxtext.load(sample_model()).text.replace(
