@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from onnxtext.diagnostics import Error, counted
+from onnxtext.diagnostics import Error, Related, counted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.graph.types import read_type, write_type
@@ -75,9 +75,9 @@ def _plan(step: Step, model: Model, domain: str, target: int, whose: str) -> lis
                 break
     errors = [
         REFUSED(
-            f"{_subject(nodes)}{whose} can't go to opset {target}: {reason}",
+            f"the {nodes[0].path}{whose} can't go to opset {target}: {reason}",
             step.span(),
-            related=notes_on(nodes, 3) if len(nodes) > 1 or model.span(nodes[0].proto) else (),
+            related=_notes(nodes),
             hint=hint,
         )
         for (_, reason, hint), nodes in list(blocked.items())[:_MOST_REASONS]
@@ -87,12 +87,11 @@ def _plan(step: Step, model: Model, domain: str, target: int, whose: str) -> lis
     return originals
 
 
-def _subject(nodes: list[Node]) -> str:
-    return (
-        f"the {nodes[0].path}"
-        if len(nodes) == 1
-        else counted(len(nodes), f"{nodes[0].op_type} node")
-    )
+def _notes(nodes: list[Node]) -> list[Related]:
+    """Where the first node stands, if in a text, and how many others have its obstacle."""
+    placed = [note for note in notes_on(nodes[:1]) if note.span]
+    others = Related(f"the same holds for {counted(len(nodes) - 1, 'other node')}")
+    return placed + [others] * (len(nodes) > 1)
 
 
 def _way_around(piece: Piece, source: int) -> str:
