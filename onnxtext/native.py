@@ -129,11 +129,6 @@ def infer_node(
         raise Refusal(error) from error
 
 
-def convert_version(model: bytes, opset: int) -> bytes:
-    with _refusing():
-        return bytes(_extension().version_converter.convert_version(model, opset))
-
-
 def find_schema(op_type: str, opset: int, domain: str) -> OpSchema | None:
     defs = _extension().defs
     try:
