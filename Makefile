@@ -30,6 +30,7 @@ bench: $(VENV)/.has-bench
 docs: $(VENV)/.has-base
 	$(ONNXTEXT) schema > onnx.proto
 	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/picture.py
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.$(if $(filter base,$*),,[$*])'
