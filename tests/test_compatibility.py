@@ -1,0 +1,95 @@
+"""What users have stored keeps opening, and what their programs call keeps existing."""
+
+import hashlib
+import inspect
+
+import numpy as np
+import pytest
+from support import FIXTURES, ROOT, noise, run
+
+import onnxtext
+from onnxtext import cli
+from onnxtext.cli import protoc
+from onnxtext.patch.reference import all_steps
+
+STORED = FIXTURES / "format-1"
+
+
+def digest(document):
+    return hashlib.sha256(document.to_bytes()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize(
+    ("name", "of_the_binary"),
+    [
+        ("stored", "d982749cfa0729ea"),
+        ("layout", "858e4218a5a539da"),
+        ("proto3", "c8645e093bd73623"),
+    ],
+)
+def test_a_stored_text_gives_the_binary_that_it_was_decoded_from(name, of_the_binary):
+    assert digest(onnxtext.load(STORED / f"{name}.txtpb")) == of_the_binary
+
+
+def test_a_stored_recording_gives_the_model_that_it_was_recorded_to():
+    document = onnxtext.load(STORED / "stored.txtpb").patch(STORED / "recorded.onnxpatch")
+    assert digest(document) == "a875677a7f2ccf6b"
+
+
+def test_a_stored_patch_keeps_its_meaning():
+    source, images = FIXTURES / "classifier.onnx", noise(3, 3, 8, 8)
+    result = onnxtext.load(source).patch(STORED / "deploy.onnxpatch").to_bytes()
+    scores = np.exp([run(source, **{"input.1": image[None]})[0][0] for image in images])
+    np.testing.assert_allclose(run(result, image=images)[0], scores / scores.sum(1)[:, None], 1e-4)
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    plain = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    return str(inspect.Signature(plain))
+
+
+def python_surface():
+    for name in onnxtext.__all__:
+        member = getattr(onnxtext, name)
+        yield name if inspect.isclass(member) else name + signature(member)
+    model = FIXTURES / "classifier.onnx"
+    for owner in (onnxtext.Document, type(onnxtext.diff(model, model))):
+        for name, member in vars(owner).items():
+            if not name.startswith("_"):
+                yield f"{owner.__name__}.{name}{signature(member) if callable(member) else ''}"
+    yield from (f"Diagnostic.{name}" for name in onnxtext.Diagnostic.__annotations__)
+
+
+def command_surface(command, path):
+    yield path
+    for parameter in command.params:
+        choices = getattr(parameter.type, "choices", [""])
+        yield from (
+            f"{path} {flag} {choice}".strip() for flag in parameter.opts for choice in choices
+        )
+    for name in command.list_commands(None) if hasattr(command, "list_commands") else ():
+        yield from command_surface(command.get_command(None, name), f"{path} {name}")
+
+
+def step_surface(block, path):
+    yield path
+    for name, option in block.options.items():
+        if isinstance(option.kind.contents, type) and option.kind.name != "selector":
+            yield from step_surface(option.kind.contents, f"{path}.{name}")
+        else:
+            yield f"{path}.{name}"
+
+
+def surface():
+    yield from python_surface()
+    yield from command_surface(cli.program, "onnxtext")
+    yield from command_surface(protoc.command, "as protoc:")
+    for name, step in all_steps().items():
+        yield from step_surface(step, f"step {name}")
+
+
+def test_the_public_surface_is_the_pinned_one():
+    """Lines may be added to the file. Changing or removing one breaks users."""
+    pinned = (ROOT / "tests" / "public_surface.txt").read_text().splitlines()
+    assert sorted(surface()) == pinned
