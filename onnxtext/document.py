@@ -22,7 +22,7 @@ from onnxtext.patch.engine import Draft
 from onnxtext.protos import ModelProto
 
 if TYPE_CHECKING:
-    from onnxtext.review.report import Diff
+    from onnxtext.review.diffing.report import Diff
 
 PathName = str | os.PathLike[str]
 
@@ -94,7 +94,7 @@ def diff(
     old: PathName | bytes | ModelProto | Document, new: PathName | bytes | ModelProto | Document
 ) -> Diff:
     """Compare two models by structure. The result is true if they differ, and prints a report."""
-    from onnxtext.review.changes import compare
+    from onnxtext.review.diffing.changes import compare
 
     documents = (side if isinstance(side, Document) else load(side) for side in (old, new))
     return compare(*(document._draft.revision for document in documents))

@@ -56,8 +56,8 @@ def command(old: Path, new: Path, form: str, output: Path) -> int:
 
 def _compare(old: Path, new: Path, form: str, path: Path | None) -> int:
     from onnxtext.cli.progress import showing_progress
-    from onnxtext.review.changes import compare
-    from onnxtext.review.report import is_complete
+    from onnxtext.review.diffing.changes import compare
+    from onnxtext.review.diffing.report import is_complete
 
     revisions = read_model(old), read_model(new)
     terminal.report(found for revision in revisions for found in revision.skeleton.warnings)

@@ -43,7 +43,7 @@ def install(for_user: bool) -> None:
     """
     from shutil import which
 
-    from onnxtext.review.git_setup import Setup, overridden_files
+    from onnxtext.review.git.installation import Setup, overridden_files
 
     written = list(Setup(for_user=for_user).install())
     _list("Wrote:", written, "Already installed; nothing was changed.")
@@ -75,7 +75,7 @@ def uninstall(for_user: bool) -> None:
     Examples:
       onnxtext git uninstall
     """
-    from onnxtext.review.git_setup import Setup
+    from onnxtext.review.git.installation import Setup
 
     removed = list(Setup(for_user=for_user).uninstall())
     _list("Removed:", removed, "Not installed; nothing was changed.")

@@ -29,7 +29,7 @@ def command(file: Path, form: str) -> None:
       onnxtext info model.onnx
       onnxtext info model.onnx --format json | jq .parameters.elements
     """
-    from onnxtext.review.overview import overview, overview_sections
+    from onnxtext.review.views.overview import overview, overview_sections
 
     data = overview(read_model(file).skeleton)
     if form == "json":

@@ -21,6 +21,6 @@ def command() -> int:
     """
     if not find_spec("pygls"):
         raise click.UsageError("the language server needs pygls: pip install 'onnxtext[lsp]'")
-    from onnxtext.editor.server import serve
+    from onnxtext.editor.lsp.server import serve
 
     return serve()

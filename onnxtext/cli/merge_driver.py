@@ -23,7 +23,7 @@ def command(base: Path, ours: Path, theirs: Path, path: Path) -> None:
     Examples:
       git config merge.onnxtext.driver 'onnxtext git merge-driver %O %A %B %P'
     """
-    from onnxtext.review.merging.driver import merge_for_git
+    from onnxtext.review.git.merge_driver import merge_for_git
     from onnxtext.review.merging.sides import Sides
 
     terminal.report(merge_for_git(Sides(base, ours, theirs), path))

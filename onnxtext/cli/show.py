@@ -57,7 +57,7 @@ def _whole_text(file: Path) -> str:
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.codec.revision import read_storage
     from onnxtext.codec.storage import Memory
-    from onnxtext.review.listing import note, whole_text
+    from onnxtext.review.views.listing import note, whole_text
 
     storage = Memory(read_standard_input()) if file == STANDARD else open_storage(file)
     try:
@@ -71,8 +71,8 @@ def _whole_text(file: Path) -> str:
 
 def _part(file: Path, name: str | None, depth: int, form: str) -> str:
     from onnxtext.graph.model import Model
-    from onnxtext.review.listing import part_text
-    from onnxtext.review.neighbourhood import around, draw, everything
+    from onnxtext.review.views.listing import part_text
+    from onnxtext.review.views.neighbourhood import around, draw, everything
 
     model = Model(read_model(file).skeleton)
     part = everything(model) if name is None else around(model, name, depth, str(file))

@@ -10,10 +10,10 @@ from support import build
 
 import onnxtext
 from onnxtext.codec.text_reader import Encoder
-from onnxtext.editor import reparsing
-from onnxtext.editor.analysis import Analyser
-from onnxtext.editor.buffer import Buffer, difference, differences
 from onnxtext.editor.grammar import parse_text
+from onnxtext.editor.lsp import reparsing
+from onnxtext.editor.lsp.analysis import Analyser
+from onnxtext.editor.lsp.buffer import Buffer, difference, differences
 from onnxtext.syntax.splices import apply_splices
 
 KEYS = [*"\"{}[]:,#\n x1'\\<", "input: ", "attribute { ", "\n  node {\n", "/*", "#@ raw", "é", ""]

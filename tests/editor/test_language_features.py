@@ -9,13 +9,13 @@ from editor_samples import nested_model, nested_text, odd_model
 from support import FIXTURES, build, noise, run
 
 import onnxtext
-from onnxtext.editor import navigation
-from onnxtext.editor.analysis import Analyser
-from onnxtext.editor.buffer import Buffer
-from onnxtext.editor.completion import complete
-from onnxtext.editor.hints import hints
-from onnxtext.editor.hover import hover
-from onnxtext.editor.outline import folds, outline
+from onnxtext.editor.lsp import navigation
+from onnxtext.editor.lsp.analysis import Analyser
+from onnxtext.editor.lsp.buffer import Buffer
+from onnxtext.editor.lsp.completion import complete
+from onnxtext.editor.lsp.hints import hints
+from onnxtext.editor.lsp.hover import hover
+from onnxtext.editor.lsp.outline import folds, outline
 from onnxtext.patch.reference import all_steps
 from onnxtext.syntax.splices import apply_splices
 

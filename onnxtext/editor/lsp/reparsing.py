@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from onnxtext.diagnostics import Diagnostic, Source, Span
-from onnxtext.editor.buffer import difference
+from onnxtext.editor.lsp.buffer import difference
 from onnxtext.syntax.parser import MAX_ERRORS
 from onnxtext.syntax.slips import FATAL
 from onnxtext.syntax.splices import Editor, Splice, apply_splices

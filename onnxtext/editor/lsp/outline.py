@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from onnxtext.diagnostics import printable
-from onnxtext.editor.analysis import Analysis
 from onnxtext.editor.grammar import Patch, string_in, string_of
+from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.syntax.tree import Field
 
 _TITLES = ("name", "output", "key", "domain")

@@ -12,7 +12,7 @@ from onnxtext.codec.skeleton import Skeleton
 from onnxtext.diagnostics import Diagnostic
 from onnxtext.files import read_bytes, write_bytes, writing
 from onnxtext.protos import GraphProto, ModelProto
-from onnxtext.review import lfs
+from onnxtext.review.git import lfs
 from onnxtext.review.merging.merger import Merge
 from onnxtext.review.merging.sides import Sides
 

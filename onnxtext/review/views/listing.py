@@ -14,7 +14,7 @@ from onnxtext.codec.weights import Embedded
 from onnxtext.diagnostics import Error, printable
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope, Value
-from onnxtext.review.neighbourhood import Neighbourhood
+from onnxtext.review.views.neighbourhood import Neighbourhood
 
 
 class _Nowhere(Destination):

@@ -10,11 +10,11 @@ from onnxtext.check.operator_names import histories
 from onnxtext.codec import datatypes
 from onnxtext.codec.text_reader import wants_type
 from onnxtext.diagnostics import printable
-from onnxtext.editor.analysis import Analysis
-from onnxtext.editor.cursor import Cursor, cursor_at
 from onnxtext.editor.grammar import Patch, definitions_along, members, string_in
-from onnxtext.editor.hover import describe_attribute, describe_formal
-from onnxtext.editor.operators import (
+from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.editor.lsp.cursor import Cursor, cursor_at
+from onnxtext.editor.lsp.hover import describe_attribute, describe_formal
+from onnxtext.editor.lsp.operators import (
     available_schemas,
     domain_of,
     schema_around,

@@ -13,7 +13,7 @@ from onnxtext.codec.weights import Embedded
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import AccessError, Error, counted, quoted
 from onnxtext.protos import TensorProto
-from onnxtext.review.findings import Detail, Distance
+from onnxtext.review.diffing.findings import Detail, Distance
 from onnxtext.review.spelling import as_text, tensor_type, tensor_values
 
 _ELEMENTS_AT_ONCE = 1 << 16
@@ -138,7 +138,7 @@ def _distance(old: TensorData, new: TensorData) -> Distance | None:
     try:
         if [old.size, new.size] != [datatypes.raw_size(kind, old.count) for kind in types]:
             return None
-        from onnxtext.review.distance import measure
+        from onnxtext.review.diffing.distance import measure
 
         return measure(*types, old.count, zip(old.pieces(), new.pieces(), strict=True))
     except ValueError:

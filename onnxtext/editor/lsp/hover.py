@@ -11,10 +11,10 @@ from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.diagnostics import Span, counted, printable, quoted
-from onnxtext.editor.analysis import Analysis
 from onnxtext.editor.grammar import Patch, definitions_along, members, named_type, string_of
-from onnxtext.editor.navigation import value_at
-from onnxtext.editor.operators import formal_at, option_of, schema_around, signature, type_of
+from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.editor.lsp.navigation import value_at
+from onnxtext.editor.lsp.operators import formal_at, option_of, schema_around, signature, type_of
 from onnxtext.graph.constants import constant_of
 from onnxtext.graph.scope import Scope, Value
 from onnxtext.protos import ModelProto, TensorProto

@@ -9,9 +9,9 @@ from onnxtext.codec.destination import Destination
 from onnxtext.codec.readable_style import ReadablePrinter
 from onnxtext.codec.reconcile import reconcile
 from onnxtext.diagnostics import Error, Span, quoted
-from onnxtext.editor.analysis import Analysis
-from onnxtext.editor.buffer import differences
 from onnxtext.editor.grammar import string_in, string_of
+from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.editor.lsp.buffer import differences
 from onnxtext.graph.renaming import clashes, note_former_names, rename_values
 from onnxtext.graph.scope import Value
 from onnxtext.patch.definition import REFUSED

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from onnxtext.editor.analysis import Analysis
+from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Node, Value
 from onnxtext.review.spelling import spell_type

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxtext.codec import datatypes
-from onnxtext.review.findings import Distance
+from onnxtext.review.diffing.findings import Distance
 
 Array = NDArray[Any]
 

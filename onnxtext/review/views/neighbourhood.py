@@ -8,8 +8,8 @@ from typing import NamedTuple
 from onnxtext.diagnostics import Code, Error, did_you_mean, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Value
-from onnxtext.review.picture import Arrow, Output, Picture, node_box, value_box
 from onnxtext.review.spelling import spell_tensor, spell_type
+from onnxtext.review.views.picture import Arrow, Output, Picture, node_box, value_box
 
 NO_SUCH_NAME = Code("no-such-name", "No node or value has the name that `--around` gives.")
 

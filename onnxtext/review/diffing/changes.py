@@ -14,10 +14,10 @@ from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.graph.types import read_type
 from onnxtext.protos import SparseTensorProto
 from onnxtext.review import spelling
-from onnxtext.review.fields import FieldComparer, pair_entries
-from onnxtext.review.findings import Action, Change, Detail, Section
+from onnxtext.review.diffing.fields import FieldComparer, pair_entries
+from onnxtext.review.diffing.findings import Action, Change, Detail, Section
+from onnxtext.review.diffing.report import Diff
 from onnxtext.review.pairing import interface_names, pair
-from onnxtext.review.report import Diff
 
 _LISTS = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
 _VERSIONS = ("ir_version", "opset_import")

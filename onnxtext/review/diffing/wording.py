@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from onnxtext.diagnostics import counted, quoted
-from onnxtext.review.findings import Change, Detail, Distance, Section, grouped
+from onnxtext.review.diffing.findings import Change, Detail, Distance, Section, grouped
 from onnxtext.review.spelling import listed
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "unread": "?"}

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxtext.diagnostics import printable
-from onnxtext.review.findings import Change, Detail, Section
-from onnxtext.review.markdown import to_markdown
+from onnxtext.review.diffing.findings import Change, Detail, Section
+from onnxtext.review.diffing.markdown import to_markdown
+from onnxtext.review.diffing.wording import sections
 from onnxtext.review.pairing import Pairing
 from onnxtext.review.spelling import as_text
-from onnxtext.review.wording import sections
 
 
 class Diff:

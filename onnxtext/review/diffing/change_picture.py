@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 
 from onnxtext.graph.scope import Node, Value
-from onnxtext.review.findings import Change
-from onnxtext.review.neighbourhood import is_constant
+from onnxtext.review.diffing.findings import Change
 from onnxtext.review.pairing import Pairing
-from onnxtext.review.picture import Arrow, Box, Output, Picture, node_box, value_box
 from onnxtext.review.spelling import operator
+from onnxtext.review.views.neighbourhood import is_constant
+from onnxtext.review.views.picture import Arrow, Box, Output, Picture, node_box, value_box
 
 # Well within Mermaid's limits of 500 arrows and 50,000 characters, and still legible.
 _MOST_BOXES, _MOST_CHARACTERS = 50, 20_000

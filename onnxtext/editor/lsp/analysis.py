@@ -12,8 +12,8 @@ from onnxtext.codec.revision import DamagedText
 from onnxtext.codec.schema import MODEL
 from onnxtext.diagnostics import Diagnostic, Error, Source
 from onnxtext.editor.grammar import Definition, Patch, language_of, parse_text, string_in
-from onnxtext.editor.reparsing import reparse
-from onnxtext.editor.rereading import ModelReader
+from onnxtext.editor.lsp.reparsing import reparse
+from onnxtext.editor.lsp.rereading import ModelReader
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.patch.engine import Draft

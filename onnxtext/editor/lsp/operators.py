@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxtext.check.operator_names import histories
-from onnxtext.editor.analysis import Analysis
 from onnxtext.editor.grammar import string_in
+from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.scope import Scope
 from onnxtext.syntax.tree import Field

@@ -12,10 +12,10 @@ from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.types import parse_type, write_type
 from onnxtext.protos import TypeProto
-from onnxtext.review.findings import Detail
+from onnxtext.review.diffing.findings import Detail
+from onnxtext.review.diffing.tensor_data import TensorData, compare_data
 from onnxtext.review.matching import pair_by
 from onnxtext.review.spelling import FEW, PAYLOADS, spell_field, spell_message, spell_type
-from onnxtext.review.tensor_data import TensorData, compare_data
 from onnxtext.syntax.alignment import longest_increasing
 
 T = TypeVar("T")

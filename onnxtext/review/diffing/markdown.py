@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from onnxtext.diagnostics import counted, printable
-from onnxtext.review.change_picture import draw_changes
-from onnxtext.review.findings import Section
+from onnxtext.review.diffing.change_picture import draw_changes
+from onnxtext.review.diffing.findings import Section
+from onnxtext.review.diffing.wording import Entry
 from onnxtext.review.pairing import Pairing
-from onnxtext.review.wording import Entry
 
 LIMIT = 65_536
 """GitHub's limit in characters. Counting bytes keeps within it however they are counted."""

@@ -1,0 +1,1 @@
+"""The structural diff of two models, and its formats."""

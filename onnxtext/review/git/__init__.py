@@ -1,0 +1,1 @@
+"""Setting up git, and the merge driver that it calls."""
