@@ -8,7 +8,7 @@ import re
 import numpy as np
 import onnx
 import pytest
-from random_graphs import NAMES, Generator
+from nested_graphs import NAMES, Generator
 from support import build, noise, session
 
 import onnxtext
