@@ -24,7 +24,7 @@ from onnxtext.patch.definition import Step
 
 def refuse_baked_sizes(step: Step, value: Value, old: Dims, new: Dims) -> None:
     """Called before the shape of an input of the main graph changes."""
-    before, after = _traces(value, old, new, lambda size: 2 * size)
+    before, after = _traces(value, old, new, lambda size: min(2 * size, 2**63 - 1))
     if any(map(_overruns_table, after.sites)):
         # A symbol may have an upper bound, such as the length of a position table.
         before, after = _traces(value, old, new, lambda size: size // 2 or 2)

@@ -65,8 +65,16 @@ class Builder:
             self.made[key] = self.edit.add_constant(self.scope, name, tensor)
         return self.made[key]
 
+    def literal(
+        self, numbers: Sequence[int], dims: Sequence[int] | None = None, elem: int = INT64
+    ) -> TensorProto:
+        try:
+            return make_tensor("", elem, [len(numbers)] if dims is None else dims, numbers)
+        except ValueError:
+            raise Obstacle(self.site, "would need a size too large for its type") from None
+
     def integers(self, numbers: Sequence[int], dims: Sequence[int] | None = None) -> str:
-        tensor = make_tensor("", INT64, [len(numbers)] if dims is None else dims, numbers)
+        tensor = self.literal(numbers, dims)
         spelled = "_".join(map(str, numbers[:6])).replace("-", "m")
         return self.tensor(tensor, f"batch_const_{spelled}".rstrip("_"))
 

@@ -47,6 +47,8 @@ def fill_declarations(trace: Trace, probe: int, new: int | str) -> None:
 
 
 def _set(dimension: TensorShapeProto.Dimension, dim: Dim) -> None:
+    if isinstance(dim, int) and dim >= 2**63:
+        dim = None
     # The checker takes a stored -1 for a size, so it can't stay in place of an unknown one.
     if dim is None and read_dim(dimension) is None:
         dimension.ClearField("value")

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnxtext.codec.datatypes import INT32, INT64
-from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.scope import Node, Scope, Value
@@ -116,12 +115,9 @@ class Editor:
         # An added list gets the type of the list before it, as Slice demands.
         like = site.inputs[change.slot if name else 1 :][:1]
         elem = INT32 if like and like[0] and like[0].fact.elem == INT32 else INT64
-        is_scalar = bool(name) and not site.input(change.slot).dims
+        is_scalar = len(change.wanted) == 1 and bool(name) and not site.input(change.slot).fact.dims
         if numbers is not None:
-            try:
-                tensor = make_tensor("", elem, [] if is_scalar else [len(numbers)], numbers)
-            except ValueError:
-                raise Obstacle(site, "would need a size too large for its type") from None
+            tensor = builder.literal(numbers, [] if is_scalar else None, elem)
             self._give_constant(builder, port, tensor)
         else:
             source = name
@@ -194,10 +190,10 @@ class Editor:
         for field in _DATA_FIELDS[: -1 if stored.data_location == TensorProto.DEFAULT else None]:
             stored.ClearField(field)
         stored.dims.extend(tensor.dims)
-        if typed:
+        if typed and stored.data_type == tensor.data_type:
             getattr(stored, typed).extend(self.edit.model.skeleton.numbers(tensor))
         else:
-            stored.raw_data = tensor.raw_data
+            stored.data_type, stored.raw_data = tensor.data_type, tensor.raw_data
 
     def _spell(self, sizes: Sequence[Size]) -> str:
         return spell_dims(map(self._spell_size, sizes))

@@ -15,13 +15,15 @@ from onnxtext.patch.batch.rules.reshaping import target_for
 from onnxtext.patch.batch.sites import Tensor
 
 _MIDDLE = Layout(1)
+_MOST_LISTED = 1 << 16
+"""Up to how many indices are written out as a constant."""
 
 
 def first_sample(builder: Builder, name: str, repeat: Repeat) -> str:
     """The part of a computed value that belongs to the first sample of the old batch."""
     batch, layout = builder.batch, repeat.layout
     outer, inner = layout.outer, batch.inner(layout, repeat.dims)
-    if not isinstance(outer, int) or not isinstance(inner, int):
+    if not isinstance(outer, int) or not isinstance(inner, int) or outer * inner > _MOST_LISTED:
         raise _unknown_sizes(builder)
     indices = [run * batch.old * inner + at for run in range(outer) for at in range(inner)]
     wanted = derived_name(name, "sample")
@@ -78,7 +80,7 @@ def offset_indices(builder: Builder, data: str, name: str, indices: Tensor, offs
     stride = [size if at == offset.column else Size(0) for at, size in enumerate(extent)]
     ones = [1] * (len(indices.dims) - offset.layout.axis - 1)
     steps = numbers_for(stride, batch)
-    if steps and isinstance(batch.new, int):
+    if steps and isinstance(batch.new, int) and batch.new <= _MOST_LISTED:
         starts = [sample * step for sample in range(batch.new) for step in steps]
         sizes = [batch.new, *ones[1:], len(steps)] if ones else [batch.new]
         return builder.node("Add", name, builder.integers(starts, sizes), name=wanted)

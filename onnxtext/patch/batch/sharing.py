@@ -91,7 +91,7 @@ def samples_of(
     sizes: Any = [*tensor.dims[: layout.axis], layout.outer]
     length = len(elements) // (prod(sizes) * batch.old or 1) or 1
     runs = [elements[start : start + length] for start in range(0, len(elements), length)]
-    return [runs[sample :: batch.old] for sample in range(batch.old)]
+    return [runs[sample :: batch.old] for sample in range(min(batch.old, len(runs)))]
 
 
 def raw_data_of(tensor: Tensor) -> bytes | None:

@@ -28,8 +28,8 @@ class SetBatch(Step):
     axis = defaulted(INTEGER, 0, "The batch's axis in the inputs.")
 
     def validate(self) -> None:
-        if not self.to:
-            self.reject("a batch is a size of at least 1, or a symbol", "to")
+        if not self.to or (isinstance(self.to, int) and self.to >= 2**31):
+            self.reject("a batch is a symbol, or a size of at least 1 that fits int32", "to")
 
     def apply(self, edit: Edit) -> str:
         model, new = edit.model, self.to
