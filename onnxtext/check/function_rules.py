@@ -46,7 +46,6 @@ def check_functions(findings: Findings) -> None:
     """Explain what onnx.checker refuses in functions, after the rules on their nodes have run."""
     model = findings.model
     functions = [root for root in model.roots if root.is_function]
-    callees: dict[Scope, dict[Scope, None]] = {}
     for function in functions:
         proto = function.proto
         assert isinstance(proto, FunctionProto)
@@ -58,7 +57,10 @@ def check_functions(findings: Findings) -> None:
             reason := findings.objection(model.main, "function", proto)
         ):
             findings.report_refusal(reason, place, subject)
-        callees[function] = _callees(function)
+
+
+def check_recursion(findings: Findings) -> None:
+    callees = {root: _callees(root) for root in findings.model.roots if root.is_function}
     while cycle := _find_cycle(callees):
         first = cycle[0]
         chain = " > ".join(quoted(function.proto.name) for function in reversed(cycle[-10:]))

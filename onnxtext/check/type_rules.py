@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from onnxtext.check.findings import (
@@ -21,7 +21,7 @@ from onnxtext.check.operator_names import histories
 from onnxtext.check.trial import InferredTypes
 from onnxtext.codec.datatypes import NAMES, type_name
 from onnxtext.diagnostics import Code, Related, quoted
-from onnxtext.graph.operators import schema_of
+from onnxtext.graph.operators import allows, schema_of
 from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.graph.types import ValueType, contradicts, read_type
 from onnxtext.protos import ValueInfoProto
@@ -56,35 +56,31 @@ def wrong_types(node: Node, types: InferredTypes) -> list[WrongType]:
     schema = schema_of(node)
     if schema is None:
         return []
-    faults = _misfits("input", schema.inputs, map(node.input, range(len(node.inputs))), types)
+    faults = _misfits("input", schema, map(node.input, range(len(node.inputs))), types)
     if faults or (node.inputs and declared_outputs(node)):
         # With a declaration, an output's type may be that one's fault.
         return faults
-    outputs = _misfits("output", schema.outputs, map(node.scope.find, node.outputs), types)
+    outputs = _misfits("output", schema, map(node.scope.find, node.outputs), types)
     return [fault for fault in outputs if fault.partner is None]
 
 
 def _misfits(
-    side: str, formals: Sequence[Any], values: Iterable[Value | None], types: InferredTypes
+    side: str, schema: Any, values: Iterable[Value | None], types: InferredTypes
 ) -> list[WrongType]:
-    found = []
+    found, formals = [], getattr(schema, f"{side}s")
     bound: dict[str, tuple[int, int]] = {}
     for slot, given in enumerate(map(types.of, values) if formals else ()):
         if given is None or not given.elem:
             continue
         formal = formals[min(slot, len(formals) - 1)]
-        if _type_string(given.elem) not in formal.types:
-            allowed = [number for number in NAMES if _type_string(number) in formal.types]
+        if not allows(schema, formal, given.elem):
+            allowed = [number for number in NAMES if allows(schema, formal, number)]
             found.append(WrongType(side, slot, formal.name, given.elem, allowed))
         elif formal.is_homogeneous:
             partner, elem = bound.setdefault(formal.type_str, (slot, given.elem))
             if elem != given.elem:
                 found.append(WrongType(side, slot, formal.name, given.elem, [elem], partner))
     return found
-
-
-def _type_string(elem: int) -> str:
-    return f"tensor({type_name(elem).lower()})"
 
 
 def report_failure(findings: Findings, node: Node, reason: str, types: InferredTypes) -> None:
@@ -144,7 +140,7 @@ def _opset_that_allows(node: Node, fault: WrongType) -> int | None:
     for schema in histories()[""].get(node.op_type, []) if not node.domain else []:
         formals = getattr(schema, f"{fault.side}s")[fault.slot :]
         is_later = schema.since_version > (node.scope.opset() or 0)
-        if is_later and formals and _type_string(fault.elem) in formals[0].types:
+        if is_later and formals and allows(schema, formals[0], fault.elem):
             return schema.since_version
     return None
 

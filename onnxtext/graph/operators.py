@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from onnxtext import native
+from onnxtext.codec.datatypes import type_name
 from onnxtext.protos import AttributeProto
 
 if TYPE_CHECKING:
@@ -42,6 +43,19 @@ def schema_of(node: Node) -> OpSchema | None:
     """The schema of a node's operator at the opset of its scope."""
     domain = node.domain
     return schema_at(node.op_type, domain, node.scope.opset(domain))
+
+
+def allowed_types(schema: OpSchema, formal: OpSchema.FormalParameter) -> list[str]:
+    """As schemas spell them. In onnx 1.20, `formal.types` can't be read."""
+    constraints = (
+        item for item in schema.type_constraints if item.type_param_str == formal.type_str
+    )
+    return next((list(item.allowed_type_strs) for item in constraints), [formal.type_str])
+
+
+def allows(schema: OpSchema, formal: OpSchema.FormalParameter, elem: int) -> bool:
+    """Whether an input or output may be a tensor of this type."""
+    return f"tensor({type_name(elem).lower()})" in allowed_types(schema, formal)
 
 
 def attribute_value(node: Node, name: str, default: Any = None) -> Any:

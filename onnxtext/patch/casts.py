@@ -6,7 +6,7 @@ from onnxtext.codec import datatypes
 from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, FLOAT16, STRING, type_name
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.tensors import make_tensor
-from onnxtext.graph.operators import attribute_value, schema_at
+from onnxtext.graph.operators import allows, attribute_value, schema_at
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import TensorProto
@@ -21,17 +21,13 @@ _SIGNIFICANT_BITS = {FLOAT16: 11, FLOAT: 24, DOUBLE: 53}
 _MAX_CONVERTED_ENTRIES = 1 << 16
 
 
-def schema_spelling(elem: int) -> str:
-    return f"tensor({type_name(elem).lower()})"
-
-
 def can_cast(scope: Scope | None, elem: int) -> bool:
     """Whether Cast converts numbers of this type, at the scope's opset or else the newest."""
     schema = schema_at("Cast", "", opset_for(scope, "", "Cast") if scope else 2**30)
     # The first version has no inference, so runtimes do not load it.
     if schema is None or schema.since_version == 1 or elem == STRING:
         return False
-    return schema_spelling(elem) in schema.inputs[0].types
+    return allows(schema, schema.inputs[0], elem)
 
 
 def cast_target(node: Node) -> int:

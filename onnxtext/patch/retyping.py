@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from onnxtext.codec.datatypes import INT32, INT64, STRING, UINT8, type_name
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.operators import attribute_value, schema_of
+from onnxtext.graph.operators import allows, attribute_value, schema_of
 from onnxtext.graph.scope import Node, Value
 from onnxtext.patch.casts import (
     COMMON_TYPES,
@@ -15,7 +15,6 @@ from onnxtext.patch.casts import (
     can_skip,
     cast_target,
     converted,
-    schema_spelling,
 )
 from onnxtext.patch.constant_data import set_constant
 from onnxtext.patch.edit import Edit
@@ -109,7 +108,7 @@ class Retyping:
 
     def _takes(self, node: Node, slot: int) -> bool:
         schema = schema_of(node)
-        return bool(schema and schema_spelling(self.new) in schema.inputs[slot].types)
+        return bool(schema and allows(schema, schema.inputs[slot], self.new))
 
     def _is_ready(self, node: Node, arrived: Value, outputs: Collection[Value]) -> bool:
         """Whether the node can carry the new type, now that one more of its inputs has it."""

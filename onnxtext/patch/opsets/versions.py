@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from onnxtext.codec.datatypes import type_name
 from onnxtext.graph.application import MALFORMED
-from onnxtext.graph.operators import schema_at
+from onnxtext.graph.operators import allowed_types, schema_at
 from onnxtext.graph.types import ValueType, unwrap
 from onnxtext.patch.opsets import downward, lowering, resizing, upward
 from onnxtext.patch.opsets.pieces import Obstacle, Piece
@@ -116,8 +116,10 @@ def _fit(piece: Piece, schema: OpSchema) -> None:
 def _allowed_types(op_type: str, domain: str, version: int) -> list[list[frozenset[str]]]:
     """For the formal inputs, and for the formal outputs."""
     schema = schema_at(op_type, domain, version)
-    sides = (schema.inputs, schema.outputs) if schema else ()
-    return [[frozenset(formal.types) for formal in side] for side in sides]
+    if schema is None:
+        return []
+    sides = (schema.inputs, schema.outputs)
+    return [[frozenset(allowed_types(schema, formal)) for formal in side] for side in sides]
 
 
 def _lost_types(old: OpSchema | None, new: OpSchema) -> bool:
