@@ -13,7 +13,8 @@ from onnxtext.cli.arguments import FILE
 @click.argument("ours", type=FILE)
 @click.argument("theirs", type=FILE)
 @click.argument("path", type=FILE)
-def command(base: Path, ours: Path, theirs: Path, path: Path) -> None:
+@click.option("--bases", is_flag=True, help="OURS and THEIRS are two common ancestors.")
+def command(base: Path, ours: Path, theirs: Path, path: Path, bases: bool) -> None:
     """Merge for git, which calls this once `onnxtext git install` has run.
 
     The result replaces OURS. PATH is the model's place in the work tree. Git LFS pointers are
@@ -26,4 +27,4 @@ def command(base: Path, ours: Path, theirs: Path, path: Path) -> None:
     from onnxtext.review.git.merge_driver import merge_for_git
     from onnxtext.review.merging.sides import Sides
 
-    terminal.report(merge_for_git(Sides(base, ours, theirs), path))
+    terminal.report(merge_for_git(Sides(base, ours, theirs), path, of_bases=bases))

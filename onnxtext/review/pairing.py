@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from operator import attrgetter
 
@@ -16,6 +16,9 @@ from onnxtext.review.matching import Matches, Vertex, match, pair_by
 
 _CAPTURED = -1
 """The input slot of what a node's subgraphs read."""
+
+Digests = Mapping[Hashable, str]
+"""What is known of the data of large tensors, by their `data_reference`."""
 
 
 class Pairing:
@@ -31,7 +34,7 @@ class Pairing:
         self.scopes: dict[Scope, Scope] = {}
 
 
-def pair(old: Model, new: Model) -> Pairing:
+def pair(old: Model, new: Model, digests: Digests | None = None) -> Pairing:
     pairing = Pairing()
     pending = deque(pair_by(old.roots, new.roots, _root_key))
     spare = {*old.roots, *new.roots}.difference(*pending)
@@ -39,7 +42,7 @@ def pair(old: Model, new: Model) -> Pairing:
         old_scope, new_scope = pending.popleft()
         pairing.scopes[old_scope] = new_scope
         pending += pair_by(old_scope.children, new_scope.children, _unowned_key)
-        for old_node, new_node in _pair_scope(old_scope, new_scope, pairing):
+        for old_node, new_node in _pair_scope(old_scope, new_scope, pairing, digests or {}):
             if old_node.subgraphs:
                 pending += pair_by(old_node.subgraphs, new_node.subgraphs, attrgetter("role"))
             # A function that was renamed is known by its callers.
@@ -56,6 +59,10 @@ def interface_names(scope: Scope, field: str) -> list[str]:
     return list(entries) if scope.is_function else [entry.name for entry in entries]
 
 
+def data_reference(tensor: TensorProto) -> Hashable:
+    return tuple((entry.key, entry.value) for entry in tensor.external_data)
+
+
 def _root_key(scope: Scope) -> Hashable:
     proto = scope.proto
     is_function = isinstance(proto, FunctionProto)
@@ -69,8 +76,9 @@ def _unowned_key(scope: Scope) -> Hashable:
 class _Dataflow:
     """A scope as vertices: its nodes, its outputs, and the values that no node of it writes."""
 
-    def __init__(self, scope: Scope, numbers: dict[Hashable, int]) -> None:
+    def __init__(self, scope: Scope, numbers: dict[Hashable, int], digests: Digests) -> None:
         self.scope = scope
+        self._digests = digests
         self._numbers = numbers
         self.given = {
             name: self._given(name) for name in {**scope.input_names, **scope.initializers}
@@ -115,30 +123,35 @@ class _Dataflow:
 
     def _given(self, name: str) -> Vertex:
         tensor = self.scope.initializers.get(name)
-        vertex = self._vertex("given", name, None if tensor is None else _tensor_key(tensor))
-        vertex.is_opaque = tensor is not None and tensor.data_location == TensorProto.EXTERNAL
+        key = None if tensor is None else _tensor_key(tensor, self._digests)
+        vertex = self._vertex("given", name, key)
+        vertex.is_opaque = key is not None and key[-1] is None
         return vertex
 
     def _node(self, node: Node) -> Vertex:
         family = content = self._number((node.domain, node.op_type, "node"))
         if attributes := node.proto.attribute:
             bodies = [inner.op_type for scope in node.subgraphs for inner in scope.nodes]
-            content = self._number((family, frozenset(map(_attribute_key, attributes)), *bodies))
+            keys = frozenset(_attribute_key(attribute, self._digests) for attribute in attributes)
+            content = self._number((family, keys, *bodies))
         return Vertex(family, content, node.name, next(filter(None, node.outputs), None))
 
 
-def _tensor_key(tensor: TensorProto) -> Hashable:
-    data: Hashable = None
-    if tensor.data_location != TensorProto.EXTERNAL:
+def _tensor_key(tensor: TensorProto, digests: Digests) -> tuple[Hashable, ...]:
+    """Its last part is None if the data is unknown."""
+    data: Hashable
+    if tensor.data_location == TensorProto.EXTERNAL:
+        data = digests.get(data_reference(tensor))
+    else:
         data = tuple(tensor.string_data)
         with suppress(ValueError):
             data = inline_raw(tensor)
     return tensor.data_type, tuple(tensor.dims), data
 
 
-def _attribute_key(attribute: AttributeProto) -> Hashable:
+def _attribute_key(attribute: AttributeProto, digests: Digests) -> Hashable:
     if attribute.HasField("t"):
-        return attribute.name, _tensor_key(attribute.t)
+        return attribute.name, _tensor_key(attribute.t, digests)
     if attribute.type in _COMPOSITE:
         return attribute.name
     return attribute.SerializeToString()
@@ -153,9 +166,11 @@ _COMPOSITE = {
 }
 
 
-def _pair_scope(old_scope: Scope, new_scope: Scope, pairing: Pairing) -> list[tuple[Node, Node]]:
+def _pair_scope(
+    old_scope: Scope, new_scope: Scope, pairing: Pairing, digests: Digests
+) -> list[tuple[Node, Node]]:
     numbers: dict[Hashable, int] = {}
-    old, new = _Dataflow(old_scope, numbers), _Dataflow(new_scope, numbers)
+    old, new = _Dataflow(old_scope, numbers, digests), _Dataflow(new_scope, numbers, digests)
     anchors = _anchors(old, new, pairing)
     for number, (old_vertex, new_vertex) in enumerate(anchors.items(), len(numbers)):
         old_vertex.content = new_vertex.content = number

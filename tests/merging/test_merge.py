@@ -264,3 +264,49 @@ def test_renumbering_a_real_model_merges_with_a_new_reader(real_model, tmp_path)
     sides = [side.to_bytes() for side in (base, base.patch(renames), base.patch(reader))]
     is_equal = merge(tmp_path, *sides) == base.patch(reader + renames).to_bytes()
     assert is_equal
+
+
+def layers(seeds, steep=None):
+    """Alike layers, numbered as an exporter would. Their weights alone tell them apart."""
+    lines = [
+        f"[m{i}] m{i} = MatMul (v{i}, w{i})"
+        f"[a{i}] v{i + 1} = LeakyRelu <alpha = {0.5 if seed == steep else 0.1}> (m{i})"
+        for i, seed in enumerate(seeds)
+    ]
+    body = " ".join([*lines, f"y = Neg (v{len(seeds)})"])
+    model = build(f"net (float[1, 32] v0) => (float[1, 32] y) {{ {body} }}")
+    for i, seed in enumerate(seeds):
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(noise(32, 32, seed=seed), f"w{i}")
+        )
+    return model
+
+
+@pytest.mark.parametrize("gone", range(5))
+@pytest.mark.parametrize("steep", range(5))
+def test_an_edit_follows_its_layer_when_another_is_removed(gone, steep, tmp_path):
+    left = [seed for seed in range(5) if seed != gone]
+    merged = merge(tmp_path, layers(range(5)), layers(left), layers(range(5), steep))
+    assert merged == (None if gone == steep else layers(left, steep).SerializeToString())
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [
+        "y = local.G (x, k) } %s G (u, v) => (w) { w = Sub (u, v) }",
+        "y = local.F (k, x) } %s F (v, u) => (w) { w = Sub (u, v) }",
+        "y = Sub (x, k) } %s H (u) => (w) { w = Neg (u) }",
+    ],
+    ids=["renamed", "reordered", "removed"],
+)
+def test_a_new_call_of_a_function_that_changed_its_signature(ours, tmp_path, capsys):
+    def model(body, outputs=""):
+        header = f"net (float[2] x, float[2] k) => (float[2] y{outputs}) {{ "
+        function = '<domain: "local", opset_import: ["" : 17]>'
+        return build(header + body % function, imports=', "local" : 1')
+
+    base = "y = local.F (x, k) } %s F (u, v) => (w) { w = Sub (u, v) }"
+    theirs = model("t = Abs (x) z = local.F (t, t) " + base, ", float[2] z")
+    assert merge(tmp_path, model(base), model(ours), theirs) is None
+    assert "added this call" in capsys.readouterr().err
+    assert merge(tmp_path, model(base), model(base.replace("Sub", "Add")), theirs)

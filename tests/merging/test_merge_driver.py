@@ -89,6 +89,20 @@ def test_a_conflict_is_resolved_in_the_text(repository):
     assert repository.model() == patched(sample_model(), ALPHA % 3 + WEIGHTS)
 
 
+@pytest.mark.parametrize(("theirs", "status"), [(ALPHA % 3, 1), (WEIGHTS, 0)], ids=["clash", "fit"])
+def test_two_common_ancestors(theirs, status, repository):
+    repository.diverge(ALPHA % 2, theirs)
+    repository.run("git branch ours")
+    repository.run("git merge -s ours theirs --no-edit")
+    repository.run("git checkout theirs")
+    repository.run("git merge -s ours ours --no-edit")
+    repository.run("git checkout main")
+    repository.run("git merge theirs --no-edit", status=status)
+    assert len(list(repository.folder.rglob("*.conflict*"))) == status
+    # Where the ancestors fit together, each branch has undone the other's change.
+    assert repository.model() == patched(sample_model(), ALPHA % 2 if status else "")
+
+
 def test_a_file_that_both_branches_added(tmp_path):
     repository = Repository(tmp_path, lfs=False)
     repository.diverge(ALPHA % 2, ALPHA % 3, base=None)

@@ -22,6 +22,10 @@ SETTINGS = {
     f"diff.{DRIVER}.xfuncname": rf"^ *(({_HEADINGS}) \{{.*)$",
     f"merge.{DRIVER}.name": "ONNX models, by node, tensor and field",
     f"merge.{DRIVER}.driver": "onnxtext git merge-driver %O %A %B %P",
+    # Git merges several common ancestors first, and ignores a failure there. Taking one of them
+    # as the base would then settle their conflict unseen, so the ancestor of both stands in.
+    f"merge.{DRIVER}.recursive": f"{DRIVER}-bases",
+    f"merge.{DRIVER}-bases.driver": "onnxtext git merge-driver --bases %O %A %B %P || cp %O %A",
 }
 
 

@@ -9,7 +9,7 @@ from onnxtext.codec.binary_reader import open_storage
 from onnxtext.codec.file_kinds import is_text_path
 from onnxtext.codec.revision import Revision, read_storage
 from onnxtext.codec.skeleton import Skeleton
-from onnxtext.diagnostics import Diagnostic
+from onnxtext.diagnostics import Diagnostic, raise_errors
 from onnxtext.files import read_bytes, write_bytes, writing
 from onnxtext.protos import GraphProto, ModelProto
 from onnxtext.review.git import lfs
@@ -17,8 +17,11 @@ from onnxtext.review.merging.merger import Merge
 from onnxtext.review.merging.sides import Sides
 
 
-def merge_for_git(files: Sides[Path], home: Path) -> tuple[Diagnostic, ...]:
-    """Replace our file by the merge, and return the warnings. `home` is its work tree path."""
+def merge_for_git(files: Sides[Path], home: Path, *, of_bases: bool) -> tuple[Diagnostic, ...]:
+    """Replace our file by the merge, and return the warnings. `home` is its work tree path.
+
+    A merge `of_bases` serves only as the base of another, so nobody is to resolve its conflicts.
+    """
     as_text = is_text_path(home)
     in_lfs = files.map(lambda file: lfs.pointed_size(file) is not None)
     with writing(files.ours), TemporaryDirectory(prefix=".merge_", dir=files.ours.parent) as folder:
@@ -33,9 +36,9 @@ def merge_for_git(files: Sides[Path], home: Path) -> tuple[Diagnostic, ...]:
                 revisions.append(Revision(Skeleton(ModelProto(graph=GraphProto())), name))
             else:
                 revisions.append(read_storage(storage, home.absolute(), name, as_text=as_text))
-        merge = Merge(Sides(*revisions))
         # Git puts their weight files into the work tree only after all drivers have run.
-        warnings = merge.validate(home, has_weights=False)
+        merge = Merge(Sides(*revisions), has_weights=False)
+        warnings = raise_errors(merge.conflicts) if of_bases else merge.validate(home)
         if in_lfs.merged():
             merged, pointer = Path(folder, "merged"), Path(folder, "pointer")
             merge.write(merged, as_text=as_text, home=home)

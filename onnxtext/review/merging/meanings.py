@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node
+from onnxtext.graph.scope import Node, Value
 from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
 from onnxtext.graph.types import Dim
 from onnxtext.review.merging.sides import Sides
-from onnxtext.review.pairing import Pairing
+from onnxtext.review.pairing import Pairing, interface_names
 
 
 def unify_symbols(models: Sides[Model], ours: Pairing, theirs: Pairing) -> None:
@@ -56,3 +56,32 @@ def outdated_nodes(base: Model, side: Model, other: Model, pairing: Pairing) -> 
                 node.proto.attribute,
             ):
                 yield node
+
+
+def outdated_calls(base: Model, side: Model, own: Pairing, other: Pairing) -> Iterator[Node]:
+    """The calls that `side` added, of a function that the other side no longer offers as it was."""
+    changed = {k for k in base.functions if _offers(base, k, own) and not _offers(base, k, other)}
+    if not changed:
+        return
+    calls = {(new, _callee(old)) for old, new in own.nodes.items()}
+    for node in side.nodes():
+        if _callee(node) in changed and (node, _callee(node)) not in calls:
+            yield node
+
+
+def _callee(node: Node) -> tuple[str, str, str]:
+    return node.proto.domain, node.op_type, node.proto.overload
+
+
+def _offers(base: Model, key: tuple[str, str, str], pairing: Pairing) -> bool:
+    """Whether a side has the function under that name, with its inputs and outputs in place."""
+    old = base.functions[key]
+    new = pairing.scopes.get(old)
+    if new is None or new.model.functions.get(key) is not new:
+        return False
+    for field in ("input", "output"):
+        olds = [pairing.values.get(Value(old, name)) for name in interface_names(old, field)]
+        news = [Value(new, name) for name in interface_names(new, field)]
+        if olds != news[: len(olds)]:
+            return False
+    return True

@@ -18,23 +18,32 @@ from onnxtext.files import Transaction, decode_text, encode_text, unused_beside
 from onnxtext.graph.evaluation_order import dependency_order
 from onnxtext.graph.model import Model
 from onnxtext.patch.engine import Draft
-from onnxtext.review.merging.meanings import outdated_nodes, unify_symbols
+from onnxtext.review.merging.meanings import outdated_calls, outdated_nodes, unify_symbols
 from onnxtext.review.merging.messages import MessageMerger
-from onnxtext.review.merging.sides import Sides, unify_names
+from onnxtext.review.merging.sides import Sides, pair_sides, unify_names
 from onnxtext.review.merging.texts import carry_comments, mark_conflicts
-from onnxtext.review.pairing import pair
 from onnxtext.saving import destination_at, write_chunks
 
 CONFLICT = Code("merge-conflict", "Both sides of a merge changed one thing, in different ways.")
 UNMERGED = Code("unmerged", "A merge has conflicts or gives an invalid model, and wrote no result.")
 
 _MOST_CONFLICTS_SHOWN = 20
+_OLD_OPSET = "one side changed the opset, and the other wrote this node for the old one"
+_OLD_FUNCTION = (
+    "one side added this call, and the other removed the function or changed its signature"
+)
 
 
 class Merge:
-    def __init__(self, sides: Sides[Revision], *, prefers_theirs: bool = False) -> None:
-        """In a conflict, `draft` has our side unless it `prefers_theirs`."""
+    def __init__(
+        self, sides: Sides[Revision], *, prefers_theirs: bool = False, has_weights: bool = True
+    ) -> None:
+        """In a conflict, `draft` has our side unless it `prefers_theirs`.
+
+        Without `has_weights`, the files that the sides name may be missing, or be another side's.
+        """
         self.sides = sides
+        self._has_weights = has_weights
         self.conflicts: list[Diagnostic] = []
         base, ours, theirs = sides
         self._pool = WeightPool(*(side.skeleton.weights for side in (ours, theirs, base)))
@@ -47,21 +56,19 @@ class Merge:
         self._first, self._second = (theirs, ours) if takes_theirs else (ours, theirs)
         self.draft = Draft(self._combine(prefers_theirs) if states.is_conflict else self._first)
 
-    def validate(
-        self, beside: Path, *, check: bool = True, has_weights: bool = True
-    ) -> tuple[Diagnostic, ...]:
-        """Returns the warnings. Before it raises, it leaves a text with conflict markers.
-
-        Without `has_weights`, the files that the sides name need not be at hand.
-        """
-        if has_weights:
+    def validate(self, beside: Path, *, check: bool = True) -> tuple[Diagnostic, ...]:
+        """Returns the warnings. Before it raises, it leaves a text with conflict markers."""
+        if self._has_weights:
             raise_errors(weight_problems(self.draft.revision.skeleton))
         found = self.conflicts
         if check and not found:
             found = [item for item in self.draft.problems if item.code not in WEIGHT_CODES]
             found = excuse(found, self._known(), {})
         if errors := [item for item in found if item.severity == "error"]:
-            path = self._write_conflicts(beside)
+            try:
+                path = self._write_conflicts(beside)
+            except Error as error:
+                raise type(error)(*errors[:_MOST_CONFLICTS_SHOWN], *error.diagnostics) from error
             reason = f"has {counted(len(errors), 'conflict')}" if self.conflicts else "is not valid"
             summary = UNMERGED(
                 f"the merge {reason}; a text with conflict markers is in {quoted(str(path))}",
@@ -89,7 +96,9 @@ class Merge:
         with Transaction() as transaction:
             transaction.make_folder(path.parent)
             destination = destination_at(path, transaction)
-            other = Merge(self.sides, prefers_theirs=True) if self.conflicts else self
+            other = self
+            if self.conflicts:
+                other = Merge(self.sides, prefers_theirs=True, has_weights=self._has_weights)
             known = list((Counter(self._known()) | Counter(other._known())).elements())
             ours, theirs = (_joined(merge._render(destination, known)) for merge in (self, other))
             if ours == theirs:
@@ -104,13 +113,15 @@ class Merge:
     def _combine(self, prefers_theirs: bool) -> Revision:
         forks = self.sides.map(Revision.fork)
         models = forks.map(lambda fork: Model(fork.skeleton))
-        pairings = pair(models.base, models.ours), pair(models.base, models.theirs)
-        for side, other, pairing in zip(models[1:], models[:0:-1], pairings, strict=True):
-            for node in outdated_nodes(models.base, side, other, pairing):
-                message = (
-                    "one side changed the opset, and the other wrote this node for the old one"
-                )
-                self.conflicts.append(CONFLICT(message, where=node.path))
+        pairings = pair_sides(models, has_weights=self._has_weights)
+        for side, other, own, others in (
+            (models.ours, models.theirs, *pairings),
+            (models.theirs, models.ours, *pairings[::-1]),
+        ):
+            for node in outdated_nodes(models.base, side, other, own):
+                self.conflicts.append(CONFLICT(_OLD_OPSET, where=node.path))
+            for node in outdated_calls(models.base, side, own, others):
+                self.conflicts.append(CONFLICT(_OLD_FUNCTION, where=node.path))
         unify_symbols(models, *pairings)
         self.conflicts += map(CONFLICT, unify_names(models, *pairings, prefers_theirs))
         self._renamed = [Revision(forks.ours.skeleton.copy(), ""), forks.theirs]

@@ -49,6 +49,14 @@ def _units(message: MessageInfo) -> list[tuple[str, ...]]:
     return [*units.values(), (LAYOUT,)]
 
 
+def _in_words(message: MessageInfo, name: str) -> str:
+    if name == LAYOUT:
+        return "unknown fields or packing"
+    if message is ATTRIBUTE and name not in ("name", "doc_string"):
+        return "its value"
+    return "its data" if message is TENSOR and name in STORAGE else name
+
+
 class MessageMerger:
     """Ours are changed in place, so that they keep their comments.
 
@@ -100,7 +108,7 @@ class MessageMerger:
         ):
             return None
         if values.is_conflict:
-            what = "unknown fields or packing" if unit == (LAYOUT,) else ", ".join(changed)
+            what = ", ".join(dict.fromkeys(_in_words(message, name) for name in changed))
             self.conflicts.append((trail, f"both sides changed {what}"))
         if values.merged(self._prefers_theirs) is values.theirs:
             assign(entries.ours, changed, split_fields(message, self._copy(entries.theirs)))

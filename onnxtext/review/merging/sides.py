@@ -1,15 +1,18 @@
-"""The three models of a merge, given the same names for the same values."""
+"""The three models of a merge, paired, and given the same names for the same values."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
-from onnxtext.diagnostics import quoted
+from onnxtext.codec.equal_weights import data_digest
+from onnxtext.codec.storage import DataFile
+from onnxtext.diagnostics import Error, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import clashes, rename_values
 from onnxtext.graph.scope import Value
-from onnxtext.review.pairing import Pairing
+from onnxtext.review.pairing import Digests, Pairing, data_reference, pair
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -30,6 +33,29 @@ class Sides(NamedTuple, Generic[T]):
     def merged(self, prefers_theirs: bool = False) -> T:
         is_theirs = self.ours == self.base or (prefers_theirs and self.theirs != self.base)
         return self.theirs if is_theirs else self.ours
+
+
+def pair_sides(models: Sides[Model], *, has_weights: bool) -> tuple[Pairing, Pairing]:
+    """The base with ours and with theirs. Only their weights tell renumbered layers apart."""
+    digests = models.map(lambda model: _digests(model, has_weights))
+
+    def paired(side: Model, own: Digests) -> Pairing:
+        # Data that one model alone has may have been retrained, and so proves nothing.
+        shared = {*digests.base.values()} & {*own.values()}
+        known = {key: d for key, d in (*digests.base.items(), *own.items()) if d in shared}
+        return pair(models.base, side, known)
+
+    return paired(models.ours, digests.ours), paired(models.theirs, digests.theirs)
+
+
+def _digests(model: Model, with_data_files: bool) -> Digests:
+    digests = {}
+    for tensor, weight in model.skeleton.weighty_tensors():
+        if with_data_files or not isinstance(weight, DataFile):
+            with suppress(Error):
+                if (data := model.skeleton.data_of(tensor)) is not None:
+                    digests[data_reference(tensor)] = data_digest(data)
+    return digests
 
 
 def unify_names(
