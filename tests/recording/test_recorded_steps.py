@@ -10,6 +10,7 @@ from support import cli, noise, patched, refusal
 import onnxtext
 
 RELU = 'node { op_type: "Relu" input: "@in" output: "@out" }'
+RENUMBER = 'rename { from: ["a", "b"] to: ["b", "a"] }'
 HIGH_LEVEL = [
     ('rename { from: ["a", "w", "x"] to: ["hidden", "kernel", "image"] }', "rename"),
     ('rename { from: ["a", "b"] to: ["b", "a"] }', "rename"),
@@ -119,12 +120,31 @@ def test_new_weights_fit_only_the_old_ones(edit, tmp_path):
             'set_node { match { name: "negate" } input: "a" }',
             'set_node { match { name: "negate" } op_type: "Abs" }',
         ),
+        (
+            'remove { match { name: "scale" } }',
+            'set_node { match { name: "scale" } input: ["two", "c"] }',
+        ),
+        (f'insert {{ after: "a" {RELU} }}', RENUMBER),
+        ('add_output { name: "a" }', RENUMBER),
+        ('set_node { match { name: "fold" } input: ["a", "shape"] }', RENUMBER),
     ],
 )
 def test_drift_under_a_step_is_refused(steps, drift, tmp_path):
     model = sample_model()
     patch = recorded(model, patched(model, steps.replace("%s", "4")), tmp_path)
     assert "edit.onnxpatch:" in refusal(patched(model, drift or steps.replace("%s", "5")), patch)
+
+
+def test_a_removed_node_must_still_have_its_defaults(tmp_path):
+    model = patched(sample_model(), 'set_node { match { name: "act" } unset: "alpha" }')
+    patch = recorded(model, patched(model, 'remove { match { name: "act" } }'), tmp_path)
+    assert "its alpha is 0.1" in refusal(sample_model(), patch)
+
+
+def test_defaults_are_found_without_the_onnx_package(tmp_path):
+    new = patched(sample_model(), 'set_node { match { name: "dense" } attrs { beta: 2 } }')
+    paths = save(sample_model(), tmp_path / "a.onnx"), save(new, tmp_path / "b.onnx")
+    assert b"attrs { beta: 1 }" in cli("diff", *paths, "--format", "patch").stdout
 
 
 def test_names_stay_text_in_comments(tmp_path):

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from onnxtext import native
 from onnxtext.codec import datatypes
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.readable_style import ReadablePrinter
@@ -61,6 +62,24 @@ class Situation(NamedTuple):
         return [entry for run in self.runs(verb, field, depth) for entry in run]
 
 
+def producer_guards(situation: Situation) -> Iterator[str]:
+    """Another export may give a value's name to another value, so its producer is asserted."""
+    names = [entry.name for entry in situation.entries("add", "output")]
+    for proto in situation.entries("add", "node"):
+        names += [*proto.input, *proto.output]
+    for _, old, new, _ in situation.settings("node"):
+        names += [name for name in new.input if name not in old.input]
+    producers: dict[str, list[Node]] = {name: [] for name in names if name}
+    for node in situation.model.nodes() if producers else ():
+        for name in producers.keys() & node.outputs:
+            producers[name].append(node)
+    for name, nodes in producers.items():
+        if len(nodes) == 1:
+            is_implied = not nodes[0].name and nodes[0].subject == name
+            output = [f"output: {spell_name(name)}"] * (not is_implied)
+            yield f"expect {{ match {_selector(nodes[0], [], *output)} }}"
+
+
 def _renamed_symbols(situation: Situation) -> Iterator[str]:
     for _, old, new, _ in situation.settings("dim"):
         if old.dim_param and new.dim_param and old.dim_param != new.dim_param:
@@ -102,16 +121,37 @@ def _removed_nodes(situation: Situation) -> Iterator[str]:
         return
     nodes = {id(node.proto): node for node in situation.model.nodes()}
     for node in (nodes[id(proto)] for proto in gone if id(proto) in nodes):
-        if node.inputs and not node.subgraphs:
+        if node.inputs and node.outputs and not node.subgraphs:
             values = filter(None, map(node.scope.find, node.inputs))
             constants = ((value, constant_of(value)) for value in values)
             guards = [
                 _expect_data(v, t) for v, t in constants if t is not None and not is_weight(t)
             ]
-            match = _selector(
-                node, node.proto.attribute, f"input: {_list(map(spell_name, node.inputs))}"
-            )
-            yield "\n".join([*guards, f"remove {{ match {match} }}"])
+            attributes = _defaults(node) | {item.name: item for item in node.proto.attribute}
+            inputs = f"input: {_list(map(spell_name, node.inputs))}"
+            step = f"remove {{ match {_selector(node, attributes.values(), inputs)} }}"
+            if len({*node.inputs} - {""}) == 1:
+                yield "\n".join([*guards, step])
+            elif outcome := _expect_bypass(node):
+                yield "\n".join([*guards, step, outcome])
+
+
+def _expect_bypass(node: Node) -> str:
+    """A selector ignores the order of inputs, so only a reader can show which one came first."""
+    for reader in Value(node.scope, node.outputs[0]).readers:
+        if node.outputs[0] in reader.inputs and node.inputs[0] not in reader.inputs:
+            match = _selector(reader, [], f"input: {spell_name(node.inputs[0])}")
+            return f"expect {{ match {match} }}"
+    return ""
+
+
+def _defaults(node: Node) -> dict[str, AttributeProto]:
+    """Where the operator's attribute has no default, it is empty."""
+    schema = schema_of(node)
+    return {
+        name: AttributeProto.FromString(native.attribute_default(attribute))
+        for name, attribute in (sorted(schema.attributes.items()) if schema else ())
+    }
 
 
 def _inserted_nodes(situation: Situation) -> Iterator[str]:
@@ -199,13 +239,10 @@ def _changed_nodes(situation: Situation) -> Iterator[str]:
 def _set_node(node: Node, op_type: str | None, wanted: dict[str, AttributeProto | None]) -> str:
     guards = []
     for name in wanted:
-        if (guard := node.attribute(name)) is None and op_type is None:
-            schema = schema_of(node)
-            if not schema or not isinstance(name, str) or name not in schema.attributes:
-                return ""
-            guard = schema.attributes[name].default_value
-        if guard is not None:
+        if (guard := node.attribute(name)) is not None:
             guards.append(guard)
+        elif op_type is None:
+            guards.append(_defaults(node).get(name, AttributeProto()))
     values = [attribute for attribute in wanted.values() if attribute is not None]
     if not all(map(_is_plain, (*guards, *values))):
         return ""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Hashable, Iterator, Set
+from itertools import islice
 from pathlib import Path
 
 from onnxtext.codec.destination import Destination
@@ -15,13 +17,16 @@ from onnxtext.patch.engine import Draft
 from onnxtext.patch.program import FORMAT_VERSION, read_patches
 from onnxtext.review.recording.amend_text import AmendWriter
 from onnxtext.review.recording.amendments import amendments, facets
-from onnxtext.review.recording.proposals import FAMILIES, Situation
+from onnxtext.review.recording.proposals import FAMILIES, Situation, producer_guards
 from onnxtext.review.recording.renames import rename_steps
 from onnxtext.saving import destination_at, write_chunks
 
 # Each step and each trial may take a pass over the model, so their numbers are bounded.
 _MOST_STEPS_OF_A_KIND = 64
-_FEWEST_TRIALS, _MOST_TRIALS, _NODES_IN_ALL_TRIALS = 4, 32, 100_000
+_FEWEST_TRIALS, _MOST_TRIALS, _NODES_IN_ALL_TRIALS = 5, 32, 100_000
+
+_Judge = Callable[[Set[Hashable], Set[Hashable]], bool]
+"""Whether to keep steps, given what is left to do after them and before them."""
 
 
 class Recording:
@@ -57,20 +62,23 @@ class Recording:
         size = sum(len(scope.nodes) for scope in target.scopes())
         self._trials = max(_FEWEST_TRIALS, min(_MOST_TRIALS, _NODES_IN_ALL_TRIALS // (size + 1)))
         for step in rename_steps(self._origin.model, target, self._left):
-            self._try([step], renames=True)
+            # Renaming changes what the other differences are called, so those can only be counted.
+            self._try([step], lambda after, before: len(after) < len(before))
+        guards = producer_guards(Situation(self._state.model, target, self._left))
+        self._try(list(islice(guards, _MOST_STEPS_OF_A_KIND)), operator.eq)
         for family in FAMILIES:
             steps = list(dict.fromkeys(family(Situation(self._state.model, target, self._left))))
             if len(steps) <= _MOST_STEPS_OF_A_KIND:
                 self._keep_exact(steps)
 
     def _keep_exact(self, steps: list[str]) -> None:
-        if steps and not self._try(steps) and len(steps) > 1:
+        if not self._try(steps) and len(steps) > 1:
             self._keep_exact(steps[: len(steps) // 2])
             self._keep_exact(steps[len(steps) // 2 :])
 
-    def _try(self, steps: list[str], *, renames: bool = False) -> bool:
-        """Keep the steps if less is left to do after them, and nothing to undo."""
-        if not self._trials:
+    def _try(self, steps: list[str], judge: _Judge = operator.lt) -> bool:
+        """By default, keep the steps if less is left to do after them, and nothing to undo."""
+        if not steps or not self._trials:
             return False
         self._trials -= 1
         try:
@@ -81,9 +89,6 @@ class Recording:
         reached = state.revision.skeleton
         self._pool.weights.update(reached.weights)
         left = amendments(reached, self._new, self._pool)
-        before, after = facets(self._left), facets(left)
-        # Renaming changes what the other differences are called, so those can only be counted.
-        is_progress = len(after) < len(before) if renames else after < before
-        if is_progress:
+        if is_kept := judge(facets(left), facets(self._left)):
             self._steps, self._state, self._left = self._steps + steps, state, left
-        return is_progress
+        return is_kept
