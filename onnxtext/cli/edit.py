@@ -70,6 +70,10 @@ def _edit(session: Session, editor: list[str], record: Path | None, *, check: bo
         source = session.read()
         if source.text == session.original.text:
             break
+        if not source.text.strip():
+            session.discard()
+            terminal.say("error: the text is empty, so nothing was written")
+            return 1
         try:
             draft, warnings = session.check(source, check=check)
         except Error as error:
@@ -101,9 +105,11 @@ def _keep(session: Session, *, only_edited: bool = False) -> None:
     if not os.path.lexists(session.path) or (only_edited and not session.is_edited):
         session.discard()
         return
+    outlook = ", but not all of its weights are beside it"
     try:
         session.keep()
+        outlook = "; onnxtext encode makes a model of it"
     except Error as error:
         terminal.report(error.diagnostics)
     finally:
-        terminal.say(f"Your edits are kept in {session.path}; onnxtext encode makes a model of it.")
+        terminal.say(f"Your edits are kept in {session.path}{outlook}.")

@@ -16,11 +16,11 @@ def command() -> int:
 
     \b
     Examples:
-      pip install 'onnxtext[lsp]'
+      pip install 'pygls>=2'
       onnxtext lsp
     """
     if not find_spec("pygls"):
-        raise click.UsageError("the language server needs pygls: pip install 'onnxtext[lsp]'")
+        raise click.UsageError("the language server needs pygls: pip install 'pygls>=2'")
     from onnxtext.editor.lsp.server import serve
 
     return serve()

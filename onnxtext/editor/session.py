@@ -11,7 +11,7 @@ from onnxtext.codec.file_kinds import is_text_path
 from onnxtext.codec.revision import Revision, parse_model, read_file, read_tree
 from onnxtext.codec.storage import DataFile, Memory
 from onnxtext.codec.weights import STORE_LOCATION, Embedded
-from onnxtext.diagnostics import Code, Diagnostic, Error, Source, printable
+from onnxtext.diagnostics import Code, Diagnostic, Error, Source, counted, printable
 from onnxtext.files import (
     Transaction,
     decode_text,
@@ -127,11 +127,18 @@ class Session:
         text = self.read().text
         try:
             self._keep_weights(text)
-        except Error:
+        except Error as error:
             # The model was overwritten in place. Its new contents may have the same weights.
+            needed = _locations_in(text) & self._lent.keys()
             self._original = read_file(self.model)
             self._lent, _ = _lend(self._original)
             self._keep_weights(text)
+            if lost := needed - self._lent.keys():
+                message = (
+                    f"the file was overwritten, with {counted(len(lost), 'tensor')} of the text"
+                )
+                hint = "decode its earlier version into the text's folder to bring the data back"
+                raise Error(CHANGED_MEANWHILE(message, file=str(self.model), hint=hint)) from error
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -142,7 +149,7 @@ class Session:
             self._place_weights(text, destination_at(self.path, transaction))
 
     def _place_weights(self, text: str, destination: Destination) -> None:
-        named = {found[0] for found in STORE_LOCATION.finditer(text)}
+        named = _locations_in(text)
         for location in named & self._lent.keys():
             destination.keep(next(iter(self._lent[location].values())))
         for weight in self._original.skeleton.weights.values():
@@ -161,6 +168,10 @@ def _lend(revision: Revision) -> tuple[_Lent, Source]:
     lender = _Lender()
     text = b"".join(revision.render(lender, Draft(revision).inherited()))
     return lender.lent, decode_text(text, revision.name)
+
+
+def _locations_in(text: str) -> set[str]:
+    return {found[0] for found in STORE_LOCATION.finditer(text)}
 
 
 def _form(weight: Embedded) -> _Form:

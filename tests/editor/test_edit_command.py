@@ -114,6 +114,22 @@ def test_a_model_that_changed_meanwhile_is_left(change, editor, tmp_path, capfd)
     assert onnxtext.load("m.edit.txtpb").to_proto() == patched(sample_model(), EDITED)
 
 
+def test_weights_that_were_overwritten_meanwhile_are_reported(editor, tmp_path, capfd):
+    save(sample_model(7), tmp_path / "other")
+    editor(f"{GOOD}; cp m.onnx earlier.onnx; cp other m.onnx")
+    assert run(["edit", "m.onnx"]) == 1
+    assert "not all of its weights" in capfd.readouterr().err
+    assert run(["decode", "earlier.onnx", "-o", "earlier.txtpb"]) == 0
+    assert onnxtext.load("m.edit.txtpb").to_proto() == patched(sample_model(), EDITED)
+
+
+@pytest.mark.parametrize("options", [[], ["--no-check"]])
+def test_an_emptied_text_cancels(options, editor):
+    editor(': > "$1"')
+    assert run(["edit", "m.onnx", *options]) == 1
+    assert onnx.load("m.onnx") == sample_model() and os.listdir() == ["m.onnx"]
+
+
 def test_a_missing_editor_is_named(editor, monkeypatch, capfd):
     monkeypatch.setenv("VISUAL", "no-such-editor --wait")
     assert run(["edit", "m.onnx"]) == 2
