@@ -137,6 +137,11 @@ CASES = {
         "s = Size(x) f = Cast <to = 1> (s) y = Div(x, f)",
         {},
     ),
+    "shape as data": (
+        "int64[1, S] x",
+        "s = Shape(x) f = Reshape(x, t) y = Concat <axis = 0> (f, s)",
+        {"t": [-1]},
+    ),
     "open length": (
         OPEN,
         "s = Shape <start = 1, end = 2> (x) t = Concat <axis = 0> (a, s, b) y = Reshape(x, t)",

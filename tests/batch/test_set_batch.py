@@ -254,6 +254,14 @@ def test_what_cannot_be_followed_is_refused(body, reason):
     assert reason in refusal(build(graph, imports=', "com.vendor" : 1'), "set_batch { to: 3 }")
 
 
+@pytest.mark.parametrize("source", ["Identity(x)", "Reshape(x, same)"])
+def test_padding_the_batch_is_refused(source):
+    model = build(f"""g (float[1, 4] x) => (float[2, 4] y)
+        <int64[2] same = {{1, 4}}, int64[4] margins = {{1, 0, 0, 0}}>
+        {{ a = {source} y = Pad(a, margins) }}""")
+    assert "the samples" in refusal(model, "set_batch { to: 3 }")
+
+
 def test_an_output_with_interleaved_samples_is_refused():
     assert "interleave" in refusal(
         reshape("3, 1, 4", "3, 4", "3, 4"), "set_batch { to: 2 axis: 1 }"

@@ -27,7 +27,7 @@ from onnxtext.patch.batch.changes import (
     set_sizes,
 )
 from onnxtext.patch.batch.layout import PREPENDED, Batch, Layout
-from onnxtext.patch.batch.rules import RULES, elementwise, reductions
+from onnxtext.patch.batch.rules import RULES, elementwise, layers, reductions
 from onnxtext.patch.batch.scaling import measured, scaling_of
 from onnxtext.patch.batch.sites import Site, Tensor
 from onnxtext.patch.batch.trace import Trace
@@ -52,7 +52,7 @@ def place(trace: Trace, inputs: Mapping[str, list[Layout]], batch: Batch) -> Pla
     plan = {}
     for site in trace.sites:
         changes = solver.decide(site) if site in solver.options else []
-        plan[site] = changes + _follow_sizes(site, changes, batch)
+        plan[site] = _follow_sizes(site, changes, batch) + changes
     return plan
 
 
@@ -91,9 +91,13 @@ class _Solver:
         self.batch = batch
         self.options: dict[Site, list[Option]] = {}
         """Those still open. They leave out the inputs whose batch will be moved."""
+        self._final: dict[Site, list[Option]] = {}
+        """All options of the sites whose inputs had one layout from the start."""
 
     def add(self, site: Site) -> None:
         options = self._options(site)
+        if all(len(site.input(slot).layouts) == 1 for slot in site.batched_slots):
+            self._final[site] = options
         fewest = min(len(_misplaced(site, option)) for option in options)
         kept = []
         for option in options:
@@ -109,7 +113,7 @@ class _Solver:
     def decide(self, site: Site) -> list[Change]:
         del self.options[site]
         option = min(
-            self._options(site),
+            self._current_options(site),
             key=lambda option: (not _suits_readers(site, option), len(_misplaced(site, option))),
         )
         moves: list[Change] = [
@@ -128,6 +132,12 @@ class _Solver:
             tensor.layouts = [layout]
             self._narrow([*tensor.readers])
 
+    def _current_options(self, site: Site) -> list[Option]:
+        known = self._final.get(site, ())
+        is_scaled = any(tensor and tensor.scaling for tensor in site.inputs)
+        is_current = known and not is_scaled and not any(_misplaced(site, it) for it in known)
+        return list(known) if is_current else self._options(site)
+
     def _narrow(self, pending: list[Site]) -> None:
         """Strike out layouts that no option has. The last ones stay: a move can reconcile them."""
         while pending:
@@ -145,16 +155,15 @@ class _Solver:
 
     def _options(self, site: Site) -> list[Option]:
         _require_known(site)
-        is_reduction = site.kind in reductions.RULES
         try:
-            options = self._feasible(site)
+            options = self._feasible(site, RULES[site.kind](site, self.batch))
             if not options and self.batch.old == 1:
-                with self._widened(site, is_reduction):
+                with self._widened(site):
                     options = list(RULES[site.kind](site, self.batch))
-                options = [option for option in options if self._can_move(site, option)]
+                options = self._feasible(site, options)
         except MALFORMED:
             raise Obstacle(site, "has axes or sizes that are known only at run time") from None
-        if is_reduction and site.input(0).is_batched:
+        if site.kind in reductions.RULES and 0 in site.batched_slots:
             # Tucking the batch into another axis would hide that the model reduces over it.
             tensor = site.input(0)
             alone = [it for it in tensor.layouts if self.batch.fills(it, tensor.dims)]
@@ -164,28 +173,28 @@ class _Solver:
             raise Obstacle(site, _why_no_option(site))
         return options
 
-    def _feasible(self, site: Site) -> list[Option]:
-        options = RULES[site.kind](site, self.batch)
-        return [option for option in options if self._can_move(site, option)]
-
-    def _can_move(self, site: Site, option: Option) -> bool:
-        """In a batch of 1 all layouts hold the same data, so none is the model's true one."""
-        return all(
-            self.batch.old == 1 and site.port(slot) and site.kind != sites.OUTPUT
-            for slot in _misplaced(site, option)
-        )
+    def _feasible(self, site: Site, options: Iterable[Option]) -> list[Option]:
+        """Only a batch of 1 can be moved: all its layouts hold the same data."""
+        may_move = self.batch.old == 1 and site.kind != sites.OUTPUT
+        return [
+            option
+            for option in options
+            if all(may_move and site.port(slot) for slot in _misplaced(site, option))
+        ]
 
     @contextmanager
-    def _widened(self, site: Site, is_reduction: bool) -> Iterator[None]:
+    def _widened(self, site: Site) -> Iterator[None]:
         """Admit the layouts that a move can give, in place of a node that an optimizer dropped."""
         narrow = {site.input(slot): site.input(slot).layouts for slot in site.batched_slots}
         for tensor, layouts in narrow.items():
             dims = tensor.dims
-            others = [Layout(axis) for axis, dim in enumerate(dims) if dim == 1]
-            if not any(self.batch.fills(layout, dims) for layout in layouts):
+            is_folded = not any(self.batch.fills(layout, dims) for layout in layouts)
+            others = []
+            # A batch with an axis of its own leaves it only for a layer, which dictates the place.
+            if is_folded or site.kind in layers.RULES:
+                others += [Layout(axis) for axis, dim in enumerate(dims) if dim == 1]
+            if is_folded:
                 others += [*map(Layout, range(len(dims))), PREPENDED]
-            elif is_reduction:
-                continue
             if site.kind == "Expand" or site.kind in elementwise.RULES:
                 others += map(Layout, range(len(dims) - len(site.result.dims), 0))
             tensor.layouts = list(dict.fromkeys([*layouts, *others]))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from onnxtext.patch.batch import sites
 from onnxtext.patch.batch.changes import Option, Rule
-from onnxtext.patch.batch.layout import Batch
+from onnxtext.patch.batch.layout import PREPENDED, Batch, Layout
 from onnxtext.patch.batch.rules.lanes import Lane, along, axes_beside, lanes
 from onnxtext.patch.batch.sites import Site
 
@@ -33,13 +33,10 @@ def _stacked(site: Site) -> Iterator[Lane]:
 
 
 def _output(site: Site, batch: Batch) -> list[Option]:
-    """Each sample must be one run along an axis, for a caller to find it."""
+    """A caller finds the samples on an axis of their own, or one after the other on the first."""
     tensor = site.input(0)
     alone = [layout for layout in tensor.layouts if batch.fills(layout, tensor.dims)]
-    first = tensor.layouts[0]
-    # Behind a leading 1, a caller would look for the samples on that axis.
-    is_hidden = batch.old == 1 and set(tensor.dims[: max(first.axis, 0)]) == {1}
-    folded = [first] if first.outer == 1 and not is_hidden else []
+    folded = [layout for layout in tensor.layouts[:1] if layout in (Layout(0), PREPENDED)]
     return [Option({0: layout}, ()) for layout in alone or folded]
 
 
