@@ -357,7 +357,7 @@ class _Reconciler:
             self._editors[source] = Editor(source.text, _is_pinned)
         editor = self._editors[source]
         inner = sorted(comment for item in block.walk() for comment in item.comments or ())
-        texts = [comment.text for comment in (*editor.comments_above(parent, block), *inner)]
+        texts = [comment.text for comment in (*editor.comments_above(parent, block.start), *inner)]
         return [
             text
             for text in (*texts, editor.comment_after(block.end))

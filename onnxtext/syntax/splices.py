@@ -62,11 +62,11 @@ class Editor:
         match = _INDENT.match(self.text, start) if start or not floor else None
         return match[0] if match else ""
 
-    def comments_above(self, block: Field, field: Field) -> list[Comment]:
+    def comments_above(self, block: Field, start: int) -> list[Comment]:
         comments = block.comments or []
-        index = bisect_left(comments, field.start, key=lambda comment: comment.start)
+        index = bisect_left(comments, start, key=lambda comment: comment.start)
         found: list[Comment] = []
-        below = self.line_start_before(field.start)
+        below = self.line_start_before(start)
         while below is not None and index:
             index -= 1
             comment = comments[index]
@@ -88,7 +88,7 @@ class Editor:
         rest = _REST_OF_LINE.match(self.text, field.outer_end)
         if start is None or not rest or self.is_pinned(rest["comment"] or ""):
             return None
-        if above := self.comments_above(block, field):
+        if above := self.comments_above(block, field.name_start):
             start = self.line_start_before(above[0].start) or 0
         return start, rest.end()
 
@@ -162,7 +162,7 @@ class Editor:
             piece = self._piece(text, indent, verbatim)
             self.replace(field.name_start, field.name_start, piece + " ")
             return
-        if above := self.comments_above(block, field):
+        if above := self.comments_above(block, field.name_start):
             start = self.line_start_before(above[0].start) or 0
         lines = text if verbatim else self._lines(text, indent)
         self.replace(start, start, lines if lines.endswith("\n") else lines + self.newline)
