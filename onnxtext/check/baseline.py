@@ -20,20 +20,20 @@ def known_problems(diagnostics: Iterable[Diagnostic]) -> list[Known]:
 
 
 def excuse(
-    diagnostics: Iterable[Diagnostic], known: Iterable[Known], former_names: Mapping[str, str]
+    diagnostics: Iterable[Diagnostic], known: Iterable[Known], *namings: Mapping[str, str]
 ) -> list[Diagnostic]:
     """Turn inherited errors into warnings. Each known problem excuses one error.
 
-    `former_names` maps the present name of a renamed value or node to its first name.
+    Each naming maps present names to first names, and is tried on the errors that are left.
     """
-    allowed = Counter(known)
-    result = []
-    for item in diagnostics:
-        key = identity_of(item, former_names)
-        if allowed[key] and _is_excusable(item):
-            allowed[key] -= 1
-            item = replace(item, severity="warning", related=(*item.related, _INHERITED))
-        result.append(item)
+    allowed, result = Counter(known), list(diagnostics)
+    for former_names in namings:
+        for index, item in enumerate(result):
+            key = identity_of(item, former_names)
+            if allowed[key] and _is_excusable(item):
+                allowed[key] -= 1
+                related = (*item.related, _INHERITED)
+                result[index] = replace(item, severity="warning", related=related)
     return folded(result)
 
 

@@ -245,7 +245,7 @@ def check_request(
         for name in names:
             if name not in known:
                 listed = ", ".join(map(quoted, list(dict.fromkeys(known))[:10])) or "none"
-                hint = did_you_mean(name, known) or f"there are: {listed}"
+                hint = did_you_mean(name, known) or f"the model has {listed}"
                 raise AccessError(BAD_INPUTS(f"there is no {what} {quoted(name)}", hint=hint))
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
+from onnxtext.check.attribute_rules import ATTRIBUTE_TYPE
 from onnxtext.check.findings import Findings, Place, place_of, subject_of
 from onnxtext.check.name_rules import UNDEFINED_VALUE
 from onnxtext.check.operator_rules import INPUT_COUNT, OUTPUT_COUNT
 from onnxtext.diagnostics import Code, counted, quoted
+from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Node, Scope
-from onnxtext.protos import FunctionProto
+from onnxtext.protos import AttributeProto, FunctionProto
 
 DUPLICATE_FUNCTION = Code("duplicate-function", "Two functions have the same domain and name.")
 RECURSIVE_FUNCTION = Code("recursive-function", "A function calls itself, directly or not.")
@@ -28,6 +31,33 @@ def check_call(findings: Findings, node: Node, function: Scope) -> None:
                 place_of(node, side, most),
                 node.subject,
                 related=[definition.note("it is defined here")] if definition.span else [],
+            )
+            findings.masked.add(node)
+
+
+def attribute_types(function: Scope) -> dict[str, int]:
+    """The types that a function's attributes must have, for the operators that it gives them to."""
+    return {
+        attribute.ref_attr_name: attribute.type
+        for scope in function.walk()
+        for node in scope.nodes
+        for attribute in node.proto.attribute
+        if attribute.ref_attr_name and (schema_of(node) or function.model.function_of(node))
+    }
+
+
+def check_call_attributes(findings: Findings, node: Node, types: Mapping[str, int]) -> None:
+    for index, attribute in enumerate(node.proto.attribute):
+        wanted = types.get(attribute.name)
+        if wanted and attribute.type and attribute.type != wanted:
+            needed, given = map(AttributeProto.AttributeType.Name, (wanted, attribute.type))
+            findings.report(
+                ATTRIBUTE_TYPE,
+                f"the function {quoted(node.op_type)} takes the attribute {quoted(attribute.name)} "
+                f"as {needed}, not {given}",
+                place_of(node, "attribute", index, "type"),
+                subject_of(node.subject, attribute.name),
+                hint="in a patch's attrs, 1 is an INT and 1.0 a FLOAT" * ("FLOAT" in needed),
             )
             findings.masked.add(node)
 

@@ -291,7 +291,8 @@ def _report_cycles(findings: Findings, scope: Scope, reads: list[_Read]) -> bool
             CYCLE,
             f"the node reads {quoted(value.name)}, which depends on the node's own output",
             place,
-            value.name,
+            # Which of its values a cycle is reported at depends on the order of the nodes.
+            scope_subject(scope),
             related=[definition_of(value).note(f"{quoted(value.name)} is written here")],
             hint="a graph can't have a cycle; repetition needs a Loop or Scan node",
         )

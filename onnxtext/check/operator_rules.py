@@ -73,7 +73,8 @@ def check_operators(findings: Findings, scopes: list[Scope]) -> None:
             'onnx.checker takes the domain "ai.onnx" in an import, but not on a node',
             place_of(misspelt[0], "domain"),
             "",
-            hint="leave the field out, or make it empty",
+            hint="leave the field out: "
+            'set_node { match { domain: "ai.onnx" } count: ALL domain: "" }',
             fix='""',
         )
 

@@ -31,6 +31,8 @@ _RANGES = {
     datatypes.INT16: range(-(1 << 15), 1 << 15),
     datatypes.UINT8: range(1 << 8),
     datatypes.UINT16: range(1 << 16),
+    datatypes.FLOAT16: range(1 << 16),
+    datatypes.BFLOAT16: range(1 << 16),
     datatypes.UINT32: range(1 << 32),
 }
 

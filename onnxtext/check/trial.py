@@ -16,13 +16,14 @@ from onnxtext.check.findings import Findings, usable_opsets
 from onnxtext.codec import datatypes
 from onnxtext.codec.tensors import all_tensors
 from onnxtext.codec.weights import THRESHOLD
-from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.evaluation_order import dependency_order
 from onnxtext.graph.scope import Node, Scope, Value, graphs_in
 from onnxtext.graph.types import ValueType, read_type, write_type
 from onnxtext.protos import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
 _TAG = re.compile(r"\(op_type:(?:(?!\(op_type:).)*?, node name: <node (\d+)>\): ")
+_BARE_TAG = re.compile(r" ?\(?<node \d+>\)?")
 _NO_REASON = re.compile(r"(\[ShapeInferenceError\]|Inference error\(s\):|\s)*")
 _LISTED = "[ShapeInferenceError] Inference error(s):"
 
@@ -46,8 +47,11 @@ class InferredTypes:
             self._tables[scope] = {entry.name: entry for entry in entries}
         entry = self._tables[scope].get(name)
         declared = None if entry is None else read_type(entry.type)
-        tensor = None if declared else value.initializer
-        return declared if tensor is None else ValueType(tensor.data_type, tuple(tensor.dims))
+        tensor = value.initializer
+        if declared or tensor is None:
+            return declared
+        # The dims of a sparse tensor are not those of its values.
+        return ValueType(tensor.data_type, tuple((stored_initializer(value) or tensor).dims))
 
     def _graph(self, scope: Scope) -> GraphProto:
         if not self._graphs:
@@ -114,7 +118,7 @@ class Trial:
             return Verdict({}, "", True, InferredTypes(inferred, self._kept))
         _, *pieces = _TAG.split(reason)
         failures = {
-            self._tagged[int(tag)]: text
+            self._tagged[int(tag)]: _BARE_TAG.sub("", text)
             for tag, text in zip(pieces[::2], pieces[1::2], strict=True)
             if not _NO_REASON.fullmatch(text) and int(tag) < len(self._tagged)
         }

@@ -94,6 +94,9 @@ def report_failure(findings: Findings, node: Node, reason: str, types: InferredT
         shapes = [spell_type(types.of(value)) for value in values]
         message = f"{node.op_type} can't broadcast {joined(shapes)}"
         hint = "counted from the last axis, sizes must be equal or 1"
+        inputs = (entry.type.tensor_type.shape for entry in findings.model.proto.graph.input)
+        if any(dim.dim_value < 0 for shape in inputs for dim in shape.dim):
+            hint += '; onnx takes dim_value: -1 for a size, so make it "?" with set_dim'
     place, notes = place_of(node, "op_type"), input_notes(node, types)
     findings.report(INFERENCE, message, place, node.subject, related=notes, hint=hint)
 

@@ -155,6 +155,7 @@ def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[No
     """Check the nodes whose operator is not ONNX's. Returns those that inference can't follow."""
     model = findings.model
     opaque, unchecked = [], []
+    attribute_types = cache(function_rules.attribute_types)
     function_rules.spread_faults(findings)
     for node in (node for scope in scopes for node in scope.nodes):
         is_plain = not node.proto.domain and node.op_type not in EXPERIMENTAL
@@ -162,6 +163,7 @@ def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[No
             continue
         if function := model.function_of(node):
             function_rules.check_call(findings, node, function)
+            function_rules.check_call_attributes(findings, node, attribute_types(function))
             opaque += [node] * (function in findings.faulty_roots)
         elif should_have_schema(node):
             report_unknown_operator(findings, node)

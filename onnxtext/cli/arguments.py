@@ -33,7 +33,7 @@ def read_standard_input() -> bytes:
 
 
 def read_model(path: Path, *, as_text: bool | None = None) -> Revision:
-    """`-` is standard input. Without `as_text` the extension tells the form."""
+    """`-` is standard input. Without `as_text` the extension tells the form, or there the start."""
     from onnxtext.check.damaged_text import reporting_all_errors
 
     with reporting_all_errors():
@@ -48,14 +48,21 @@ def _read_model(path: Path, as_text: bool | None) -> Revision:
         return read_file(path, as_text=as_text)
     if sys.stdin.isatty() and not as_text:
         raise click.UsageError("name a model, or redirect one to standard input")
+    from onnxtext.codec.other_files import WRONG_FORM, identify
+
     data = Memory(read_standard_input())
-    return read_storage(data, Path.cwd() / "<stdin>", "<stdin>", as_text=bool(as_text))
+    if as_text is None:
+        found = identify(data, "", as_text=False)
+        as_text = found is not None and found.code == WRONG_FORM.name
+    return read_storage(data, Path.cwd() / "<stdin>", "<stdin>", as_text=as_text)
 
 
 def output_path(path: Path, *, as_text: bool, external_data: Path | None = None) -> Path | None:
     """None stands for standard output."""
     if external_data and (path == STANDARD or is_stream(path)):
         raise click.UsageError("--external-data needs an output file, beside which the data goes")
+    if external_data == STANDARD:
+        raise click.UsageError("--external-data takes a file's name")
     if path != STANDARD:
         return path
     if not as_text and sys.stdout.isatty():

@@ -52,7 +52,9 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
     path = output_path(output, as_text=True)
     if weights == "store" and (path is None or style == "protoc"):
         raise click.UsageError("--weights store needs -o FILE and the readable style")
-    if not is_text_path(output) and (output.suffix == ".onnx" or output == model != STANDARD):
+    if not is_text_path(output) and (
+        output.suffix.lower() == ".onnx" or output == model != STANDARD
+    ):
         raise click.UsageError("that name is a binary model's; give the text the extension .txtpb")
     draft = Draft(read_model(model, as_text=False))
     skeleton = draft.revision.skeleton

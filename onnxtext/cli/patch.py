@@ -88,12 +88,13 @@ def command(
         raise click.UsageError("standard input can't be replaced, or hold both model and patch")
     if not verify and (any(comparison.values()) or comparison["tolerance"] == 0):
         raise click.UsageError("--inputs, --size, --seed and --tolerance need --verify")
-    target = output or file
-    as_text = dry_run or is_text_path(file if target == STANDARD else target)
-    path = output_path(target, as_text=as_text, external_data=external_data)
     sources = [decode_text(read_standard_input(), "").text if p == STANDARD else p for p in patches]
     program = read_patches([*sources, *steps], dict(item.split("=", 1) for item in settings))
     original = Draft(read_model(file))
+    target = output or file
+    came_as_text = original.revision.text is not None
+    as_text = dry_run or (came_as_text if target == STANDARD else is_text_path(target))
+    path = output_path(target, as_text=as_text, external_data=external_data)
     draft = original.apply(program)
     warnings = validate(draft, check=not no_check)
     verified, doubts = _verify(original, draft, comparison) if verify else ([], [])
@@ -129,8 +130,11 @@ def _print_change(original: Draft, draft: Draft) -> None:
     from onnxtext.syntax.alignment import unified_diff
 
     old, new = (
-        decode_text(b"".join(side.revision.render(Destination(store=True))), "").text
-        for side in (original, draft)
+        decode_text(b"".join(chunks), "").text
+        for chunks in (
+            original.revision.render(Destination(store=True), original.listed()),
+            draft.revision.render(Destination(store=True), draft.inherited()),
+        )
     )
     name = original.revision.name
     change = "".join(line + "\n" for line in unified_diff(old, new, name, name))

@@ -12,8 +12,8 @@ from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.storage import BAD_LOCATION, DataFile, File, digest_of, resolve_location
 from onnxtext.codec.weights import HANDLE, STORE, THRESHOLD, Embedded, Weight, entry
 from onnxtext.codec.wire import Parts, delimited, records
-from onnxtext.diagnostics import Code, Error, quoted
-from onnxtext.files import Transaction
+from onnxtext.diagnostics import AccessError, Code, Error, quoted
+from onnxtext.files import UNWRITABLE, Transaction, writing
 
 DATA_EXISTS = Code("weights-exist", "A different data file is already where one would be written.")
 
@@ -87,7 +87,9 @@ class Destination:
 
     def gather(self, skeleton: Skeleton, name: Path) -> Skeleton:
         """A copy of a model whose large and external tensors all lie in one new data file."""
-        assert self.path
+        if not self.path:
+            message = "a device or pipe has no folder for a data file"
+            raise AccessError(UNWRITABLE(message, file=str(name)))
         folder = os.path.abspath(self.path.parent)
         # The user may have named the file from the current folder or from the model's.
         given = Path(os.path.abspath(name))
@@ -160,12 +162,12 @@ class Destination:
                 message = (
                     f"{quoted(location)} already exists beside the output, with other contents"
                 )
-                hint = (
-                    "another model may need it: remove it yourself, or use another folder or name"
-                )
+                hint = "this or another model may still need it: use another folder or name"
                 raise Error(DATA_EXISTS(message, file=self.path.name, hint=hint))
             return
-        if self.path.parent.is_dir():
-            self.transaction.make_folder(target.parent)
+        with writing(self.path):
+            # The output's own folder is never made.
+            os.stat(os.path.join(self.path.parent, os.curdir))
+        self.transaction.make_folder(target.parent)
         with self.transaction.create(target) as stream:
             write(stream)

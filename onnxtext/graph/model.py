@@ -38,7 +38,9 @@ class Model:
         self.proto = skeleton.proto
         self.provenance = provenance or Provenance()
         self.former_names: dict[str, str] = {}
-        """The name that a renamed value or node had first, to recognise its known problems."""
+        """The name that a renamed value had first, to recognise its known problems."""
+        self.former_subjects: dict[str, str] = {}
+        """The same for renamed nodes, whose names are often those of values too."""
         self.reindex()
 
     def reindex(self) -> None:
@@ -97,6 +99,10 @@ class Model:
     def take_name(self, name: str) -> None:
         if "_taken_names" in self.__dict__:
             self._taken_names.setdefault(name, 1)
+
+    def reserve_name(self, name: str) -> None:
+        """Keep `fresh_name` from giving a name that is not in the model yet."""
+        self._taken_names.setdefault(name, 1)
 
     def fresh_name(self, wanted: str) -> str:
         """`wanted`, or that with a number, so that no value or node in any scope has had it."""

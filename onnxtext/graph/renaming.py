@@ -99,6 +99,22 @@ def note_former_names(model: Model, names: Mapping[str, str]) -> None:
     former.update({new: former.get(old, old) for old, new in names.items()})
 
 
+def rename_nodes(model: Model, names: Mapping[Node, str]) -> None:
+    """Rename all at once. An empty name leaves the node without one."""
+    firsts = {
+        node: (model.former_subjects if node.name else model.former_names).get(
+            node.subject, node.subject
+        )
+        for node in names
+    }
+    for node, name in names.items():
+        node.name = node.proto.name = name
+        if not name:
+            node.proto.ClearField("name")
+        model.take_name(name)
+        model.former_subjects[node.subject] = firsts[node]
+
+
 def _set_slots(node: Node, inputs: list[str], outputs: list[str]) -> None:
     proto = node.proto
     names = dict(zip(node.inputs + node.outputs, inputs + outputs, strict=True))

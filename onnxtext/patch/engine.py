@@ -65,6 +65,7 @@ class Draft:
         if self.origin:
             result.correspondence = self.correspondence.copy()
             model.former_names.update(self.model.former_names)
+            model.former_subjects.update(self.model.former_subjects)
         edit = Edit(model, result.correspondence)
         for step in steps:
             if step.changes_types:
@@ -89,20 +90,20 @@ class Draft:
         """The problems, of which only those that the edits brought in are errors."""
         problems = self.problems
         if self.has_errors:
-            baseline = known_problems(self.origin.problems) if self.origin else self._listed()
+            baseline = known_problems(self.origin.problems) if self.origin else self.listed()
             baseline = baseline + [k for d in self.joined for k in known_problems(d.problems)]
-            problems = self._blame(excuse(problems, baseline, self.model.former_names))
+            problems = self._blame(excuse(problems, baseline, *self._namings))
         return [*self.warnings, *problems]
 
     def inherited(self) -> list[Known]:
         """The problems that a text of this model lists as known."""
-        listed = [known for draft in (self, *self.joined) for known in draft._listed()]
+        listed = [known for draft in (self, *self.joined) for known in draft.listed()]
         if not listed:
             return []
-        left = known_problems(excuse(self.problems, listed, self.model.former_names))
+        left = known_problems(excuse(self.problems, listed, *self._namings))
         return list((Counter(known_problems(self.problems)) - Counter(left)).elements())
 
-    def _listed(self) -> list[Known]:
+    def listed(self) -> list[Known]:
         """What was wrong with the binary that the model first came from."""
         first = self.origin or self
         return first.revision.text.known if first.revision.text else known_problems(first.problems)
@@ -131,7 +132,14 @@ class Draft:
         return blamed
 
     def _identity(self, found: Diagnostic) -> Known:
-        return identity_of(found, self.model.former_names)
+        return identity_of(found, self._namings[0])
+
+    @cached_property
+    def _namings(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The first names. A subject does not say whether it is a node's name or a value's."""
+        model = self.model
+        unchanged = {node.name: node.name for node in model.nodes()}
+        return model.former_names | unchanged | model.former_subjects, model.former_names
 
 
 def _uncertain(name: str) -> Diagnostic:

@@ -57,7 +57,7 @@ def _boolean(reader: Reader, item: Field) -> bool:
 
 def _dim(reader: Reader, item: Field) -> Dim:
     value = reader.parameter(item)
-    is_symbol = literals.is_string(item.text) if value is None else not re.match(r"[-+.\d]", value)
+    is_symbol = literals.is_string(item.text) if value is None else not re.match(r"[-+.\d[]", value)
     with suppress(ValueError):
         if is_symbol and (symbol := _text(reader, item)):
             return None if symbol == "?" else symbol

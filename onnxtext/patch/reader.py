@@ -78,4 +78,5 @@ class Reader:
         if not fix and "string" in wanted and item.text[:1].isalnum():
             fix = f'"{item.text}"'
         message = f"{item.name} takes {wanted}, not {found}"
-        return BAD_VALUE(message, item.span(self.source), hint=f"write {fix}" * bool(fix), fix=fix)
+        hint = f"write {fix}" if fix else "write each backslash twice" * ("escape" in wanted)
+        return BAD_VALUE(message, item.span(self.source), hint=hint, fix=fix)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
+from onnxtext.check.operator_names import histories
 from onnxtext.codec import datatypes
 from onnxtext.codec.directives import BAD_DIRECTIVE
 from onnxtext.codec.provenance import Origin
@@ -154,8 +155,9 @@ class Expander(Encoder):
     def input_slots(self, block: Field, op_type: str, schema: OpSchema | None) -> dict[int, str]:
         """The contents of `inputs`, by position."""
         if schema is None:
-            message = f"{quoted(op_type)} is no operator of this opset with named inputs"
-            raise Error(BAD_STEP(message, block.span(self.source), hint="list them, with input:"))
+            message = f"onnx has no schema for {quoted(op_type)} at this opset, to name its inputs"
+            hint = "check the operator's spelling and opset, or list the inputs with input:"
+            raise Error(BAD_STEP(message, block.span(self.source), hint=hint))
         formals = [formal.name for formal in schema.inputs]
         slots: dict[int, str] = {}
         for item in block.fields or ():
@@ -275,12 +277,12 @@ class Expander(Encoder):
         match = nearest(item.name, names)
         hint = f"did you mean {match}?" if match else f"it has {', '.join(sorted(names)) or 'none'}"
         message = f"{schema.name} has no {what} {quoted(item.name)} at this opset"
-        newest = schema_at(schema.name, schema.domain, 2**30)
-        if newest and item.name in (*newest.attributes, *(formal.name for formal in newest.inputs)):
-            match, hint = (
-                None,
-                f"it has at opset {newest.since_version}; set_opset converts a model",
-            )
+        for later in histories()[schema.domain][schema.name]:
+            has = later.attributes if what == "attribute" else [each.name for each in later.inputs]
+            if later.since_version > schema.since_version and item.name in has:
+                since = later.since_version
+                match, hint = None, f"it exists from opset {since} on: set_opset {{ to: {since} }}"
+                break
         return BAD_STEP(message, item.name_span(self.source), hint=hint, fix=match)
 
     def _substitute(self, item: Field, as_string: bool) -> str:

@@ -45,6 +45,10 @@ class Fragment(Block):
     ) -> list[Node]:
         """Add the blocks before `near`. `bindings` gives names to placeholders, such as "@in"."""
         model, draft = edit.model, self._draft(edit, scope)
+        # No fresh name may be one that the blocks spell out.
+        for name in (name for inner in draft.scopes() for name in (*inner.names(), *inner.uses)):
+            if not is_placeholder(name):
+                model.reserve_name(unescaped(name))
         moves = {}
         for inner in draft.main.walk():
             for name in inner.names():
@@ -71,10 +75,14 @@ class Fragment(Block):
                 node.proto.name = model.fresh_name(name)
             added.append(edit.add_node(scope, node.proto, near))
         for declaration in draft.proto.graph.value_info:
-            with scope.editing_interface() as proto:
-                proto.value_info.append(declaration)
-                model.provenance.inherit(proto.value_info[-1], declaration)
-            model.journal.retyped[Value(scope, declaration.name)] = None
+            value = Value(scope, declaration.name)
+            for present in value.declarations:
+                present.type.CopyFrom(declaration.type)
+            if not value.declarations:
+                with scope.editing_interface() as proto:
+                    proto.value_info.append(declaration)
+                    model.provenance.inherit(proto.value_info[-1], declaration)
+            model.journal.retyped[value] = None
         return added
 
     def _draft(self, edit: Edit, scope: Scope) -> Model:
@@ -93,8 +101,7 @@ class Fragment(Block):
         if is_placeholder(name):
             return model.fresh_name(name[1:] or "value")
         name = unescaped(name)
-        if not model.is_taken(name) or not any(s.defines(name) for s in scope.root.walk()):
-            model.take_name(name)
+        if not any(inner.defines(name) for inner in scope.root.walk()):
             return name
         if may_rename:
             return model.fresh_name(name)

@@ -123,3 +123,42 @@ def test_kokoro_stays_editable_and_new_faults_in_it_are_refused(real_model):
         (f'insert {{ before {{ name: "{stft}" }} input: 1 {cast} }}', "wrong-type"),
     ]:
         assert [found for found, _ in after(steps)] == [code]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        'rename { from: ["a", "b", "y"] to: ["b", "y", "a"] }',
+        'rename { from: ["a", "b", "y"] to: ["b", "y", "a"] } '
+        'rename { kind: NODE regex: "$" to: "_" }',
+        'rename { kind: NODE from: ["a", "b", "y"] to: ["b", "y", "a"] }',
+        'set_node { match { name: "a" } name: "" } set_node { match { name: "b" } name: "a2" }',
+    ],
+)
+def test_inherited_faults_are_followed_where_nodes_and_values_share_names(steps):
+    model = build("g (float[2] x) => (float[] y) { a = Foo(x)  b = Bar(a)  y = Neg(b) }")
+    for node in model.graph.node:
+        node.name = node.output[0]
+    document = onnxtext.load(model)
+    assert len(known_problems(document.check())) == 3
+    assert onnxtext.loads(document.patch(steps).text).to_bytes() == document.patch(steps).to_bytes()
+
+
+def test_an_inherited_cycle_stays_known_when_nodes_move():
+    steps = 'insert { after: "bias" node { op_type: "Identity" input: "@in" output: "@out" } }'
+    assert as_binary(ERRORS["cycle"]).patch(steps).to_bytes()
+
+
+@pytest.mark.parametrize("name", ["in.onnx", "in.txtpb"])
+def test_a_dry_run_shows_how_the_known_problems_change(tmp_path, name):
+    as_binary(changed('"Relu"', '"Foo"')).save(tmp_path / name)
+    steps = 'rename { kind: NODE from: "relu" to: "foo" }'
+    lines = cli("patch", tmp_path / name, "-e", steps, "--dry-run").stdout.decode().splitlines()
+    assert '-#@ known unknown-operator "relu#Foo"' in lines
+    assert '+#@ known unknown-operator "foo#Foo"' in lines
+
+
+def test_the_step_in_the_hint_mends_a_domain_spelt_out():
+    document = as_binary(ERRORS["domain-spelling"])
+    (error,) = document.check()
+    assert document.patch(error.hint.partition(": ")[2]).check() == []

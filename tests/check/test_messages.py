@@ -116,3 +116,20 @@ def test_the_step_in_the_hint_repairs_the_model(name):
     step = re.search(r"\w+ \{.*\}", problem.hint)[0]
     left = onnxtext.loads(text).patch(step).check()
     assert [item for item in left if item.severity == "error" or item.code == problem.code] == []
+
+
+def test_the_names_that_a_trial_gives_to_nodes_are_not_shown():
+    cast = '"Cast" attribute { name: "to" i: 99 type: INT }'
+    (error,) = problems(changed('"Relu"', cast))
+    assert error.message.endswith("in node Cast")
+
+
+def test_a_broadcast_that_fails_for_a_negative_dim_says_so():
+    (error,) = problems(changed("dim_value: 4", "dim_value: -1"))
+    assert "dim_value: -1" in error.hint
+
+
+def test_bits_that_do_not_fit_a_half_are_reported():
+    half = 'initializer { name: "h" data_type: 10 int32_data: 70000 } initializer { name: "bias"'
+    found = problems(changed('initializer { name: "bias"', half))
+    assert "out-of-range" in [item.code for item in found]

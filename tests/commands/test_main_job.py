@@ -133,3 +133,28 @@ def test_the_command_line_of_protoc(spelling):
 def test_decoding_by_field_numbers():
     data = MODEL.read_bytes()
     assert cli("--decode_raw", input=data).stdout == protoc_process("--decode_raw", input=data)
+
+
+def test_a_text_on_standard_input_is_taken_as_one():
+    assert cli("check", "-", input=HAND_MADE.encode()).returncode == 0
+    steps = 'rename { from: "x" to: "z" }'
+    result = cli("patch", "-", "-e", steps, "-o", "-", input=HAND_MADE.encode())
+    assert result.stdout.decode() == HAND_MADE.replace("'x'", "'z'")
+
+
+def test_a_comment_inside_a_list_is_not_taken_for_one_above_it():
+    dims = "\r\n\tdim: [\r\n\t# the batch\r\n\t{dim_param:'N'}\r\n\t]\r\n"
+    document = onnxtext.loads(HAND_MADE.replace("dim{dim_param:'N'}", dims))
+    scalar = document.patch('set_shape { name: "x" dims: [] }')
+    assert onnxtext.loads(scalar.text).to_bytes() == scalar.to_bytes()
+
+
+def test_a_missing_folder_is_reported_for_the_output_and_not_for_its_weights(tmp_path):
+    result = cli("decode", MODEL, "-o", tmp_path / "absent" / "m.txtpb")
+    assert result.returncode == 2
+    assert "m.txtpb: error[unwritable]" in result.stderr
+
+
+def test_a_device_has_no_room_for_external_data():
+    with pytest.raises(onnxtext.Error, match="no folder"):
+        onnxtext.load(MODEL).save(os.devnull, external_data="data.bin")

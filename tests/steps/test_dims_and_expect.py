@@ -61,3 +61,13 @@ def test_what_is_expected_changes_nothing():
 )
 def test_refusals(steps, message):
     assert message in refusal(build(CONV), steps)
+
+
+@pytest.mark.parametrize("start", ['set_dim { symbol: "N" to: 1', "expect { max_rank: 4"])
+def test_within_is_never_ignored(start):
+    assert "error[bad-step]: within" in refusal(build(CONV), start + ' within { name: "relu" } }')
+
+
+def test_a_list_as_a_parameter_is_no_symbol():
+    steps = 'set_shape { name: "x" dims: $shape }'
+    assert "dims takes a size" in refusal(build(CONV), steps, shape=[1, 1, 8, 8])

@@ -11,7 +11,8 @@ FORK = "g (float[2] x) => (float[2] y) { t = Neg(x)  a = Abs(t)  y = Sub(a, t) }
 RELU = 'node { op_type: "Relu" input: "@in" output: "@out" }'
 RESIZE = """insert {
   after: "y"
-  node { op_type: "Resize" inputs { X: "@in" sizes: "target" } output: "@out" attrs { mode: "nearest" } }
+  node { op_type: "Resize" inputs { X: "@in" sizes: "target" } output: "@out"
+    attrs { mode: "nearest" } }
   initializer { name: "target" data_type: INT64 values: [1, 3, $side, $side] }
 }"""
 
@@ -86,7 +87,8 @@ def test_shorthand_in_attributes_and_the_import_of_a_domain():
     steps = """insert { after: "y"
       node { op_type: "Constant" output: "@c" attrs { value { data_type: FLOAT values: [2] } } }
       node { op_type: "Mul" input: ["@in", "@c"] output: "@twice" }
-      node { op_type: "Binarizer" domain: "ai.onnx.ml" input: "@twice" output: "@bit" attrs { threshold: 0 } }
+      node { op_type: "Binarizer" domain: "ai.onnx.ml" input: "@twice" output: "@bit"
+        attrs { threshold: 0 } }
       node { op_type: "Cast" input: "@bit" output: "@out" attrs { to: BOOL } } }"""
     np.testing.assert_array_equal(run(patched(build(FORK), steps), x=X), [X > 0])
 
@@ -140,3 +142,47 @@ def test_refusals(node, message):
         f'expect {{ name: "t" }}\ninsert {{ after: "t" node {{ {node} }} }}\nexpect {{ name: "y" }}'
     )
     assert message in refusal(build(FORK), steps)
+
+
+def test_a_placeholder_never_takes_a_name_that_the_blocks_spell_out():
+    first = 'node { op_type: "Neg" input: "@in" output: "@m" }'
+    last = 'node { op_type: "Sub" input: ["m", "@m"] output: "@out" }'
+    middle = 'node { op_type: "Abs" input: "@m" output: "m" }'
+    result = patched(build(FORK), f'insert {{ after: "y" {first} {middle} {last} }}')
+    (y,) = run(build(FORK), x=X)
+    np.testing.assert_array_equal(run(result, x=X)[0], abs(y) + y)
+    assert 'nothing defines the value "m"' in refusal(
+        build(FORK), f'insert {{ after: "y" {first} {last} }}'
+    )
+
+
+def test_a_declaration_of_an_output_changes_the_output_itself():
+    steps = """insert { after: "y"
+      node { op_type: "Count" domain: "acme" input: "@in" output: "@out" }
+      value_info { name: "@out"
+        type { tensor_type { elem_type: 7 shape { dim { dim_value: 1 } } } } }
+    }"""
+    graph = patched(build(FORK), steps).graph
+    assert (graph.output[0].type.tensor_type.elem_type, dims(graph.output[0])) == (7, [1])
+    assert not graph.value_info
+
+
+def test_the_former_source_of_an_output_goes_when_nothing_reads_it():
+    steps = 'insert { after: "y" node { op_type: "Relu" input: "t" output: "@out" } }'
+    assert [node.op_type for node in patched(build(FORK), steps).graph.node] == ["Neg", "Relu"]
+
+
+def test_an_input_of_a_later_opset_names_the_first_that_has_it():
+    graph = "g (float[1, 3, 2, 2] x) => (float[1, 3, 2, 2] y) { y = Neg(x) }"
+    assert "set_opset { to: 11 }" in refusal(build(graph, 10), RESIZE, side=4)
+
+
+def test_a_call_must_give_an_attribute_the_type_that_the_function_needs():
+    function = """<domain: "local", opset_import: ["" : 17]>
+        Leak<slope>(v) => (w) { w = LeakyRelu<alpha: float = @slope>(v) }"""
+    model = build(FORK + function, imports=', "local" : 1')
+    steps = """insert { after: "y"
+      node { op_type: "Leak" domain: "local" input: "@in" output: "@out" attrs { slope: $x } }
+    }"""
+    assert '"slope" as FLOAT, not INT' in refusal(model, steps, x=2)
+    run(patched(model, steps, x=2.0), x=X)

@@ -13,7 +13,8 @@ CHAIN = "g (float[N] x) => (float[N] y) <float[N] a> { [first] a = Neg(x)  [seco
 def looping(carried="acc"):
     return build(f"""g (float[2] x) => (float[2] y) <int64 n = {{3}}, bool go = {{1}}> {{
         start = Abs(x)
-        y = Loop(n, go, start) <body = b (int64 i, bool c, float[2] {carried}) => (bool d, float[2] o) {{
+        y = Loop(n, go, start) <body = b (int64 i, bool c, float[2] {carried})
+          => (bool d, float[2] o) {{
             d = Identity(c)
             t = If(c) <then_branch = p () => (float[2] r) {{ r = Neg(x) }},
                        else_branch = q () => (float[2] r) {{ r = Abs(x) }}>
@@ -131,3 +132,16 @@ def test_kokoro_keeps_its_known_problem_and_refuses_a_new_one(real_model, tmp_pa
     fault = 'insert { after: "speed" node { op_type: "Not" input: "@in" output: "@out" } }'
     with pytest.raises(onnxtext.Error, match="Not"):
         document.patch(fault).save(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        (r'regex: "(x)" to: "\1_new"', r'write "\\1"'),
+        ('regex: "(x)" to: "$1_new"', r'write "\\1"'),
+        (r'regex: "\w" to: "z"', "each backslash twice"),
+        ('kind: DIM from: "N" to: "M" within { op_type: "If" }', "in all graphs"),
+    ],
+)
+def test_fields_that_would_not_do_what_they_say_are_refused(fields, words):
+    assert words in refusal(build(CHAIN), f"rename {{ {fields} }}")

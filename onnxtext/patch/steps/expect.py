@@ -41,7 +41,7 @@ class Expect(Step):
     def validate(self) -> None:
         if not any(map(self.has, ("match", "name", "key", "max_rank", "no_type"))):
             self.reject("expect needs one of the fields match, name, key, max_rank, no_type")
-        partners = {"type": "name", "dims": "name", "values": "name", "value": "key"}
+        partners = dict.fromkeys(("type", "dims", "values", "within"), "name") | {"value": "key"}
         for field, partner in {"count": "key" if self.has("key") else "match", **partners}.items():
             if self.has(field) and not self.has(partner):
                 self.reject(f"{field} goes with {partner}", field)

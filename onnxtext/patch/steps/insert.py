@@ -76,7 +76,7 @@ class Insert(Fragment, Step):
                 reader.rewire(name, result)
             return
         if producer is None:
-            hint = "rename can't part them; put an Identity between with insert { node { } }"
+            hint = "one name can't stand for both; to change what a node reads, use before { }"
             self.refuse(
                 f"the output {quoted(name)} is an input or constant itself", "after", hint=hint
             )
@@ -86,6 +86,7 @@ class Insert(Fragment, Step):
         model.former_names[source] = model.former_names.get(name, name)
         with producer.editing() as proto:
             proto.output[producer.outputs.index(name)] = source
+        model.journal.released[scope, source] = None
         own = {} if name in self.written_names() else {name: source}
         self.splice(edit, scope, {**own, "@in": source, "@out": name}, near)
 
@@ -96,7 +97,8 @@ class Insert(Fragment, Step):
         if slot is None and formal in formals:
             slot = formals.index(formal)
         if not isinstance(slot, int) or not 0 <= slot < len(node.inputs) or not node.inputs[slot]:
-            hint = f"it reads {', '.join(map(quoted, node.inputs)) or 'nothing'}"
+            slots = (f"{at} is {quoted(name)}" for at, name in enumerate(node.inputs) if name)
+            hint = f"give a position: {', '.join(slots)}" if any(node.inputs) else "it has none"
             self.refuse("the node has no such input", "input", nodes=[node], hint=hint)
         name = node.inputs[slot]
         result = edit.model.fresh_name(f"{name}_{self._last_operator()}")

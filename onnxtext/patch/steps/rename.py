@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from onnxtext.diagnostics import Code, counted, did_you_mean, quoted
 from onnxtext.graph.model import Model
-from onnxtext.graph.renaming import clashes, note_former_names
-from onnxtext.graph.scope import Scope, Value
+from onnxtext.graph.renaming import clashes, rename_nodes
+from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
 from onnxtext.patch.definition import Step, defaulted, many, optional
 from onnxtext.patch.edit import Edit
@@ -42,6 +42,11 @@ class Rename(Step):
         for name, times in Counter(self.from_).items():
             if times > 1:
                 self.reject(f"{quoted(name)} is listed twice", "from")
+        if self.within and self.kind == "DIM":
+            self.reject("a symbolic dim has one name in all graphs", "within")
+        # To protobuf "\1" is a control character, and to Python's regexes "$1" is plain text.
+        if self.regex and self.regex.groups and re.search(r"[\1-\7]|\$\{?\d", self.to[0]):
+            self.reject("this does not refer to a group", "to", hint='write "\\\\1" for the first')
 
     def apply(self, edit: Edit) -> str:
         rename = {
@@ -81,6 +86,7 @@ class Rename(Step):
     def _rename_nodes(self, edit: Edit) -> dict[str, str]:
         scopes = self._scopes(edit.model)
         names = self._new_names([node.name for scope in scopes for node in scope.nodes], "node")
+        moves: dict[Node, str] = {}
         for scope in scopes:
             moving = [node for node in scope.nodes if node.name in names]
             wanted = {names[node.name]: node for node in moving}
@@ -89,10 +95,8 @@ class Rename(Step):
                 if other and other.name != node.name:
                     message = f"two nodes would be called {quoted(new)}"
                     self.refuse(message, "to", nodes=[node, other], hint="choose another name")
-            for node in moving:
-                node.name = node.proto.name = names[node.name]
-                edit.model.take_name(node.name)
-        note_former_names(edit.model, names)
+            moves |= {node: names[node.name] for node in moving}
+        rename_nodes(edit.model, moves)
         return names
 
     def _rename_dims(self, edit: Edit) -> dict[str, str]:

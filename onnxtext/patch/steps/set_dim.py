@@ -28,6 +28,7 @@ class SetDim(Step):
     def validate(self) -> None:
         self.one_of("symbol", "name")
         self.one_of("symbol", "axis")
+        self.one_of("symbol", "within", at_least=0)
 
     def apply(self, edit: Edit) -> str:
         return self._set_axis(edit) if self.symbol is None else self._bind(edit, self.symbol)

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import did_you_mean, quoted
 from onnxtext.graph.operators import schema_at
-from onnxtext.graph.renaming import note_former_names
+from onnxtext.graph.renaming import rename_nodes
 from onnxtext.graph.scope import Node
 from onnxtext.patch.definition import Step, many, optional, required
 from onnxtext.patch.edit import Edit
@@ -100,14 +100,11 @@ class SetNode(Step):
         with node.editing() as proto:
             if self.op_type:
                 proto.op_type = self.op_type
-            if domain != node.domain:
+            if self.has("domain") and domain != proto.domain:
                 proto.ClearField("domain")
                 proto.MergeFrom(NodeProto(domain=domain or None))
             if self.name is not None:
-                note_former_names(edit.model, {node.subject: self.name} if self.name else {})
-                edit.model.take_name(self.name)
-                proto.ClearField("name")
-                proto.MergeFrom(NodeProto(name=self.name or None))
+                rename_nodes(edit.model, {node: self.name})
             if inputs != node.inputs:
                 proto.input[:] = inputs
             self._set_attributes(proto, attributes)
