@@ -13,6 +13,7 @@ import onnxtext
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"
+ONNX_VERSION = tuple(map(int, onnx.__version__.split(".")[:2]))
 
 
 def build(graph, opset=17, ir_version=8, imports=""):

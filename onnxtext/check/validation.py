@@ -147,7 +147,6 @@ def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> N
         declaration_rules.check_data_types(findings, scope)
     if refusal:
         function_rules.check_functions(findings)
-    # Older checkers pass a recursive function, and their inference then overflows the stack.
     function_rules.check_recursion(findings)
 
 

@@ -46,7 +46,7 @@ def schema_of(node: Node) -> OpSchema | None:
 
 
 def allowed_types(schema: OpSchema, formal: OpSchema.FormalParameter) -> list[str]:
-    """As schemas spell them. In onnx 1.20, `formal.types` can't be read."""
+    """The types of an input or output, as schemas spell them."""
     constraints = (
         item for item in schema.type_constraints if item.type_param_str == formal.type_str
     )

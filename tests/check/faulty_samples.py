@@ -1,5 +1,7 @@
 """A small model text, and one fault at a time in it."""
 
+from support import ONNX_VERSION
+
 import onnxtext
 
 MODEL = """\
@@ -184,6 +186,9 @@ ERRORS = {
     ),
 }
 """Each has one error, whose code starts its name."""
+
+if ONNX_VERSION < (1, 24):
+    del ERRORS["type-too-new"], ERRORS["not-utf8"]
 
 WARNINGS = {
     "numeric-symbol": changed("dim_value: 1", 'dim_param: "1"'),

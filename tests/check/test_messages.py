@@ -17,6 +17,7 @@ from faulty_samples import (
     problems,
 )
 from google.protobuf import text_format
+from support import ONNX_VERSION
 
 import onnxtext
 
@@ -28,6 +29,7 @@ def rendered(text):
     return re.sub(r"opsets 1 to \d+", "opsets 1 to N", "\n".join(map(str, problems(text))))
 
 
+@pytest.mark.skipif(ONNX_VERSION != (1, 24), reason="some messages quote onnx 1.24")
 def test_messages_match_the_snapshot():
     text = "\n".join(
         f"=== {name}\n{rendered(each)}\n" for name, each in (ERRORS | WARNINGS).items()

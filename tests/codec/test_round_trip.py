@@ -10,7 +10,7 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from onnx import TensorProto, helper, numpy_helper
 from oracles import protoc, protoc_process
-from support import ROOT, cli, run
+from support import ONNX_VERSION, ROOT, cli, run
 
 import onnxtext
 from onnxtext.codec import protoc_mode
@@ -199,7 +199,7 @@ def test_a_text_can_be_spliced_into_any_other_model(seed):
 
 
 def test_the_schema_file_is_current():
-    if onnx.__version__.split(".")[:2] != ["1", "24"]:
+    if ONNX_VERSION != (1, 24):
         pytest.skip("onnx.proto is generated from onnx 1.24")
     assert cli("schema").stdout == (ROOT / "onnx.proto").read_bytes()
 

@@ -1,6 +1,7 @@
 import pytest
 from numpy.testing import assert_array_equal
-from support import build, noise, patched, refusal, run
+from onnx import TensorProto, helper
+from support import ONNX_VERSION, build, noise, patched, refusal, run
 
 import onnxtext
 
@@ -109,6 +110,14 @@ def test_inner_value_that_is_an_output_is_no_match():
     assert 'the inner value "b" is an output' in refusal(model, SHUFFLE)
 
 
+def test_a_target_that_is_an_input_too_points_to_strip():
+    model = shuffling("1,12,4,5", [1, 3, 2, 2, 4, 5], CRD, [1, 3, 8, 10])
+    model.graph.input.append(helper.make_tensor_value_info("s", TensorProto.INT64, [6]))
+    strip = "strip { what: INITIALIZER_INPUTS }"
+    assert strip in refusal(model, SHUFFLE)
+    rewritten(model, strip + SHUFFLE, 1, 12, 4, 5)
+
+
 def test_opset_10_has_only_one_order():
     model = shuffling("1,12,4,5", [1, 3, 2, 2, 4, 5], CRD, [1, 3, 8, 10], 10)
     assert "set_opset { to: 11 }" in refusal(model, SHUFFLE)
@@ -123,6 +132,7 @@ def test_pixel_unshuffle(channels, perm):
     assert rewritten(model, UNSHUFFLE, 2, channels, 8, 10).op_type == "SpaceToDepth"
 
 
+@pytest.mark.skipif(ONNX_VERSION < (1, 23), reason="needs opset 28")
 def test_pixel_unshuffle_in_pytorch_order_needs_the_mode():
     from onnx.reference import ReferenceEvaluator
 

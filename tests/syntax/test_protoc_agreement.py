@@ -1,13 +1,10 @@
 """The parser and encoder take what real protoc takes, with the same result, and no more."""
 
-import os
 import random
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from grpc_tools import protoc as grpc_protoc
+from oracles import protoc
 
 from onnxtext.codec.schema import MODEL
 from onnxtext.codec.text_reader import Encoder
@@ -15,40 +12,6 @@ from onnxtext.diagnostics import Source
 from onnxtext.protos import ModelProto
 from onnxtext.syntax.parser import parse
 from onnxtext.syntax.recovery import recover
-
-
-@contextmanager
-def redirected(descriptor, path, mode):
-    saved = os.dup(descriptor)
-    with open(path, mode) as file:
-        os.dup2(file.fileno(), descriptor)
-    try:
-        yield
-    finally:
-        os.dup2(saved, descriptor)
-        os.close(saved)
-
-
-@pytest.fixture(scope="module")
-def protoc(tmp_path_factory):
-    """Gives what `protoc --encode` makes of a text, or None if it refuses."""
-    folder = tmp_path_factory.mktemp("protoc")
-    schema = FileDescriptorSet()
-    ModelProto.DESCRIPTOR.file.CopyToProto(schema.file.add())
-    (folder / "schema").write_bytes(schema.SerializeToString())
-    command = ["protoc", f"--descriptor_set_in={folder / 'schema'}", "--encode=onnx.ModelProto"]
-
-    def encode(data):
-        (folder / "in").write_bytes(data)
-        with (
-            redirected(0, folder / "in", "rb"),
-            redirected(1, folder / "out", "wb"),
-            redirected(2, folder / "errors", "wb"),
-        ):
-            status = grpc_protoc.main([*command, schema.file[0].name])
-        return None if status else (folder / "out").read_bytes()
-
-    return encode
 
 
 def source_of(data):
@@ -237,9 +200,9 @@ def encoded(texts):
 
 
 @pytest.mark.parametrize("topic", ACCEPTED)
-def test_what_protoc_accepts_gives_its_bytes(protoc, topic):
+def test_what_protoc_accepts_gives_its_bytes(topic):
     for data in encoded(ACCEPTED[topic]):
-        expected = protoc(data)
+        expected = protoc("encode", data)
         assert expected is not None, data
         assert ours(data) == expected, data
         assert recover(source_of(data), schema=MODEL).errors == [], data
@@ -248,20 +211,20 @@ def test_what_protoc_accepts_gives_its_bytes(protoc, topic):
 
 
 @pytest.mark.parametrize("topic", REFUSED)
-def test_what_protoc_refuses_is_refused(protoc, topic):
+def test_what_protoc_refuses_is_refused(topic):
     for data in encoded(REFUSED[topic]):
-        assert protoc(data) is None, data
+        assert protoc("encode", data) is None, data
         assert ours(data) is None, data
 
 
-def test_what_protoc_drops_silently_is_refused(protoc):
+def test_what_protoc_drops_silently_is_refused():
     swallowed = "# header\rir_version: 1\r"
     for data in encoded([*RESERVED, swallowed]):
-        assert protoc(data) is not None, data
+        assert protoc("encode", data) is not None, data
         assert ours(data, as_protoc=False) is None, data
 
 
-def test_texts_with_random_edits_get_protocs_verdict(protoc):
+def test_texts_with_random_edits_get_protocs_verdict():
     generator = random.Random(1)
     texts = [text for texts in ACCEPTED.values() for text in texts if len(text) < 200]
     pieces = [*"{}<>[]:,;-.\"'\\ \n01xef", "# c\n", "name", "[]", "{}"]
@@ -271,6 +234,6 @@ def test_texts_with_random_edits_get_protocs_verdict(protoc):
         start = generator.randint(0, len(text))
         text = text[:start] + generator.choice(pieces) + text[start + generator.randint(0, 1) :]
         [data] = encoded([text + "\n"])
-        verdicts.append(protoc(data))
+        verdicts.append(protoc("encode", data))
         assert ours(data) == verdicts[-1], data
     assert 50 < verdicts.count(None) < 550
