@@ -6,11 +6,19 @@ from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ALL_DATA, DATA_LOCATION, EXTERNAL_DATA, TENSOR
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.weights import THRESHOLD
-from onnxtext.graph.constants import LIST_FORMS, SCALAR_FORMS, stored_initializer
+from onnxtext.graph.constants import LIST_FORMS, SCALAR_FORMS, stored_constant, stored_initializer
 from onnxtext.graph.declared_types import declared_type, rewrite
 from onnxtext.graph.scope import Node, Value
 from onnxtext.graph.types import ValueType, contradicts
 from onnxtext.protos import AttributeProto, TensorProto
+
+DROP_DEFAULTS = "strip { what: INITIALIZER_INPUTS } makes constants of inputs that have a default"
+
+
+def has_default(value: Value) -> bool:
+    """Whether a value looks like a constant, but callers of the model may feed other data."""
+    is_stored = value.initializer is not None and not value.scope.owner
+    return is_stored and stored_constant(value) is None
 
 
 def set_constant(value: Value, data: TensorProto) -> None:

@@ -1,4 +1,4 @@
-"""Finding the model's inputs and outputs that a step names."""
+"""Finding the inputs and outputs that a step names, and the values that can become such."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Value
 from onnxtext.patch.definition import Block
 from onnxtext.patch.kinds import NAME
+from onnxtext.patch.selectors import find_value
 
 
 def find_ports(model: Model, block: Block, field: str, *sides: str) -> list[Value]:
@@ -25,3 +26,23 @@ def find_ports(model: Model, block: Block, field: str, *sides: str) -> list[Valu
             block.reject(f"{quoted(name)} is listed twice", field)
         found[value] = None
     return list(found)
+
+
+def find_outer_values(model: Model, block: Block, field: str) -> list[Value]:
+    """The values that a field names, each of which must be in the main graph."""
+    values = []
+    for index, item in enumerate(block.block.all(field)):
+        name = NAME.read(block.reader, item)
+        scope = next((scope for scope in model.scopes() if name and scope.defines(name)), None)
+        value = Value(scope, name) if scope else find_value(model, block, field, index)
+        require_outer(block, field, value)
+        values.append(value)
+    return values
+
+
+def require_outer(block: Block, field: str, value: Value) -> None:
+    scope, name = value
+    if scope is not scope.model.main:
+        message = f"{quoted(name)} exists only within {scope.path}"
+        hint = "take an input or output of the node that holds or calls that graph"
+        block.refuse(message, field, nodes=[scope.owner] if scope.owner else [], hint=hint)

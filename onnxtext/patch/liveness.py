@@ -46,6 +46,24 @@ class Needs:
                     pending.append(source)
 
 
+def downstream(main: Scope, sources: Collection[Value]) -> set[Value]:
+    """The values of any scope that are computed from the sources, and those themselves."""
+    readers: dict[Value, list[Node]] = {}
+    for scope in main.walk() if sources else ():
+        for node in scope.nodes:
+            for source in sources_of(node):
+                readers.setdefault(source, []).append(node)
+    pending, reached, visited = list(sources), set(sources), set()
+    for value in pending:
+        for node in readers.get(value, ()):
+            if node not in visited:
+                visited.add(node)
+                written = {Value(node.scope, name) for name in node.outputs if name} - reached
+                reached |= written
+                pending += written
+    return reached
+
+
 def drop_unneeded(scopes: Iterable[Scope], needs: Needs) -> Counter[str]:
     """Drop the other nodes and constants of these scopes, with what describes them."""
     dropped = Counter[str]()

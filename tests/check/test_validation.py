@@ -141,6 +141,12 @@ def test_what_only_the_runtime_refuses_is_an_error(name):
     assert errors(model)
 
 
+def test_a_reshape_to_another_count_is_an_error_that_the_checker_passes():
+    model = build("g (float[4] x) => (float[2,3] y) <int64[2] s = {2,3}> { y = Reshape(x, s) }")
+    assert not checker_refusal(model)
+    assert identities(model) == [("reshape-count", "y")]
+
+
 @pytest.mark.parametrize("twins", [(0, 1), (1, 2), (0, 1, 2)])
 def test_a_shared_name_is_an_error_just_when_the_runtime_refuses_it(twins):
     model = build("""g (float[2] x) => (float[2] y) {

@@ -74,6 +74,25 @@ def test_a_value_of_a_subgraph_is_refused():
     assert "exists only within If node" in refusal(BRANCH, 'extract { outputs: "u" }')
 
 
+@pytest.mark.parametrize("steps", ['extract { outputs: "p" }', 'add_output { name: "p" }'])
+def test_a_name_in_two_subgraphs_does_not_ask_for_within(steps):
+    model = build("""g (float[2] x, bool c) => (float[2] y) {
+        y = If(c) <then_branch = a () => (float[2] p) { p = Abs(x) },
+                   else_branch = b () => (float[2] p) { p = Neg(x) }> }""")
+    assert "exists only within If node" in refusal(model, steps)
+
+
+def test_training_info_is_neither_cut_nor_joined(tmp_path):
+    plain = "g (float[2] x) => (float[2] y) { t = Neg(x)  y = Abs(t) }"
+    trained = build(plain)
+    trained.training_info.add()
+    path = tmp_path / "trained.onnx"
+    path.write_bytes(trained.SerializeToString())
+    assert "training_info" in refusal(trained, 'extract { outputs: "t" }')
+    steps = 'param { name: "other" } append { model: $other }'
+    assert "training_info" in refusal(build(plain), steps, other=str(path))
+
+
 def test_metadata_and_reachable_functions_stay():
     model = build(
         """g (float[2] x) => (float[2] y) { t = one.Outer(x) y = two.Other(t) }

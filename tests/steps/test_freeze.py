@@ -1,7 +1,8 @@
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
-from support import build, dims, noise, patched, refusal, run
+from support import build, cli, dims, noise, patched, refusal, run
 
 import onnxtext
 
@@ -111,6 +112,25 @@ def test_ir_3_keeps_the_input_entry():
     assert (result.ir_version, len(result.graph.input)) == (3, 2)
 
 
+def test_an_if_that_stays_is_named(tmp_path):
+    at_least = build(RATES.replace("Equal(", "GreaterOrEqual("))
+    assert "If" not in operators(frozen(at_least, "sr", np.array(8000), x=X, extra=X).graph)
+    condition = "s = Sign(sr)  is_wide = Equal(s, wide)"
+    onnx.save(build(RATES.replace("is_wide = Equal(sr, wide)", condition)), tmp_path / "m.onnx")
+    steps = 'freeze { name: "sr" values: 8000 }'
+    result = cli("patch", "m.onnx", "-e", steps, "--in-place", cwd=tmp_path)
+    assert 'is not decided: If node that writes "y"' in result.stderr
+
+
+def test_new_data_for_a_constant_of_ir_3_is_verified(tmp_path):
+    model = build("g (float[3] x, float k = {2}) => (float[3] y) { y = Add(x, k) }", 8, 3)
+    onnx.save(model, tmp_path / "m.onnx")
+    steps = 'freeze { name: "k" values: 3 }'
+    result = cli("patch", "m.onnx", "-e", steps, "--in-place", "--verify", cwd=tmp_path)
+    assert "outputs-differ" in result.stderr
+    assert "set_model { ir_version: 4 }" in refusal(model, 'remove_input { name: "k" }')
+
+
 def test_default_becomes_the_constant():
     model = build("g (float[3] x, float k) => (float[3] y) <float k = {2}> { y = Mul(x, k) }")
     result = patched(model, 'freeze { name: "k" }')
@@ -131,6 +151,7 @@ def test_comments_leave_the_branch_with_their_nodes():
     [
         ('name: "sr"', "has no default"),
         ('name: "x" values: [1, 2]', '"x" is FLOAT[3], and the data is FLOAT[2]'),
+        ('name: "sr" values: 1 data_type: FLOAT', "leave data_type out"),
         ('name: "low" values: 1', 'the model has no input "low"'),
     ],
 )

@@ -1,7 +1,8 @@
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
-from support import build, dims, noise, patched, refusal, run
+from support import build, cli, dims, noise, patched, refusal, run
 
 X = noise(3)
 REMOVE_IDENTITY = 'remove { match { op_type: "Identity" } count: ALL }'
@@ -63,6 +64,14 @@ def test_only_what_the_node_alone_read_goes_with_it():
     result = patched(model, 'remove { match { op_type: "Mul" } }')
     assert operators(result.graph) == ["Abs", "Neg"]
     assert [tensor.name for tensor in result.graph.initializer] == ["idle"]
+
+
+def test_data_that_a_constant_first_input_cuts_off_is_named(tmp_path):
+    graph = "g (float[3] x) => (float[3] y) <float[3] b = {1,2,3}> { t = Add(b, x)  y = Neg(t) }"
+    onnx.save(build(graph), tmp_path / "m.onnx")
+    steps = 'remove { match { op_type: "Add" } }'
+    result = cli("patch", "m.onnx", "-e", steps, "--in-place", cwd=tmp_path)
+    assert 'cut off: "x" at Add node' in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -121,11 +121,48 @@ def test_constants_of_either_kind_in_any_scope():
         ("(float[3] y) <float k = {3}> { y = Pow(a, k) }", '"k", for "@two", holds [3]'),
         ("(float[3] y) <float[3] k = {2,2,2}> { y = Pow(a, k) }", "is FLOAT[3]"),
         ("(float[3] y) { y = Pow(a, b) }", "is no constant"),
+        ("(float[3] y) { k = Neg(b)  y = Pow(a, k) }", "it comes from Neg node"),
         ("(float[3] y) { y = Neg(a) }", 'the model has no "Pow" node'),
     ],
 )
 def test_miss_names_the_constant(graph, reason):
     assert reason in refusal(build(ABC + graph), SQUARE)
+
+
+def test_miss_at_an_input_with_a_default_points_to_strip():
+    model = build("g (float[3] a, float k = {2}) => (float[3] y) { y = Pow(a, k) }")
+    strip = "strip { what: INITIALIZER_INPUTS }"
+    assert strip in refusal(model, SQUARE)
+    assert operators(patched(model, strip + SQUARE).graph) == ["Mul"]
+
+
+def test_an_attribute_becomes_a_value_through_a_constant_node():
+    model = build(ABC + "(float[3] y) { y = LeakyRelu<alpha = 0.3>(a) }")
+    steps = """replace {
+      find { node { op_type: "LeakyRelu" input: "@x" output: "@y" attrs { alpha: "@a" } } }
+      with { %s }
+    }"""
+    prelu = 'node { op_type: "PRelu" input: ["@x", "%s"] output: "@y" }'
+    field = 'attrs { value_float: "@a" }'
+    assert field in refusal(model, steps % (prelu % "@a"))
+    replaced(model, steps % f'node {{ op_type: "Constant" output: "k" {field} }} {prelu % "k"}')
+
+
+def test_a_new_name_is_unique_in_all_scopes():
+    model = build("""g (float[3] a) => (float[3] y) <bool k = {1}> {
+        t = Neg(a)
+        y = If(k) <then_branch = p () => (float[3] r) { own = Abs(t)  r = Add(own, t) },
+                   else_branch = q () => (float[3] s) { s = Abs(t) }> }""")
+    steps = """replace {
+      find { node { input: "@x" output: "t" } }
+      with {
+        node { op_type: "Neg" input: "@x" output: "own" }
+        node { op_type: "Identity" input: "own" output: "t" }
+      }
+    }"""
+    result, a = patched(model, steps), noise(3)
+    assert result.graph.node[0].output == ["own_2"]
+    assert run(result, a=a)[0].tolist() == run(model, a=a)[0].tolist()
 
 
 def test_miss_is_explained_by_the_closest_candidate():

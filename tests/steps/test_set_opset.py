@@ -213,6 +213,26 @@ def test_functions_are_converted():
     assert_same_numbers(model, result)
 
 
+NESTED_GELU = """g (float[2,4] x) => (float[2,4] y) { CALLS }
+<domain: "local", opset_import: ["" : 20, "local" : 1]>
+Outer (a) => (b) { n = Neg(a)  b = local.Inner(n) }
+<domain: "local", opset_import: ["" : 20]> Inner (a) => (b) { r = Abs(a)  b = Gelu(r) }"""
+
+
+def test_a_function_has_the_types_on_which_its_calls_agree():
+    calls = "t = local.Outer(x)  y = local.Inner(t)"
+    model = build(NESTED_GELU.replace("CALLS", calls), 20, imports=', "local" : 1')
+    assert_same_numbers(model, converted(model, 13))
+    calls = "t = local.Outer(x)  h = Cast<to=10>(t)  u = local.Inner(h)  y = Cast<to=1>(u)"
+    model = build(NESTED_GELU.replace("CALLS", calls), 20, imports=', "local" : 1')
+    assert 'the type of its input "r" is unknown' in refusal(model, "set_opset { to: 13 }")
+
+
+def test_an_axis_with_a_default_points_to_strip():
+    model = build("g (float[2] x, int64[1] a = {0}) => (float[1,2] y) { y = Unsqueeze(x, a) }")
+    assert "strip { what: INITIALIZER_INPUTS }" in refusal(model, "set_opset { to: 11 }")
+
+
 def test_an_attribute_that_a_caller_leaves_out_is_refused():
     model = build(FUNCTION.replace("SECOND", ""), 12, imports=', "local" : 1')
     message = refusal(model, "set_opset { to: 18 }")

@@ -63,6 +63,13 @@ def test_one_or_both_of_two_inputs(names, nodes):
     assert [entry.name for entry in result.graph.input] == ["a", "b"]
 
 
+def test_a_bit_cast_sees_the_old_type():
+    model = build("g (float[2] x) => (int32[2] y) { y = BitCast<to=6>(x) }", 26, 13)
+    result = patched(model, 'set_type { name: ["x", "y"] to: DOUBLE }')
+    x = np.float32([1.5, -3])
+    assert run(result, x=x.astype(np.float64))[0].tolist() == x.view(np.int32).tolist()
+
+
 def test_token_ids_need_no_cast():
     model = build("""g (int64[2] ids) => (float[1,2] y, int64[1] n)
         <float[3] table = {4,5,6}, int64[1] axes = {0}> {

@@ -11,6 +11,7 @@ from onnxtext.graph.scope import Node, Scope
 from onnxtext.graph.types import read_type, write_type
 from onnxtext.patch.definition import REFUSED, Step, notes_on
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.opsets.call_types import CallTypes
 from onnxtext.patch.opsets.pieces import Additions, Obstacle, Piece
 from onnxtext.patch.opsets.versions import carry, is_affected
 from onnxtext.patch.unknown_types import is_complete
@@ -47,8 +48,9 @@ def spell_changes(changed: Counter[str]) -> str:
 
 
 def _affected(model: Model, domain: str, target: int) -> Iterator[Piece]:
+    call_types = CallTypes(model)
     for scope in model.scopes():
-        source, additions = scope.opset(domain), Additions(scope, target)
+        source, additions = scope.opset(domain), Additions(scope, target, call_types)
         if source is None or source == target:
             continue
         for node in scope.nodes:

@@ -15,7 +15,9 @@ from onnxtext.graph.constants import constant_of, numbers_of, tensor_fact
 from onnxtext.graph.inference import infer
 from onnxtext.graph.operators import read_attribute, schema_at
 from onnxtext.graph.scope import Node, Scope
-from onnxtext.graph.types import UNKNOWN, Dims, Fact
+from onnxtext.graph.types import UNKNOWN, Dims, Fact, ValueType
+from onnxtext.patch.constant_data import DROP_DEFAULTS, has_default
+from onnxtext.patch.opsets.call_types import CallTypes
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 
 _MOST_NUMBERS = 1024
@@ -43,9 +45,10 @@ class Obstacle(Exception):
 class Additions:
     """The new values of one scope. Equal constants with the same purpose are shared."""
 
-    def __init__(self, scope: Scope, target: int) -> None:
+    def __init__(self, scope: Scope, target: int, call_types: CallTypes) -> None:
         self.scope = scope
         self.target = target
+        self.call_types = call_types
         self.constants: dict[str, TensorProto] = {}
         self.facts: dict[str, Fact] = {}
         self._names: dict[bytes, str] = {}
@@ -125,7 +128,11 @@ class Piece:
         if name in self.additions.facts:
             return self.additions.facts[name]
         value = self.node.scope.find(name)
-        return value.scope.model.facts.fact_of(value) if value else UNKNOWN
+        fact = value.scope.model.facts.fact_of(value) if value else UNKNOWN
+        if value and not fact.type and value.scope.root.is_function:
+            elem = self.additions.call_types.elem_of(value)
+            return Fact(ValueType(elem, None)) if elem else fact
+        return fact
 
     def is_used(self, slot: int) -> bool:
         name = self.outputs[slot] if slot < len(self.outputs) else ""
@@ -167,6 +174,7 @@ class Piece:
             name, value = quoted(self.input(slot)), self.node.scope.find(self.input(slot))
             is_input = value and value.is_input and not value.scope.role
             hint = f"fix it first: freeze {{ name: {name} values: [...] }}" if is_input else ""
+            hint = DROP_DEFAULTS if value and has_default(value) else hint
             raise Obstacle(f"its input {name} must become an attribute, and is no constant", hint)
         return found
 

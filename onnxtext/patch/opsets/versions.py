@@ -46,7 +46,8 @@ def carry(piece: Piece) -> None:
         if old is None and piece.op_type in _EXPERIMENTS:
             raise Obstacle("it was an experimental operator, which is gone")
         if not rising and not domain and change <= _OLDEST_TARGET:
-            raise Obstacle(f"nothing is converted to opsets before {_OLDEST_TARGET}")
+            hint = f"choose an opset from {_OLDEST_TARGET} on"
+            raise Obstacle(f"nothing is converted to opsets before {_OLDEST_TARGET}", hint)
         rule = None if domain else (_UPWARD if rising else _DOWNWARD).get((piece.op_type, change))
         try:
             if rule:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.tensors import make_tensor
-from onnxtext.diagnostics import did_you_mean, quoted
+from onnxtext.diagnostics import counted, did_you_mean, quoted
 from onnxtext.graph.constants import constant_of
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, contradicts
+from onnxtext.patch.constant_data import DROP_DEFAULTS, has_default
 from onnxtext.patch.definition import Block, block_of, many, optional, required
 from onnxtext.patch.kinds import DIM, LITERAL, TEXT, TYPE
 from onnxtext.patch.patterns.fitting import are_alike
@@ -41,14 +42,18 @@ class Constant(Block):
         """A phrase that says how a value is not this constant; empty if it is."""
         tensor = constant_of(value)
         if tensor is None:
-            return "is no constant"
+            if value.producer:
+                return f"is no constant: it comes from {value.producer.label}"
+            return "is no constant" + f"; {DROP_DEFAULTS}" * has_default(value)
         found = ValueType(tensor.data_type, tuple(tensor.dims))
         wanted = ValueType(self.data_type or 0, tuple(self.dims) if self.has("dims") else None)
         count = datatypes.element_count(tensor.dims)
-        if contradicts(found, wanted) or (self.has("values") and count != len(self.values)):
+        if contradicts(found, wanted):
             return f"is {found}"
         if not self.has("values"):
             return ""
+        if count != len(self.values):
+            return f"is {found}, and the pattern has {counted(len(self.values), 'value')}"
         skeleton = value.scope.model.skeleton
         numbers = skeleton.numbers(tensor)
         is_text = tensor.data_type == datatypes.STRING

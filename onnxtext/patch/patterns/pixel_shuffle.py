@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from onnxtext.diagnostics import quoted
+from onnxtext.patch.constant_data import DROP_DEFAULTS, has_default
 from onnxtext.patch.patterns.pattern import Demands, Match, Miss, Part, Pattern
 from onnxtext.patch.patterns.size_factors import Factors, product, sizes_of, spell_sizes
 from onnxtext.protos import AttributeProto
@@ -36,12 +37,14 @@ class Shuffle(NamedTuple):
     def _shape_miss(self, match: Match) -> Miss | None:
         first, _, last = (match.nodes[part] for part in match.pattern.parts)
         split = six_sizes(match)
+        targets = filter(None, (first.input(1), last.input(1)))
+        way = DROP_DEFAULTS if any(map(has_default, targets)) else _FIX_SIZES
         if len(split) != 6:
-            return Miss(first, f"the shape of {quoted(first.outputs[0])} is unknown", _FIX_SIZES)
+            return Miss(first, f"the shape of {quoted(first.outputs[0])} is unknown", way)
         block = height, width = [split[axis] for axis in self.block_axes]
         if height != width or _is_open(block) or height == [0]:
             reason = f"the blocks are {spell_sizes(block)}, not squares of a known size"
-            return Miss(first, reason, _FIX_SIZES * _is_open(block))
+            return Miss(first, reason, way * _is_open(block))
         for node, name, groups in ((first, "@in", self.before), (last, "@out", self.after)):
             sizes = _sizes(match, name)
             wanted = [[factor for axis in group for factor in split[axis]] for group in groups]
@@ -51,7 +54,7 @@ class Shuffle(NamedTuple):
                     f"{quoted(match.names[name])} is {found}, and must be {spell_sizes(wanted)}"
                 )
                 is_open = sizes is None or _is_open(sizes[1:] + split[1:])
-                return Miss(node, reason, _FIX_SIZES * is_open)
+                return Miss(node, reason, way * is_open)
         return None
 
 

@@ -62,6 +62,9 @@ class Replacement(Fragment):
         direct = {name for template in self.node for name in template.plain.input}
         for name in sorted(filter(is_placeholder, direct - written - find.value_names)):
             hint = did_you_mean(name, written | find.value_names)
+            if name in find.attribute_names:
+                field = f"attrs {{ value_float: {quoted(name)} }}"
+                hint = f"a Constant node makes a value of an attribute, as with {field}"
             self.reject(f"{quoted(name)} is no value of the pattern", "node", hint=hint)
         known = find.attribute_names | {constant.name for constant in find.constant}
         for name in sorted(self._strings("attrs")):

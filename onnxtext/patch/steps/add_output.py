@@ -5,8 +5,9 @@ from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, contradicts, merge, write_type
 from onnxtext.patch.definition import Step, many, optional
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.interface import find_outer_values, require_outer
 from onnxtext.patch.kinds import DIM, NAME, TYPE
-from onnxtext.patch.selectors import SELECTOR, count_field, find_value
+from onnxtext.patch.selectors import SELECTOR, count_field
 from onnxtext.patch.unknown_types import is_complete, refuse_unknown
 
 
@@ -44,21 +45,17 @@ class AddOutput(Step):
 
     def _values(self, edit: Edit) -> list[Value]:
         model = edit.model
-        if self.match:
-            nodes = self.match.select(model, self.count)
-            outer = [node for node in nodes if node.scope is model.main]
-            if self.count.most is None and 0 < len(outer) < len(nodes):
-                skipped = counted(len(nodes) - len(outer), "node")
-                edit.details.append(f"not exposed: {skipped} in subgraphs or functions")
-                nodes = outer
-            values = [Value(node.scope, name) for node in nodes for name in node.outputs if name]
-        else:
-            values = [find_value(model, self, "name", index) for index in range(len(self.name))]
-        for scope, name in values:
-            if scope is not model.main:
-                message = f"{quoted(name)} exists only within {scope.path}"
-                hint = "expose an output of the node that holds or calls that graph"
-                self.refuse(message, "name", nodes=[scope.owner] if scope.owner else [], hint=hint)
+        if not self.match:
+            return find_outer_values(model, self, "name")
+        nodes = self.match.select(model, self.count)
+        outer = [node for node in nodes if node.scope is model.main]
+        if self.count.most is None and 0 < len(outer) < len(nodes):
+            skipped = counted(len(nodes) - len(outer), "node")
+            edit.details.append(f"not exposed: {skipped} in subgraphs or functions")
+            nodes = outer
+        values = [Value(node.scope, name) for node in nodes for name in node.outputs if name]
+        for value in values:
+            require_outer(self, "match", value)
         return values
 
     def _type_of(self, value: Value) -> ValueType:

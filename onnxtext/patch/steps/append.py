@@ -10,7 +10,7 @@ class Append(Join):
     those of inputs and outputs, and the other model's before this one's. Symbolic dims that meet
     become one. The model with the older opset is converted as by `set_opset`. Imports, functions,
     metadata and comments come along. The IR version rises only if the other model's contents need
-    that.
+    that. If the other model has `training_info`, the step is refused.
     """
 
     example = """append {

@@ -6,22 +6,25 @@ from collections.abc import Collection
 from onnxtext.check.findings import listed
 from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope, Value
 from onnxtext.graph.types import ValueType, write_type
 from onnxtext.patch import liveness
 from onnxtext.patch.definition import Step, many
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.entries import arrange, type_of
+from onnxtext.patch.interface import find_outer_values
 from onnxtext.patch.kinds import NAME
-from onnxtext.patch.selectors import find_value
 from onnxtext.patch.unknown_types import is_complete, refuse_unknown
+
+_MOST_MISSING = 20
 
 
 class Extract(Step):
     """Cuts the model down to what lies between some values.
 
     The new inputs and outputs get their inferred types. Metadata stays, and so do the functions
-    that are still called. If the outputs need a value that the inputs do not give, it is named.
+    that are still called. If the outputs need a value that the inputs do not give, it is named. A
+    model with `training_info` is refused.
     """
 
     example = 'extract { inputs: "features" outputs: ["boxes", "scores"] }'
@@ -44,11 +47,9 @@ class Extract(Step):
         if model.proto.training_info:
             hint = "delete the training_info blocks from the model's text first"
             self.refuse("the model's training_info would not fit a part of it", hint=hint)
-        inputs = dict.fromkeys(self._values(model, "inputs", self.inputs))
-        reached = _downstream(main, inputs)
-        outputs = self._values(model, "outputs", self.outputs) or self._reached_outputs(
-            main, reached
-        )
+        inputs = dict.fromkeys(find_outer_values(model, self, "inputs"))
+        reached = liveness.downstream(main, inputs)
+        outputs = find_outer_values(model, self, "outputs") or self._reached_outputs(main, reached)
         needs = liveness.Needs(outputs, inputs)
         present = (Value(main, name) for name in main.input_names if name not in main.initializers)
         fed = [value for value in present if value in needs.values]
@@ -73,16 +74,6 @@ class Extract(Step):
         kept = f"{len(main.nodes):,} of {counted(count, 'node')}"
         return f"{kept}, from {ends[0] or 'constants'} to {ends[1]}"
 
-    def _values(self, model: Model, field: str, names: list[str]) -> list[Value]:
-        main = model.main
-        for index, name in enumerate(names):
-            if not (name and main.defines(name)):
-                scope = find_value(model, self, field, index).scope
-                message = f"{quoted(name)} exists only within {scope.path}"
-                hint = "cut before or behind the node that holds or calls that graph"
-                self.refuse(message, field, nodes=[scope.owner] if scope.owner else [], hint=hint)
-        return [Value(main, name) for name in names]
-
     def _reached_outputs(self, main: Scope, reached: Collection[Value]) -> list[Value]:
         outputs = [value for value in liveness.results_of(main) if value in reached]
         if not outputs:
@@ -102,7 +93,7 @@ class Extract(Step):
             last = source
         name, node = quoted(last.name), user.producer if user else None
         message = f"the outputs need {name}, which the inputs do not give"
-        hint = f"add {listed([value.name for value in missing])} to inputs"
+        hint = f"add {listed([value.name for value in missing], _MOST_MISSING)} to inputs"
         if last != source:
             message = f"the outputs need {name}, which comes from the input {quoted(source.name)}"
             hint += f", or cut at {name} too"
@@ -118,24 +109,6 @@ class Extract(Step):
                 refuse_unknown(self, value, f"declare it first, as in {example}")
             types[value.name] = found
         return types
-
-
-def _downstream(main: Scope, sources: Collection[Value]) -> set[Value]:
-    """The values of any scope that are computed from the sources, and those themselves."""
-    readers: dict[Value, list[Node]] = {}
-    for scope in main.walk() if sources else ():
-        for node in scope.nodes:
-            for source in liveness.sources_of(node):
-                readers.setdefault(source, []).append(node)
-    pending, reached, visited = list(sources), set(sources), set()
-    for value in pending:
-        for node in readers.get(value, ()):
-            if node not in visited:
-                visited.add(node)
-                written = {Value(node.scope, name) for name in node.outputs if name} - reached
-                reached |= written
-                pending += written
-    return reached
 
 
 def _note_cut(edit: Edit, inputs: Collection[Value], outputs: list[Value]) -> None:

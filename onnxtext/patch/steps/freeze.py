@@ -3,7 +3,7 @@ from __future__ import annotations
 from math import prod
 
 from onnxtext.diagnostics import abridged, quoted
-from onnxtext.graph.constants import stored_initializer
+from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.declared_types import declared_type
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, contradicts
@@ -13,6 +13,7 @@ from onnxtext.patch.edit import Edit
 from onnxtext.patch.inlining import inline_decided, taken_branch
 from onnxtext.patch.interface import find_ports
 from onnxtext.patch.kinds import NAME
+from onnxtext.patch.liveness import downstream
 from onnxtext.patch.tensor_data import TensorData
 from onnxtext.protos import TensorProto
 
@@ -20,8 +21,10 @@ from onnxtext.protos import TensorProto
 class Freeze(TensorData, Step):
     """Turns an input into a constant, and replaces each If that this decides by its branch.
 
-    The data takes the input's type and shape. An input that has a default needs no data. An If in
-    a function stays, since other calls may decide it otherwise.
+    `values` take the input's type and shape, and a `file` must have them. An input that has a
+    default needs no data. An If in a function stays, since other calls may decide it otherwise.
+    So does one whose condition takes more than simple arithmetic on a few INT32, INT64, FLOAT,
+    DOUBLE or BOOL numbers, and the report names it.
     """
 
     example = 'freeze { name: "sr" values: [16000] }'
@@ -41,6 +44,8 @@ class Freeze(TensorData, Step):
         frozen = model.facts.type_of(value)
         edit.details += inline_decided(edit, [node for node in undecided if node.is_attached])
         edit.settle()
+        if stayed := _depending_ifs(value):
+            edit.details.append(f"depends on it, but is not decided: {abridged(stayed)}")
         idle = [quoted(n) for n in needed if n in main.input_names and not Value(main, n).is_used]
         if idle:
             edit.details.append(f"no longer read, and left to remove_input: {abridged(idle)}")
@@ -50,15 +55,16 @@ class Freeze(TensorData, Step):
         model, main = edit.model, value.scope
         if self.has("values") or self.file:
             data = self._data_for(value)
-            edit.correspondence.freeze(value.name, data)
+            # At IR 3 a listed initializer is a constant, which the old model can't be fed.
+            if stored_constant(value) is None:
+                edit.correspondence.freeze(value.name, data)
             if value.initializer is None:
                 main.add_initializer(TensorProto(name=value.name))
             set_constant(value, data)
         elif stored_initializer(value) is None:
             hint = "give the data, with values: or file:"
             self.refuse(f"{quoted(value.name)} has no default", "name", hint=hint)
-        else:
-            edit.correspondence.inputs.pop(value.name, None)
+        edit.correspondence.inputs.pop(value.name, None)
         if model.proto.ir_version > 3:
             main.remove_entries("input", [value.name])
         model.journal.retyped[value] = model.journal.released[value] = None
@@ -67,14 +73,16 @@ class Freeze(TensorData, Step):
     def _data_for(self, value: Value) -> TensorProto:
         declared = declared_type(value.declarations) or ValueType(0, None)
         if declared.other:
-            self.refuse(f"{quoted(value.name)} is a {declared}, not a tensor", "name")
+            hint = "insert nodes that build it from constants, and then remove_input"
+            self.refuse(f"{quoted(value.name)} is {declared}, not a tensor", "name", hint=hint)
         data = self.tensor(usual_type=declared.elem, usual_dims=self._filled_dims(declared))
         given = ValueType(data.data_type, tuple(data.dims))
         if contradicts(declared, given):
             message = f"{quoted(value.name)} is {declared}, and the data is {given}"
-            hint = (
-                "give data of that type, with a value for each element, and dims: if any are open"
-            )
+            if contradicts(declared, ValueType(data.data_type, None)):
+                hint = "convert the data first" if self.file else "leave data_type out"
+            else:
+                hint = "give a value for each element, and their shape with dims: [...]"
             self.refuse(message, "file" if self.file else "values", hint=hint)
         return data
 
@@ -87,3 +95,9 @@ class Freeze(TensorData, Step):
         if rest != 1 and len(declared.dims) - len(sizes) > 1:
             return None
         return [dim if isinstance(dim, int) else rest for dim in declared.dims]
+
+
+def _depending_ifs(value: Value) -> list[str]:
+    ifs = [node for scope in value.scope.walk() for node in scope.nodes if node.op_type == "If"]
+    reached = downstream(value.scope, [value] if ifs else [])
+    return [node.path for node in ifs if node.input(0) in reached]

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, quoted
+from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.scope import Value
 from onnxtext.patch.definition import Step, many
 from onnxtext.patch.edit import Edit
@@ -32,4 +33,7 @@ class RemoveInput(Step):
         if value.is_used:
             data = " values: [...]" * (value.initializer is None)
             hint = f"freeze {{ name: {name}{data} }} makes it a constant"
+            if stored_constant(value) is not None:
+                steps = "set_model { ir_version: 4 } strip { what: INITIALIZER_INPUTS }"
+                hint = f"IR 3 lists its constants as inputs; {steps} ends that"
             self.refuse(f"{name} is still read", "name", nodes=value.readers, hint=hint)

@@ -15,7 +15,8 @@ class SetOpset(Step):
     Only the nodes whose operator has changed between the two are rewritten, and they give the same
     numbers. On the way down, LayerNormalization, Gelu, HardSwish, Mish, Swish, CastLike,
     GreaterOrEqual and LessOrEqual are spelt out where the opset lacks them. A node that can't keep
-    its meaning is named, and the step refused. The IR version stays; `set_model` changes it.
+    its meaning is named, and the step refused. Within a function, only the types on which all its
+    calls agree are known. The IR version stays; `set_model` changes it.
     """
 
     example = "set_opset { to: 13 }"

@@ -21,6 +21,9 @@ class SetType(Step):
     in only before the others, and one that has nothing left to do goes out. An output gets a Cast
     at the end, unless the one that made it can give the new type with equal numbers. The report
     names the nodes that still use the old type.
+
+    The type does not enter a function or a loop's carried values: it is cast back before them.
+    Nothing is scaled or clipped, so numbers that a type can't hold change as they do in a Cast.
     """
 
     example = 'set_type { name: "image" to: FLOAT }'
@@ -47,7 +50,8 @@ class SetType(Step):
     def _present_type(self, value: Value) -> int:
         name, found = quoted(value.name), value.scope.model.facts.type_of(value)
         if found and found.other:
-            self.refuse(f"{name} is a {found}, not a tensor", "name")
+            hint = "insert nodes that convert the tensors in it"
+            self.refuse(f"{name} is {found}, not a tensor", "name", hint=hint)
         if not found or not found.elem:
             refuse_unknown(self, value, "declare it first, with set_shape and its field type")
         if not value.producer and stored_constant(value) is not None:
