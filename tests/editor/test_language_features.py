@@ -194,6 +194,12 @@ def test_outline_and_folds():
     assert all(lines[last].strip().startswith("}") for _, last in ranges)
 
 
+def test_outline_of_a_subgraph_whose_name_is_not_utf_8():
+    graph, *_ = outline(analysed(TEXT.replace('name: "body"', r'name: "\377"')))
+    loop = next(symbol for symbol in graph.children if symbol.detail == "Loop")
+    assert loop.children[0].name == r"\xff"
+
+
 def test_completion_of_fields_leaves_out_those_that_are_given():
     found = offered_in_model('output: "soft"', 'output: "soft"\n    do|')
     assert {"doc_string: ", "attribute {", "input: "} <= set(found)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onnxtext.diagnostics import printable
 from onnxtext.editor.grammar import Patch, string_in, string_of
 from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.review.spelling import as_text
 from onnxtext.syntax.tree import Field
 
 _TITLES = ("name", "output", "key", "domain")
@@ -65,7 +66,7 @@ def _within(analysis: Analysis, entry: Field) -> list[Symbol]:
         return _entries(analysis, entry)
     return [
         Symbol(
-            printable(scope.role).strip() or body.name,
+            printable(as_text(scope.role)).strip() or body.name,
             "graph",
             "graph",
             body,
