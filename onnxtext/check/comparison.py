@@ -145,7 +145,9 @@ class _Comparison:
         added, lost = self.interfaces.added_outputs, self.interfaces.lost_outputs
         self.report.lines += [f"output {quoted(name)} has no old counterpart" for name in added]
         for name in lost:
-            if self.interfaces.is_patched:
+            if self.interfaces.is_patched and name in added:
+                self.give_up(f"the output {quoted(name)} is another value now")
+            elif self.interfaces.is_patched:
                 self.report.lines.append(f"output {quoted(name)} has no new counterpart")
             else:
                 self.give_up(f"the new model lacks the output {quoted(name)}")

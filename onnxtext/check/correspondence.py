@@ -29,7 +29,9 @@ class Correspondence:
         return deepcopy(self)
 
     def rename(self, names: Mapping[str, str]) -> None:
-        self.inputs = {names.get(new, new): old for new, old in self.inputs.items()}
+        # An input that was cut off is still listed, and another may now take its name.
+        taken = set(names.values()) - names.keys()
+        self.inputs = {names.get(n, n): old for n, old in self.inputs.items() if n not in taken}
         self.outputs = {names.get(new, new): old for new, old in self.outputs.items()}
 
     def freeze(self, name: str, tensor: TensorProto) -> None:

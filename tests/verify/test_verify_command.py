@@ -10,6 +10,7 @@ from support import build, noise
 from onnxtext.cli import run
 
 NEGATE = 'insert { after: "y" node { op_type: "Neg" input: "@in" output: "@out" } }'
+TWO_PATHS = "g (float[2] a, float[2] b) => (float[2] y, float[2] z) { y = Neg(a)  z = Abs(b) }"
 RENAME = 'rename { from: ["x", "y"] to: ["image", "scores"] }'
 
 
@@ -58,6 +59,22 @@ def test_a_verified_patch_is_written(command):
     assert status == 0
     assert 'output "scores" (was "y") [2, 32] is identical' in messages
     assert onnx.load("dense.onnx").graph.input[0].name == "image"
+
+
+def test_an_output_whose_name_went_to_another_value_is_not_passed_over(command):
+    onnx.save(build(TWO_PATHS), "two.onnx")
+    steps = """remove_output { name: "y" }
+    insert { node { op_type: "Exp" input: "a" output: "y" } }  add_output { name: "y" }"""
+    messages = command("patch", "two.onnx", "-e", steps, "--verify", "--dry-run")[2]
+    assert "verify: partly compared" in messages
+    assert 'the output "y" is another value now' in messages
+
+
+def test_an_input_may_take_the_name_of_one_that_was_cut_off(command):
+    onnx.save(build(TWO_PATHS), "two.onnx")
+    steps = 'extract { outputs: "y" } rename { from: "a" to: "b" }'
+    status, _, messages = command("patch", "two.onnx", "-e", steps, "--verify", "--dry-run")
+    assert (status, "verify: equal in 1 output" in messages) == (0, True), messages
 
 
 def test_a_patch_that_changes_the_numbers_writes_nothing(command, tmp_path):
