@@ -14,6 +14,9 @@ def main() -> NoReturn:
     # A command builds a few large structures and ends, so collecting would only cost time.
     gc.disable()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for name, mode in (("stdin", "r"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         # Under PYTHONUNBUFFERED the standard buffer is a raw file, which may write only a part.
         sys.stdout = open(1, "w", encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115

@@ -48,7 +48,8 @@ class Model:
         proto = self.proto
         self.journal = Journal()
         self.forget_facts()
-        self.__dict__.pop("_taken_names", None)
+        for cached in ("_taken_names", "second_writers"):
+            self.__dict__.pop(cached, None)
         self.main = Scope(proto.graph, self)
         self.roots = [self.main]
         """The scopes that see no outer names."""
@@ -92,6 +93,17 @@ class Model:
         if not self.functions:
             return None
         return self.functions.get((node.proto.domain, node.op_type, node.proto.overload))
+
+    @cached_property
+    def second_writers(self) -> list[Node]:
+        """The nodes of a faulty model that write a name again. No scope has them as producers."""
+        return [
+            node
+            for scope in self.scopes()
+            for node in scope.nodes
+            for name in node.outputs
+            if scope.producers.get(name, node) is not node
+        ]
 
     def is_taken(self, name: str) -> bool:
         return name in self._taken_names

@@ -60,6 +60,10 @@ def rename_values(model: Model, moves: Moves) -> None:
             nodes[scope.producers[old]] = None
         model.take_name(new)
     olds = {value.name for value in moves}
+    for node in model.second_writers:
+        if node.is_attached and not olds.isdisjoint(node.outputs):
+            # They come last, so that the first writer stays the producer.
+            nodes[node] = nodes.pop(node, None)
     entries: dict[Scope, dict[str, str]] = {}
     for root in dict.fromkeys(scope.root for scope in by_scope):
         for scope in root.walk():

@@ -11,7 +11,7 @@ LOOP = """g (bool go, bool[2] flags, float[4] x, float[4] b) => (bool[2] all, fl
     all = Loop<body = body (int64 i, bool c, bool[2] seen) => (bool again, bool[2] next) {
         again = Identity(c)  next = LogicalAnd(seen, seen) }>("", go, flags)
     y = Add(x, b) }"""
-UNRENAMEABLE = ("weights-missing", "empty-graph", "duplicate-value")
+UNRENAMEABLE = ("weights-missing", "empty-graph")
 
 
 def as_binary(text):

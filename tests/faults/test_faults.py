@@ -118,6 +118,13 @@ def test_a_closed_pipe_ends_quietly(folder):
 
 
 @posix
+def test_standard_streams_may_be_closed_from_the_start(folder):
+    errors, status = finish(start(folder, "check", "-", preexec_fn=lambda: os.close(0)))
+    assert ("error[empty-file]" in errors, status) == (True, 1)
+    assert finish(start(folder, "check", "absent", preexec_fn=lambda: os.close(2))) == ("", 2)
+
+
+@posix
 def test_a_read_only_folder(folder):
     before = contents(folder)
     folder.chmod(0o555)

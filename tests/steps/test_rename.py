@@ -145,3 +145,9 @@ def test_kokoro_keeps_its_known_problem_and_refuses_a_new_one(real_model, tmp_pa
 )
 def test_fields_that_would_not_do_what_they_say_are_refused(fields, words):
     assert words in refusal(build(CHAIN), f"rename {{ {fields} }}")
+
+
+def test_a_name_that_is_written_twice_stays_one_name():
+    model = build("g (float[2] x) => (float[2] y) { t = Neg(x)  t = Abs(x)  y = Relu(t) }")
+    result = onnxtext.load(model).patch('rename { from: "t" to: "u" }').to_proto()
+    assert [node.output[0] for node in result.graph.node] == ["u", "u", "y"]
