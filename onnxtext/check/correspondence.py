@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from onnxtext.diagnostics import quoted
 from onnxtext.protos import TensorProto
 
 
@@ -36,7 +37,9 @@ class Correspondence:
 
     def freeze(self, name: str, tensor: TensorProto) -> None:
         """`tensor` must hold its data."""
-        if name in self.inputs:
+        if self.inputs.get(name) in self.input_batch_axes:
+            self.give_up(f"{quoted(name)} was frozen after its batch changed")
+        elif name in self.inputs:
             self.frozen[self.inputs.pop(name)] = tensor
 
     def change_batch(self, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:

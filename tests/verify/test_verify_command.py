@@ -77,6 +77,13 @@ def test_an_input_may_take_the_name_of_one_that_was_cut_off(command):
     assert (status, "verify: equal in 1 output" in messages) == (0, True), messages
 
 
+def test_data_that_is_frozen_in_a_new_batch_is_no_difference(command):
+    onnx.save(build(TWO_PATHS.replace("[2]", "[1,2]")), "two.onnx")
+    steps = 'set_batch { to: "N" } freeze { name: "a" values: [1, 2] }'
+    status, _, messages = command("patch", "two.onnx", "-e", steps, "--verify", "--dry-run")
+    assert (status, "frozen after its batch changed" in messages) == (0, True), messages
+
+
 def test_a_patch_that_changes_the_numbers_writes_nothing(command, tmp_path):
     status, _, messages = command(
         "patch", "dense.onnx", "-e", NEGATE, "--verify", "-o", "new.txtpb"
