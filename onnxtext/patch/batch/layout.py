@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from onnxtext.graph.folding import multiply
@@ -36,7 +35,6 @@ class Batch(NamedTuple):
         dim = dims[layout.axis]
         return not isinstance(dim, int) or self.inner(layout, dims) is not None
 
-    @lru_cache(maxsize=4096)  # noqa: B019
     def inner(self, layout: Layout, dims: Dims) -> Dim:
         return quotient([size_at(dims, layout.axis)], [layout.outer, self.old])
 
@@ -47,8 +45,7 @@ class Batch(NamedTuple):
         size = multiply(quotient([dims[layout.axis]], [self.old]), self.new)
         return (*dims[: layout.axis], size, *dims[layout.axis + 1 :])
 
-    @lru_cache(maxsize=4096)  # noqa: B019
-    def reshaped(self, layout: Layout, source: Dims, target: Dims) -> tuple[Layout, ...]:
+    def reshaped(self, layout: Layout, source: Dims, target: Dims) -> list[Layout]:
         """The layouts in `target` that put each sample's elements where `layout` has them.
 
         A batch of 1 can have several: behind one axis, before the next, or on any 1 in between.
@@ -66,7 +63,7 @@ class Batch(NamedTuple):
                 found.append(Layout(axis, outer))
         if self.old == 1 and all(dim == 1 for dim in before):
             found.append(PREPENDED)
-        return tuple(found)
+        return found
 
 
 def size_at(dims: Dims, axis: int) -> Dim:

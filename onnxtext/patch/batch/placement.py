@@ -8,7 +8,7 @@ second pass, in which each node takes one option for the layouts that its inputs
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from onnxtext.diagnostics import quoted
@@ -91,13 +91,11 @@ class _Solver:
         self.batch = batch
         self.options: dict[Site, list[Option]] = {}
         """Those still open. They leave out the inputs whose batch will be moved."""
-        self._final: dict[Site, list[Option]] = {}
-        """All options of the sites whose inputs had one layout from the start."""
+        self._answers: dict[Hashable, list[Option]] = {}
+        """Layers repeat, so most questions to the rules do too."""
 
     def add(self, site: Site) -> None:
         options = self._options(site)
-        if all(len(site.input(slot).layouts) == 1 for slot in site.batched_slots):
-            self._final[site] = options
         fewest = min(len(_misplaced(site, option)) for option in options)
         kept = []
         for option in options:
@@ -113,7 +111,7 @@ class _Solver:
     def decide(self, site: Site) -> list[Change]:
         del self.options[site]
         option = min(
-            self._current_options(site),
+            self._options(site),
             key=lambda option: (not _suits_readers(site, option), len(_misplaced(site, option))),
         )
         moves: list[Change] = [
@@ -132,12 +130,6 @@ class _Solver:
             tensor.layouts = [layout]
             self._narrow([*tensor.readers])
 
-    def _current_options(self, site: Site) -> list[Option]:
-        known = self._final.get(site, ())
-        is_scaled = any(tensor and tensor.scaling for tensor in site.inputs)
-        is_current = known and not is_scaled and not any(_misplaced(site, it) for it in known)
-        return list(known) if is_current else self._options(site)
-
     def _narrow(self, pending: list[Site]) -> None:
         """Strike out layouts that no option has. The last ones stay: a move can reconcile them."""
         while pending:
@@ -154,6 +146,12 @@ class _Solver:
                     pending += filter(None, [tensor.producer, *tensor.readers])
 
     def _options(self, site: Site) -> list[Option]:
+        question = _question(site)
+        if question not in self._answers:
+            self._answers[question] = self._ask_rule(site)
+        return self._answers[question]
+
+    def _ask_rule(self, site: Site) -> list[Option]:
         _require_known(site)
         try:
             options = self._feasible(site, RULES[site.kind](site, self.batch))
@@ -203,6 +201,13 @@ class _Solver:
         finally:
             for tensor, layouts in narrow.items():
                 tensor.layouts = layouts
+
+
+def _question(site: Site) -> Hashable:
+    """All that a rule may look at."""
+    inputs = [it and (it.fact, it.scaling, not it.producer, *it.layouts) for it in site.inputs]
+    outputs = [it and (it.fact, not it.readers) for it in site.outputs]
+    return site.kind, site.operator, site.axis, tuple(inputs), tuple(outputs), *site.batched_slots
 
 
 def _misplaced(site: Site, option: Option) -> list[int]:
