@@ -33,6 +33,9 @@ class Document:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
 
+    def __deepcopy__(self, _: object) -> Document:
+        return self
+
     @cached_property
     def text(self) -> str:
         """The text that the model was loaded from, with all patches; or else its decoding."""

@@ -106,7 +106,13 @@ class Selector(Block):
             if any(name not in names for name in wanted):
                 yield f"its {side}puts are [{', '.join(map(quoted, names[:8]))}]"
         if self.attrs:
-            yield from attribute_differences(self.reader, self.attrs, node)
+            try:
+                yield from _attribute_differences(self.reader, self.attrs, node)
+            except Error as error:
+                # With the operator named, the fault is the selector's, whatever the count.
+                if self.op_type == node.op_type:
+                    raise
+                yield error.diagnostics[0].message
 
     def _candidates(self, scope: Scope) -> list[Node]:
         if self.name is not None:
@@ -194,14 +200,9 @@ def find_value(
     return found[0]
 
 
-def attribute_differences(reader: Reader, attrs: Field, node: Node) -> Iterator[str]:
+def _attribute_differences(reader: Reader, attrs: Field, node: Node) -> Iterator[str]:
     """A phrase for each entry of `attrs` that a node does not have."""
-    try:
-        wanted = Expander(reader).attributes(attrs, schema_of(node))
-    except Error as error:
-        yield error.diagnostics[0].message
-        return
-    for attribute in wanted:
+    for attribute in Expander(reader).attributes(attrs, schema_of(node)):
         found = attribute_value(node, attribute.name)
         if found != read_attribute(attribute):
             yield f"its {attribute.name} is {spell_attribute(found)}"

@@ -1,5 +1,6 @@
 """The command line and the API, as users meet them."""
 
+import copy
 import os
 import shutil
 import stat
@@ -51,7 +52,7 @@ def test_a_document_never_changes():
     assert renamed.patch('rename { from: "image" to: "input.1" }').to_bytes() == MODEL.read_bytes()
     assert renamed.to_proto().graph.input[0].name == "image"
     assert document.to_proto() == document.patch("").to_proto() == onnx.load(MODEL)
-    assert document.check() == []
+    assert copy.deepcopy(document).check() == []
 
 
 def test_in_place_keeps_permissions(folder):
