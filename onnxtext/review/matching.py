@@ -7,7 +7,7 @@ fewest edits wins.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -184,9 +184,17 @@ class _Growth:
         """How many vertices and edges are added, removed or changed."""
         count = len(self.old) + len(self.new) - 2 * len(self.matches)
         kept_names = {vertex.name for vertex in self.new if vertex.is_opaque}
+        olds, news = (
+            Counter(v.content for v in side if not v.sources and not v.is_opaque)
+            for side in (self.old, self.new)
+        )
+        shared = {content for content, times in olds.items() if times == news[content] == 1}
         for old, new in self.matches.items():
             count += (old.content != new.content) + (old.family != new.family)
             count += old.is_opaque and old.name != new.name and old.name in kept_names
+            # A constant whose very data is found elsewhere has hardly been changed in its place.
+            if old.content != new.content and (old.content in shared or new.content in shared):
+                count += 2
             sources = {(port, self.matches.get(source)) for port, source in old.sources}
             count += max(len(sources), len(new.sources)) - len(sources.intersection(new.sources))
         return count

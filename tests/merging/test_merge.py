@@ -1,5 +1,6 @@
 import random
 import re
+from functools import partial
 
 import numpy as np
 import onnx
@@ -266,28 +267,30 @@ def test_renumbering_a_real_model_merges_with_a_new_reader(real_model, tmp_path)
     assert is_equal
 
 
-def layers(seeds, steep=None):
+def layers(seeds, steep=None, size=32):
     """Alike layers, numbered as an exporter would. Their weights alone tell them apart."""
     lines = [
         f"[m{i}] m{i} = MatMul (v{i}, w{i})"
-        f"[a{i}] v{i + 1} = LeakyRelu <alpha = {0.5 if seed == steep else 0.1}> (m{i})"
+        f"[a{i}] a{i} = LeakyRelu <alpha = {0.5 if seed == steep else 0.1}> (m{i})"
+        f"[s{i}] v{i + 1} = Add (a{i}, v{i})"
         for i, seed in enumerate(seeds)
     ]
     body = " ".join([*lines, f"y = Neg (v{len(seeds)})"])
-    model = build(f"net (float[1, 32] v0) => (float[1, 32] y) {{ {body} }}")
+    model = build(f"net (float[1, {size}] v0) => (float[1, {size}] y) {{ {body} }}")
     for i, seed in enumerate(seeds):
         model.graph.initializer.append(
-            onnx.numpy_helper.from_array(noise(32, 32, seed=seed), f"w{i}")
+            onnx.numpy_helper.from_array(noise(size, size, seed=seed), f"w{i}")
         )
     return model
 
 
-@pytest.mark.parametrize("gone", range(5))
-@pytest.mark.parametrize("steep", range(5))
-def test_an_edit_follows_its_layer_when_another_is_removed(gone, steep, tmp_path):
-    left = [seed for seed in range(5) if seed != gone]
-    merged = merge(tmp_path, layers(range(5)), layers(left), layers(range(5), steep))
-    assert merged == (None if gone == steep else layers(left, steep).SerializeToString())
+@pytest.mark.parametrize("gone", range(3))
+@pytest.mark.parametrize("steep", range(3))
+@pytest.mark.parametrize("size", [4, 32])
+def test_an_edit_follows_its_layer_when_another_is_removed(gone, steep, size, tmp_path):
+    export, left = partial(layers, size=size), [seed for seed in range(3) if seed != gone]
+    merged = merge(tmp_path, export(range(3)), export(left), export(range(3), steep))
+    assert merged == (None if gone == steep else export(left, steep).SerializeToString())
 
 
 @pytest.mark.parametrize(
