@@ -293,6 +293,12 @@ def test_an_edit_follows_its_layer_when_another_is_removed(gone, steep, size, tm
     assert merged == (None if gone == steep else export(left, steep).SerializeToString())
 
 
+def test_removing_different_layers_is_not_the_same_change(tmp_path):
+    assert merge(tmp_path, layers([0, 1]), layers([0]), layers([1])) is None
+    for side, seed in ((1, 0), (2, 1)):
+        assert resolved(tmp_path, side).to_proto() == layers([seed])
+
+
 @pytest.mark.parametrize(
     "ours",
     [

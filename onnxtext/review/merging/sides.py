@@ -92,6 +92,13 @@ class _Naming:
         """Name a value of the base, and what it is in the sides that still have it."""
         self._families.update(dict.fromkeys(family, family))
         names = [member.name for member in family]
+        if len(names) == 2 and names[0] != names[1]:
+            _, ours, theirs = self._models
+            remover = theirs if family[1].scope.model is ours else ours
+            # Under a name that both sides have, the value would pass for another.
+            if remover.is_taken(names[1]):
+                renaming = "one side renamed {} to {}".format(*map(quoted, names))
+                self.conflicts.append(f"{renaming}, and the other removed it")
         if len(names) < 3 or len(set(names)) == 1 or not all(isinstance(n, str) for n in names):
             return
         if (choice := Sides(*names)).is_conflict:
