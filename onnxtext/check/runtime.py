@@ -50,7 +50,7 @@ def require_runtime() -> ModuleType:
         import onnxruntime
     except ImportError as error:
         message = f"comparing outputs needs onnxruntime, which can't be imported: {error}"
-        hint = 'install it with: pip install "onnxtext[verify]"'
+        hint = "install it with: pip install onnxruntime"
         raise AccessError(NO_RUNTIME(message, hint=hint)) from error
     return onnxruntime  # type: ignore[no-any-return]
 

@@ -111,7 +111,7 @@ def test_a_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     status, _, messages = command("verify", "dense.onnx", "dense.onnx")
     assert status == 2
-    assert 'pip install "onnxtext[verify]"' in messages
+    assert "pip install onnxruntime" in messages
 
 
 def test_minilm_equals_its_renamed_self(command, real_model):
