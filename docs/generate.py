@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnxtext
 from onnxtext.diagnostics import Code
-from onnxtext.patch.reference import markdown_reference
+from onnxtext.patch.language.reference import markdown_reference
 
 # From the lowest layer up, so that a code is listed where it is defined, not where it is imported.
 SECTIONS = {

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from onnxtext import saving
 from onnxtext.check.damaged_text import reporting_all_errors
-from onnxtext.check.weight_rules import weight_problems
+from onnxtext.check.rules.weight_rules import weight_problems
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.file_kinds import is_text_path
 from onnxtext.codec.revision import read_file, read_storage
@@ -44,7 +44,7 @@ class Document:
 
     def patch(self, patch: Path | str, params: Mapping[str, object] | None = None) -> Document:
         """Apply a patch file, given as a Path, or steps given as a str. Saving validates."""
-        from onnxtext.patch.program import read_patches
+        from onnxtext.patch.language.program import read_patches
 
         return Document(self._draft.apply(read_patches([patch], params or {})))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from onnxtext.check.weight_rules import weight_problems
+from onnxtext.check.rules.weight_rules import weight_problems
 from onnxtext.codec.binary_writer import model_pieces, write_pieces
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.revision import Revision

@@ -10,7 +10,7 @@ from support import FIXTURES, ROOT, noise, run
 import onnxtext
 from onnxtext import cli
 from onnxtext.cli import protoc
-from onnxtext.patch.reference import all_steps
+from onnxtext.patch.language.reference import all_steps
 
 STORED = FIXTURES / "format-1"
 

@@ -7,8 +7,8 @@ import pytest
 from doc_examples import blocks, run_page
 from support import ROOT
 
-from onnxtext.patch.program import read_patches
-from onnxtext.patch.reference import all_steps
+from onnxtext.patch.language.program import read_patches
+from onnxtext.patch.language.reference import all_steps
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 GENERATOR = runpy.run_path(str(ROOT / "docs" / "generate.py"))

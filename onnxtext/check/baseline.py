@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from onnxtext.check.findings import DETAIL_MARK, folded
-from onnxtext.check.weight_rules import WEIGHT_CODES
+from onnxtext.check.rules.weight_rules import WEIGHT_CODES
 from onnxtext.codec.revision import Known
 from onnxtext.diagnostics import Diagnostic, Related
 

@@ -6,9 +6,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnxtext.check import name_rules, type_rules
 from onnxtext.check.findings import REFUSED
-from onnxtext.check.reshape_rules import RESHAPE_COUNT
+from onnxtext.check.rules import name_rules, type_rules
+from onnxtext.check.rules.reshape_rules import RESHAPE_COUNT
 from onnxtext.codec.schema import MODEL
 from onnxtext.codec.text_slips import intended_field
 from onnxtext.diagnostics import Diagnostic, Span

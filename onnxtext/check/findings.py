@@ -154,7 +154,7 @@ class Findings:
         """`as_warning` is for a fault that may do no harm here. `fix` replaces a string literal."""
         span = place.span
         # Where a text lacks the field, the span is that of the block around it.
-        is_literal = span is not None and span.source.text[span.start] in "\"'"
+        is_literal = span is not None and span.source.text.startswith(("'", '"'), span.start)
         diagnostic = code(
             message,
             span,

@@ -9,24 +9,29 @@ from __future__ import annotations
 from functools import cache
 
 from onnxtext import native
-from onnxtext.check import declaration_rules, function_rules, model_rules, name_rules
-from onnxtext.check.attribute_rules import (
+from onnxtext.check.findings import Findings, Place, folded, listed, place_of
+from onnxtext.check.rules import declaration_rules, function_rules, model_rules, name_rules
+from onnxtext.check.rules.attribute_rules import (
     check_option,
     check_tolerated_attributes,
     check_value_given,
 )
-from onnxtext.check.findings import Findings, Place, folded, listed, place_of
-from onnxtext.check.inference_rules import check_inference
-from onnxtext.check.leftovers import check_leftovers
-from onnxtext.check.operator_names import EXPERIMENTAL
-from onnxtext.check.operator_rules import (
+from onnxtext.check.rules.inference_rules import check_inference
+from onnxtext.check.rules.leftovers import check_leftovers
+from onnxtext.check.rules.operator_names import EXPERIMENTAL
+from onnxtext.check.rules.operator_rules import (
     INPUT_COUNT,
     check_operators,
     report_unknown_operator,
     should_have_schema,
 )
-from onnxtext.check.tensor_rules import check_tensor, initializers_of, tensor_places, tensors_in
-from onnxtext.check.weight_rules import weight_problems
+from onnxtext.check.rules.tensor_rules import (
+    check_tensor,
+    initializers_of,
+    tensor_places,
+    tensors_in,
+)
+from onnxtext.check.rules.weight_rules import weight_problems
 from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import schema_of

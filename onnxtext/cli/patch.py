@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from onnxtext.patch.reference import plain_reference
+        from onnxtext.patch.language.reference import plain_reference
 
         terminal.emit(plain_reference())
         context.exit()
@@ -75,7 +75,7 @@ def command(
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.files import decode_text
     from onnxtext.patch.engine import Draft
-    from onnxtext.patch.program import read_patches
+    from onnxtext.patch.language.program import read_patches
     from onnxtext.saving import validate, write_model
 
     if (output is not None) + in_place + dry_run != 1:
@@ -112,7 +112,7 @@ def _verify(
     original: Draft, draft: Draft, options: dict[str, Any]
 ) -> tuple[list[str], list[Diagnostic]]:
     """Lines that report the comparison, and its warnings. Raises if the outputs differ."""
-    from onnxtext.check.comparison import compare
+    from onnxtext.check.verifying.comparison import compare
 
     old, new = original.revision.skeleton, draft.revision.skeleton
     report = compare(old, new, draft.correspondence, **options)

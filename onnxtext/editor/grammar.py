@@ -19,12 +19,12 @@ from onnxtext.codec.schema import (
 )
 from onnxtext.codec.text_reader import wants_type
 from onnxtext.diagnostics import Source
-from onnxtext.patch.definition import Block, Option, block_of, many, optional, step_names
-from onnxtext.patch.kinds import INTEGER
-from onnxtext.patch.program import Param
-from onnxtext.patch.reference import all_steps, description
-from onnxtext.patch.shorthand import ATTRS, INPUTS, TENSOR_SHORTHAND
-from onnxtext.patch.tensor_data import TensorData
+from onnxtext.patch.language.definition import Block, Option, block_of, many, optional, step_names
+from onnxtext.patch.language.kinds import INTEGER
+from onnxtext.patch.language.program import Param
+from onnxtext.patch.language.reference import all_steps, description
+from onnxtext.patch.language.shorthand import ATTRS, INPUTS, TENSOR_SHORTHAND
+from onnxtext.patch.language.tensor_data import TensorData
 from onnxtext.syntax.literals import parse_string
 from onnxtext.syntax.parser import parse
 from onnxtext.syntax.tree import Field, Tree

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from onnxtext.check.correspondence import Correspondence
+from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.revision import Revision
 from onnxtext.diagnostics import Diagnostic
 from onnxtext.graph.model import Model

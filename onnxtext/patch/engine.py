@@ -9,14 +9,14 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from onnxtext.check.baseline import excuse, identity_of, known_problems
-from onnxtext.check.correspondence import Correspondence
 from onnxtext.check.validation import find_problems
+from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.revision import Known, Revision
 from onnxtext.diagnostics import Code, Diagnostic, Related, quoted
 from onnxtext.graph.model import Model
 
 if TYPE_CHECKING:
-    from onnxtext.patch.definition import Step
+    from onnxtext.patch.language.definition import Step
 
 UNCERTAIN_SHAPE = Code(
     "uncertain-shape", "An output lost declared sizes that inference could not renew.", "warning"

@@ -13,7 +13,7 @@ from onnxtext.diagnostics import Source
 from onnxtext.editor.formatting import format_tree
 from onnxtext.editor.grammar import language_of, parse_text
 from onnxtext.editor.lexers import PatchLexer
-from onnxtext.patch.reference import all_steps
+from onnxtext.patch.language.reference import all_steps
 
 HEADER = "# proto-file: onnx.proto\n# proto-message: onnx.ModelProto\n"
 PATCH = "steps.onnxpatch"

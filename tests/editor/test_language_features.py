@@ -16,7 +16,7 @@ from onnxtext.editor.lsp.completion import complete
 from onnxtext.editor.lsp.hints import hints
 from onnxtext.editor.lsp.hover import hover
 from onnxtext.editor.lsp.outline import folds, outline
-from onnxtext.patch.reference import all_steps
+from onnxtext.patch.language.reference import all_steps
 from onnxtext.syntax.splices import apply_splices
 
 TEXT = nested_text()

@@ -4,7 +4,7 @@ from pygments.token import Comment, Error, Keyword, Name, Number, String
 
 import onnxtext
 from onnxtext.editor.lexers import ModelLexer, PatchLexer
-from onnxtext.patch.reference import all_steps
+from onnxtext.patch.language.reference import all_steps
 
 
 def kinds(lexer, text):

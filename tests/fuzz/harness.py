@@ -13,9 +13,9 @@ with atheris.instrument_imports(include=["onnxtext"]):
     import onnxtext.codec.protoc_mode
     import onnxtext.codec.reconcile
     import onnxtext.document
-    import onnxtext.patch.reference
+    import onnxtext.patch.language.reference
 
-    STEPS = onnxtext.patch.reference.all_steps()
+    STEPS = onnxtext.patch.language.reference.all_steps()
 
 
 def fuzz(target, seeds, longest=6000):

@@ -7,7 +7,7 @@ import pytest
 from support import build, patched, refusal, run
 
 import onnxtext
-from onnxtext.patch import ordering
+from onnxtext.patch.edits import ordering
 
 X = np.float32([-1, 2])
 

@@ -5,9 +5,9 @@ import onnx
 import pytest
 from support import build
 
-from onnxtext.check.closeness import closeness
-from onnxtext.check.comparison import compare
-from onnxtext.check.correspondence import Correspondence
+from onnxtext.check.verifying.closeness import closeness
+from onnxtext.check.verifying.comparison import compare
+from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.binary_reader import read_binary
 from onnxtext.codec.storage import Memory
 from onnxtext.diagnostics import AccessError

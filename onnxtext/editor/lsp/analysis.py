@@ -17,8 +17,8 @@ from onnxtext.editor.lsp.rereading import ModelReader
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.patch.engine import Draft
-from onnxtext.patch.program import read_steps
-from onnxtext.patch.reader import BAD_PARAMETER, Reader
+from onnxtext.patch.language.program import read_steps
+from onnxtext.patch.language.reader import BAD_PARAMETER, Reader
 from onnxtext.syntax.tree import Field, Tree
 
 

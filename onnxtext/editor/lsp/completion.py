@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from onnxtext.check.operator_names import histories
+from onnxtext.check.rules.operator_names import histories
 from onnxtext.codec import datatypes
 from onnxtext.codec.text_reader import wants_type
 from onnxtext.diagnostics import printable

@@ -14,8 +14,8 @@ from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.editor.lsp.buffer import differences
 from onnxtext.graph.renaming import clashes, note_former_names, rename_values
 from onnxtext.graph.scope import Value
-from onnxtext.patch.definition import REFUSED
 from onnxtext.patch.engine import Draft
+from onnxtext.patch.language.definition import REFUSED
 from onnxtext.syntax.splices import Splice
 from onnxtext.syntax.tree import Field
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from onnxtext.check.operator_names import histories
+from onnxtext.check.rules.operator_names import histories
 from onnxtext.editor.grammar import string_in
 from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.graph.operators import schema_at

@@ -5,20 +5,26 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from onnxtext import native
-from onnxtext.check.correspondence import Correspondence
 from onnxtext.check.findings import joined
+from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.revision import read_file
 from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Scope, Value
 from onnxtext.graph.types import merge, write_type
-from onnxtext.patch.definition import Step, block_of, many, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.ir_versions import DEFAULTS_IR, IMPORTS_IR, Need, greatest_need, set_ir_version
+from onnxtext.patch.edits.ir_versions import (
+    DEFAULTS_IR,
+    IMPORTS_IR,
+    Need,
+    greatest_need,
+    set_ir_version,
+)
+from onnxtext.patch.edits.liveness import domains_in
 from onnxtext.patch.joining import names
 from onnxtext.patch.joining.seam import Connection, Link, align_symbols, find_links, type_of
-from onnxtext.patch.kinds import PATH
-from onnxtext.patch.liveness import domains_in
+from onnxtext.patch.language.definition import Step, block_of, many, required
+from onnxtext.patch.language.kinds import PATH
 from onnxtext.patch.opsets.conversion import convert, spell_changes
 from onnxtext.protos import NodeProto
 

@@ -13,9 +13,9 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import note_former_names
 from onnxtext.graph.scope import Value
-from onnxtext.patch.definition import Step
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.joining.seam import Link
+from onnxtext.patch.language.definition import Step
 
 
 def part_values(ours: Edit, theirs: Edit, links: list[Link]) -> None:

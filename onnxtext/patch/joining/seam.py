@@ -12,8 +12,8 @@ from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Scope, Value
 from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
 from onnxtext.graph.types import Dim, ValueType, contradicts, spell_dims, unwrap
-from onnxtext.patch.definition import Block, Step, required
-from onnxtext.patch.kinds import NAME
+from onnxtext.patch.language.definition import Block, Step, required
+from onnxtext.patch.language.kinds import NAME
 
 
 class Connection(Block):

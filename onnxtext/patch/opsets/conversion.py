@@ -9,12 +9,12 @@ from onnxtext.diagnostics import Error, Related, counted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.graph.types import read_type, write_type
-from onnxtext.patch.definition import REFUSED, Step, notes_on
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.edits.unknown_types import is_complete
+from onnxtext.patch.language.definition import REFUSED, Step, notes_on
 from onnxtext.patch.opsets.call_types import CallTypes
 from onnxtext.patch.opsets.pieces import Additions, Obstacle, Piece
 from onnxtext.patch.opsets.versions import carry, is_affected
-from onnxtext.patch.unknown_types import is_complete
 
 _MOST_REASONS = 5
 _RANKED_RESHAPE_OPSET = 14

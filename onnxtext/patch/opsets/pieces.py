@@ -16,7 +16,7 @@ from onnxtext.graph.inference import infer
 from onnxtext.graph.operators import read_attribute, schema_at
 from onnxtext.graph.scope import Node, Scope
 from onnxtext.graph.types import UNKNOWN, Dims, Fact, ValueType
-from onnxtext.patch.constant_data import DROP_DEFAULTS, has_default
+from onnxtext.patch.edits.constant_data import DROP_DEFAULTS, has_default
 from onnxtext.patch.opsets.call_types import CallTypes
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 

@@ -14,15 +14,15 @@ from onnxtext.diagnostics import counted, did_you_mean, quoted
 from onnxtext.graph.constants import constant_of
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, contradicts
-from onnxtext.patch.constant_data import DROP_DEFAULTS, has_default
-from onnxtext.patch.definition import Block, block_of, many, optional, required
-from onnxtext.patch.kinds import DIM, LITERAL, TEXT, TYPE
+from onnxtext.patch.edits.constant_data import DROP_DEFAULTS, has_default
+from onnxtext.patch.edits.splicing import escaped, is_placeholder
+from onnxtext.patch.language.definition import Block, block_of, many, optional, required
+from onnxtext.patch.language.kinds import DIM, LITERAL, TEXT, TYPE
+from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.selectors import spell_attribute
+from onnxtext.patch.language.shorthand import NODE_BLOCK, Expander, Template
 from onnxtext.patch.patterns.fitting import are_alike
 from onnxtext.patch.patterns.pattern import Demands, Part
-from onnxtext.patch.reader import Reader
-from onnxtext.patch.selectors import spell_attribute
-from onnxtext.patch.shorthand import NODE_BLOCK, Expander, Template
-from onnxtext.patch.splicing import escaped, is_placeholder
 from onnxtext.protos import NodeProto
 from onnxtext.syntax.tree import Field
 

@@ -12,9 +12,9 @@ from onnxtext.codec.skeleton import Skeleton
 from onnxtext.diagnostics import Error, counted, quoted
 from onnxtext.graph.operators import read_attribute, schema_of
 from onnxtext.graph.scope import Node
+from onnxtext.patch.edits.splicing import is_placeholder, unescaped
+from onnxtext.patch.language.selectors import spell_attribute
 from onnxtext.patch.patterns.pattern import Demands, Match, Miss, Part
-from onnxtext.patch.selectors import spell_attribute
-from onnxtext.patch.splicing import is_placeholder, unescaped
 from onnxtext.protos import AttributeProto, TensorProto
 
 _COMMUTATIVE = frozenset(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from onnxtext.diagnostics import quoted
-from onnxtext.patch.constant_data import DROP_DEFAULTS, has_default
+from onnxtext.patch.edits.constant_data import DROP_DEFAULTS, has_default
 from onnxtext.patch.patterns.pattern import Demands, Match, Miss, Part, Pattern
 from onnxtext.patch.patterns.size_factors import Factors, product, sizes_of, spell_sizes
 from onnxtext.protos import AttributeProto

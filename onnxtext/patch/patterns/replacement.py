@@ -9,10 +9,10 @@ from onnxtext.graph.constants import constant_of
 from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, read_attribute
 from onnxtext.graph.scope import Node
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.edits.splicing import Fragment, is_placeholder
 from onnxtext.patch.patterns.find import Find, strings_in
 from onnxtext.patch.patterns.pattern import Match, Pattern
 from onnxtext.patch.patterns.search import cut_out
-from onnxtext.patch.splicing import Fragment, is_placeholder
 from onnxtext.protos import AttributeProto, TensorProto
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple, NoReturn
 
 from onnxtext.diagnostics import Error, Related, counted, did_you_mean, quoted
 from onnxtext.graph.scope import Node, Scope, Value
-from onnxtext.patch.definition import NO_MATCH, Block, notes_on
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.edits.rewiring import first_dependency, is_result
+from onnxtext.patch.edits.splicing import is_placeholder, unescaped
+from onnxtext.patch.language.definition import NO_MATCH, Block, notes_on
+from onnxtext.patch.language.selectors import Count
 from onnxtext.patch.patterns.fitting import Fitter
 from onnxtext.patch.patterns.pattern import Link, Match, Miss, Part, Pattern
-from onnxtext.patch.rewiring import first_dependency, is_result
-from onnxtext.patch.selectors import Count
-from onnxtext.patch.splicing import is_placeholder, unescaped
 
 _TRIES_PER_NODE = 100
 _LEAST_TRIES = 200_000

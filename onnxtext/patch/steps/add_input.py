@@ -4,9 +4,9 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, write_type
-from onnxtext.patch.definition import Step, many, optional, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import DIM, NAME, TYPE
+from onnxtext.patch.language.definition import Step, many, optional, required
+from onnxtext.patch.language.kinds import DIM, NAME, TYPE
 
 
 class AddInput(Step):

@@ -3,12 +3,12 @@ from __future__ import annotations
 from onnxtext.diagnostics import abridged, counted, quoted
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, contradicts, merge, write_type
-from onnxtext.patch.definition import Step, many, optional
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.interface import find_outer_values, require_outer
-from onnxtext.patch.kinds import DIM, NAME, TYPE
-from onnxtext.patch.selectors import SELECTOR, count_field
-from onnxtext.patch.unknown_types import is_complete, refuse_unknown
+from onnxtext.patch.edits.interface import find_outer_values, require_outer
+from onnxtext.patch.edits.unknown_types import is_complete, refuse_unknown
+from onnxtext.patch.language.definition import Step, many, optional
+from onnxtext.patch.language.kinds import DIM, NAME, TYPE
+from onnxtext.patch.language.selectors import SELECTOR, count_field
 
 
 class AddOutput(Step):

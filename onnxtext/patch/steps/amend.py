@@ -7,10 +7,14 @@ from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.provenance import Origin
 from onnxtext.codec.schema import MODEL, TENSOR, FieldInfo
 from onnxtext.diagnostics import counted
-from onnxtext.patch.addresses import Place, Reference, drifted, read_message, read_reference
-from onnxtext.patch.definition import Block, Kind, Step, block_of, many, optional, required
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.entries import (
+from onnxtext.patch.amending.addresses import (
+    Place,
+    Reference,
+    drifted,
+    read_message,
+    read_reference,
+)
+from onnxtext.patch.amending.entries import (
     LAYOUT,
     STORAGE,
     Entry,
@@ -21,9 +25,11 @@ from onnxtext.patch.entries import (
     split_fields,
     type_of,
 )
-from onnxtext.patch.guards import drift
-from onnxtext.patch.kinds import BOOLEAN
-from onnxtext.patch.shorthand import raw_block
+from onnxtext.patch.amending.guards import drift
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.language.definition import Block, Kind, Step, block_of, many, optional, required
+from onnxtext.patch.language.kinds import BOOLEAN
+from onnxtext.patch.language.shorthand import raw_block
 
 _PATH = Kind("path block", raw_block)
 _FIELDS = Kind("block of fields", raw_block)

@@ -9,11 +9,11 @@ from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, spell_dims, unwrap
-from onnxtext.patch.definition import Step, many, optional
+from onnxtext.patch.amending.guards import drift
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.guards import drift
-from onnxtext.patch.kinds import DIM, INTEGER, LITERAL, NAME, TEXT, TYPE
-from onnxtext.patch.selectors import SELECTOR, count_field, find_value, within_field
+from onnxtext.patch.language.definition import Step, many, optional
+from onnxtext.patch.language.kinds import DIM, INTEGER, LITERAL, NAME, TEXT, TYPE
+from onnxtext.patch.language.selectors import SELECTOR, count_field, find_value, within_field
 from onnxtext.protos import TensorProto
 
 UNMET = Code("unmet-expectation", "What an `expect` step asserts does not hold.")

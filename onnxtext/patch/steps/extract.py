@@ -8,13 +8,13 @@ from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Scope, Value
 from onnxtext.graph.types import ValueType, write_type
-from onnxtext.patch import liveness
-from onnxtext.patch.definition import Step, many
+from onnxtext.patch.amending.entries import arrange, type_of
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.entries import arrange, type_of
-from onnxtext.patch.interface import find_outer_values
-from onnxtext.patch.kinds import NAME
-from onnxtext.patch.unknown_types import is_complete, refuse_unknown
+from onnxtext.patch.edits import liveness
+from onnxtext.patch.edits.interface import find_outer_values
+from onnxtext.patch.edits.unknown_types import is_complete, refuse_unknown
+from onnxtext.patch.language.definition import Step, many
+from onnxtext.patch.language.kinds import NAME
 
 _MOST_MISSING = 20
 

@@ -7,14 +7,14 @@ from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.declared_types import declared_type
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, contradicts
-from onnxtext.patch.constant_data import set_constant
-from onnxtext.patch.definition import Step, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.inlining import inline_decided, taken_branch
-from onnxtext.patch.interface import find_ports
-from onnxtext.patch.kinds import NAME
-from onnxtext.patch.liveness import downstream
-from onnxtext.patch.tensor_data import TensorData
+from onnxtext.patch.edits.constant_data import set_constant
+from onnxtext.patch.edits.inlining import inline_decided, taken_branch
+from onnxtext.patch.edits.interface import find_ports
+from onnxtext.patch.edits.liveness import downstream
+from onnxtext.patch.language.definition import Step, required
+from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.tensor_data import TensorData
 from onnxtext.protos import TensorProto
 
 

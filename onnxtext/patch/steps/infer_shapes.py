@@ -4,10 +4,10 @@ from onnxtext.diagnostics import abridged, counted, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import contradicts, merge, read_type, write_type
-from onnxtext.patch.definition import Step, defaulted
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import BOOLEAN
-from onnxtext.patch.unknown_types import is_complete, refuse_unknown
+from onnxtext.patch.edits.unknown_types import is_complete, refuse_unknown
+from onnxtext.patch.language.definition import Step, defaulted
+from onnxtext.patch.language.kinds import BOOLEAN
 
 
 class InferShapes(Step):

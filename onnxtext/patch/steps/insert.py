@@ -3,11 +3,11 @@ from __future__ import annotations
 from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Node
-from onnxtext.patch.definition import Step, optional
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import LITERAL, NAME
-from onnxtext.patch.selectors import SELECTOR, count_field, find_value, within_field
-from onnxtext.patch.splicing import Fragment
+from onnxtext.patch.edits.splicing import Fragment
+from onnxtext.patch.language.definition import Step, optional
+from onnxtext.patch.language.kinds import LITERAL, NAME
+from onnxtext.patch.language.selectors import SELECTOR, count_field, find_value, within_field
 
 
 class Insert(Fragment, Step):

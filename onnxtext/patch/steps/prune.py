@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Value
-from onnxtext.patch import liveness
-from onnxtext.patch.definition import Step
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.edits import liveness
+from onnxtext.patch.language.definition import Step
 
 
 class Prune(Step):

@@ -3,10 +3,10 @@ from __future__ import annotations
 from onnxtext.diagnostics import abridged, quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.scope import Node, Value
-from onnxtext.patch.definition import Step, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.rewiring import bypass, bypass_obstacle
-from onnxtext.patch.selectors import SELECTOR, count_field, summary_of
+from onnxtext.patch.edits.rewiring import bypass, bypass_obstacle
+from onnxtext.patch.language.definition import Step, required
+from onnxtext.patch.language.selectors import SELECTOR, count_field, summary_of
 
 
 class Remove(Step):

@@ -9,10 +9,10 @@ from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import clashes, rename_nodes
 from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
-from onnxtext.patch.definition import Step, defaulted, many, optional
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import NAME, REGEX, choice
-from onnxtext.patch.selectors import find_value, within_field
+from onnxtext.patch.language.definition import Step, defaulted, many, optional
+from onnxtext.patch.language.kinds import NAME, REGEX, choice
+from onnxtext.patch.language.selectors import find_value, within_field
 
 NAME_IN_STRING = Code(
     "name-in-string", "Metadata or a vendor's attribute holds a name that was changed.", "warning"

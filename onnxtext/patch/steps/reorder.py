@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, quoted
-from onnxtext.patch.definition import Step, many
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.interface import find_ports
-from onnxtext.patch.kinds import NAME
+from onnxtext.patch.edits.interface import find_ports
+from onnxtext.patch.language.definition import Step, many
+from onnxtext.patch.language.kinds import NAME
 
 
 class Reorder(Step):

@@ -1,12 +1,12 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, counted
-from onnxtext.patch.definition import Step, block_of, required
 from onnxtext.patch.edit import Edit
+from onnxtext.patch.language.definition import Step, block_of, required
+from onnxtext.patch.language.selectors import count_field
 from onnxtext.patch.patterns.find import Find
 from onnxtext.patch.patterns.replacement import Replacement
 from onnxtext.patch.patterns.search import find_matches
-from onnxtext.patch.selectors import count_field
 
 
 class Replace(Step):

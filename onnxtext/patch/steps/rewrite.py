@@ -2,15 +2,15 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, counted
 from onnxtext.graph.operators import schema_at
-from onnxtext.patch.definition import Kind, Step, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import TEXT
+from onnxtext.patch.language.definition import Kind, Step, required
+from onnxtext.patch.language.kinds import TEXT
+from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.selectors import count_field
 from onnxtext.patch.patterns.pattern import Match
 from onnxtext.patch.patterns.pixel_shuffle import RULES, Shuffle, six_sizes
 from onnxtext.patch.patterns.search import cut_out, find_matches
 from onnxtext.patch.patterns.size_factors import product
-from onnxtext.patch.reader import Reader
-from onnxtext.patch.selectors import count_field
 from onnxtext.protos import AttributeProto, NodeProto
 from onnxtext.syntax.literals import is_string
 from onnxtext.syntax.tree import Field

@@ -6,9 +6,9 @@ from onnxtext.patch.batch.binding import OpenBatch
 from onnxtext.patch.batch.changes import Obstacle
 from onnxtext.patch.batch.inputs import input_shapes, likely_batched
 from onnxtext.patch.batch.layout import Batch
-from onnxtext.patch.definition import REFUSED, Step, defaulted, many, notes_on, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import DIM, INTEGER, NAME
+from onnxtext.patch.language.definition import REFUSED, Step, defaulted, many, notes_on, required
+from onnxtext.patch.language.kinds import DIM, INTEGER, NAME
 
 
 class SetBatch(Step):

@@ -3,11 +3,11 @@ from __future__ import annotations
 from onnxtext.diagnostics import counted, did_you_mean, quoted
 from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
 from onnxtext.graph.types import spell_dims
-from onnxtext.patch.declaring import declare, tensor_type
-from onnxtext.patch.definition import Step, optional, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import DIM, INTEGER, NAME, TEXT
-from onnxtext.patch.selectors import find_value, within_field
+from onnxtext.patch.edits.declaring import declare, tensor_type
+from onnxtext.patch.language.definition import Step, optional, required
+from onnxtext.patch.language.kinds import DIM, INTEGER, NAME, TEXT
+from onnxtext.patch.language.selectors import find_value, within_field
 
 
 class SetDim(Step):

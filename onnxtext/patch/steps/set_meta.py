@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from onnxtext.check.findings import listed
 from onnxtext.diagnostics import did_you_mean, quoted
-from onnxtext.patch.definition import Step, many, optional
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import TEXT
+from onnxtext.patch.language.definition import Step, many, optional
+from onnxtext.patch.language.kinds import TEXT
 
 
 class SetMeta(Step):

@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted, quoted
-from onnxtext.patch.definition import Step, optional
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.ir_versions import DEFAULTS_IR, greatest_need, set_ir_version
-from onnxtext.patch.kinds import INTEGER, TEXT
+from onnxtext.patch.edits.ir_versions import DEFAULTS_IR, greatest_need, set_ir_version
+from onnxtext.patch.language.definition import Step, optional
+from onnxtext.patch.language.kinds import INTEGER, TEXT
 from onnxtext.protos import IR_VERSION
 
 

@@ -4,13 +4,13 @@ from onnxtext.diagnostics import did_you_mean, quoted
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.renaming import rename_nodes
 from onnxtext.graph.scope import Node
-from onnxtext.patch.definition import Step, many, optional, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import NAME, TEXT
-from onnxtext.patch.rewiring import first_dependency
-from onnxtext.patch.selectors import SELECTOR, count_field, summary_of
-from onnxtext.patch.shorthand import ATTRS, INPUTS, Expander
-from onnxtext.patch.splicing import escaped, unescaped
+from onnxtext.patch.edits.rewiring import first_dependency
+from onnxtext.patch.edits.splicing import escaped, unescaped
+from onnxtext.patch.language.definition import Step, many, optional, required
+from onnxtext.patch.language.kinds import NAME, TEXT
+from onnxtext.patch.language.selectors import SELECTOR, count_field, summary_of
+from onnxtext.patch.language.shorthand import ATTRS, INPUTS, Expander
 from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import AttributeProto, NodeProto
 

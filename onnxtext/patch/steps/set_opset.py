@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from onnxtext import native
 from onnxtext.diagnostics import quoted
-from onnxtext.patch.definition import Step, defaulted, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.ir_versions import IMPORTS_IR
-from onnxtext.patch.kinds import INTEGER, TEXT
+from onnxtext.patch.edits.ir_versions import IMPORTS_IR
+from onnxtext.patch.language.definition import Step, defaulted, required
+from onnxtext.patch.language.kinds import INTEGER, TEXT
 from onnxtext.patch.opsets.conversion import convert, spell_changes
 
 

@@ -3,11 +3,11 @@ from __future__ import annotations
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.types import spell_dims
-from onnxtext.patch.declaring import declare, tensor_type
-from onnxtext.patch.definition import Step, many, optional, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import DIM, NAME, TYPE
-from onnxtext.patch.selectors import find_value, within_field
+from onnxtext.patch.edits.declaring import declare, tensor_type
+from onnxtext.patch.language.definition import Step, many, optional, required
+from onnxtext.patch.language.kinds import DIM, NAME, TYPE
+from onnxtext.patch.language.selectors import find_value, within_field
 
 
 class SetShape(Step):

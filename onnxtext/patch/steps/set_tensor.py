@@ -7,12 +7,12 @@ from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType
-from onnxtext.patch.constant_data import set_constant
-from onnxtext.patch.definition import Step, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.kinds import NAME
-from onnxtext.patch.selectors import find_value, within_field
-from onnxtext.patch.tensor_data import TensorData
+from onnxtext.patch.edits.constant_data import set_constant
+from onnxtext.patch.language.definition import Step, required
+from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.selectors import find_value, within_field
+from onnxtext.patch.language.tensor_data import TensorData
 from onnxtext.protos import TensorProto
 
 

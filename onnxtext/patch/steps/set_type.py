@@ -4,14 +4,14 @@ from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import abridged, counted, quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.scope import Value
-from onnxtext.patch.casts import can_cast, converted
-from onnxtext.patch.constant_data import set_constant
-from onnxtext.patch.definition import Step, many, required
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.interface import find_ports
-from onnxtext.patch.kinds import NAME, TYPE
-from onnxtext.patch.retyping import Retyping
-from onnxtext.patch.unknown_types import refuse_unknown
+from onnxtext.patch.edits.casts import can_cast, converted
+from onnxtext.patch.edits.constant_data import set_constant
+from onnxtext.patch.edits.interface import find_ports
+from onnxtext.patch.edits.retyping import Retyping
+from onnxtext.patch.edits.unknown_types import refuse_unknown
+from onnxtext.patch.language.definition import Step, many, required
+from onnxtext.patch.language.kinds import NAME, TYPE
 
 
 class SetType(Step):

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import counted
 from onnxtext.graph.scope import Scope
-from onnxtext.patch.definition import Step
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.ordering import Edges, count_moved, least_changed_order
+from onnxtext.patch.edits.ordering import Edges, count_moved, least_changed_order
+from onnxtext.patch.language.definition import Step
 
 
 class Sort(Step):

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from onnxtext.check.baseline import excuse, known_problems
-from onnxtext.check.weight_rules import WEIGHT_CODES, weight_problems
+from onnxtext.check.rules.weight_rules import WEIGHT_CODES, weight_problems
 from onnxtext.codec.binary_writer import model_pieces, write_pieces
 from onnxtext.codec.destination import Destination
 from onnxtext.codec.equal_weights import WeightPool

@@ -10,7 +10,7 @@ from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.schema import ATTRIBUTE, NODE, TENSOR, FieldInfo, MessageInfo
 from onnxtext.codec.weights import HANDLE
 from onnxtext.codec.wire import Parts, delimited
-from onnxtext.patch.entries import (
+from onnxtext.patch.amending.entries import (
     LAYOUT,
     STORAGE,
     Entry,

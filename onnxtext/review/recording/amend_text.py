@@ -13,8 +13,8 @@ from onnxtext.codec.schema import MODEL, NODE, FieldInfo, MessageInfo
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.weights import THRESHOLD, Weight
 from onnxtext.diagnostics import Error
-from onnxtext.patch.addresses import INDEX
-from onnxtext.patch.entries import STORAGE, Entry, fields_of, identity, type_of
+from onnxtext.patch.amending.addresses import INDEX
+from onnxtext.patch.amending.entries import STORAGE, Entry, fields_of, identity, type_of
 from onnxtext.protos import TensorProto
 from onnxtext.review.recording.amendments import Amendment, Link, Placement, Setting
 from onnxtext.syntax.literals import spell_string

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.schema import MODEL, NODE, TENSOR, FieldInfo, MessageInfo
 from onnxtext.codec.skeleton import Skeleton
-from onnxtext.patch.entries import (
+from onnxtext.patch.amending.entries import (
     LAYOUT,
     STORAGE,
     Entry,

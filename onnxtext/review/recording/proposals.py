@@ -20,7 +20,7 @@ from onnxtext.graph.constants import constant_of
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Node, Value
-from onnxtext.patch.entries import STORAGE, Entry
+from onnxtext.patch.amending.entries import STORAGE, Entry
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 from onnxtext.review.recording.amend_text import is_weight, replaces_weights
 from onnxtext.review.recording.amendments import Amendment, Placement, Setting

@@ -14,7 +14,7 @@ from onnxtext.diagnostics import Error, quoted
 from onnxtext.files import Transaction
 from onnxtext.graph.model import Model
 from onnxtext.patch.engine import Draft
-from onnxtext.patch.program import FORMAT_VERSION, read_patches
+from onnxtext.patch.language.program import FORMAT_VERSION, read_patches
 from onnxtext.review.recording.amend_text import AmendWriter
 from onnxtext.review.recording.amendments import amendments, facets
 from onnxtext.review.recording.proposals import FAMILIES, Situation, producer_guards

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from onnxtext.check.findings import Findings, Place
-from onnxtext.check.tensor_rules import BAD_DATA_TYPE, report_type_too_new
+from onnxtext.check.rules.tensor_rules import BAD_DATA_TYPE, report_type_too_new
 from onnxtext.codec.datatypes import NAMES, NUMBERS
 from onnxtext.diagnostics import Code, quoted
 from onnxtext.graph.scope import Scope, Value

@@ -19,7 +19,7 @@ from onnxtext.diagnostics import (
     raise_errors,
 )
 from onnxtext.files import decode_text, read_bytes
-from onnxtext.patch.definition import (
+from onnxtext.patch.language.definition import (
     BAD_STEP,
     Block,
     Step,
@@ -29,8 +29,8 @@ from onnxtext.patch.definition import (
     step_class,
     step_names,
 )
-from onnxtext.patch.kinds import INTEGER, LITERAL, TEXT
-from onnxtext.patch.reader import BAD_PARAMETER, Reader
+from onnxtext.patch.language.kinds import INTEGER, LITERAL, TEXT
+from onnxtext.patch.language.reader import BAD_PARAMETER, Reader
 from onnxtext.syntax.literals import is_string
 from onnxtext.syntax.parser import MAX_ERRORS, parse
 from onnxtext.syntax.tree import Field, Tree

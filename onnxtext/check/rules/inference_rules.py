@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from onnxtext import native
 from onnxtext.check.findings import Findings, Place
-from onnxtext.check.reshape_rules import check_reshape
-from onnxtext.check.trial import InferredTypes, Trial, Verdict
-from onnxtext.check.type_rules import (
+from onnxtext.check.rules.reshape_rules import check_reshape
+from onnxtext.check.rules.trial import InferredTypes, Trial, Verdict
+from onnxtext.check.rules.type_rules import (
     check_defaults,
     declared_outputs,
     report_conflict,

@@ -19,7 +19,7 @@ from onnxtext.patch.batch.fit import misfits, new_misfits
 from onnxtext.patch.batch.inputs import input_shapes
 from onnxtext.patch.batch.sites import Site, Tensor
 from onnxtext.patch.batch.trace import Trace
-from onnxtext.patch.definition import Step
+from onnxtext.patch.language.definition import Step
 
 
 def refuse_baked_sizes(step: Step, value: Value, old: Dims, new: Dims) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from onnxtext.codec.schema import MessageInfo
     from onnxtext.graph.scope import Node
     from onnxtext.patch.edit import Edit
-    from onnxtext.patch.reader import Reader
+    from onnxtext.patch.language.reader import Reader
 
 BAD_STEP = Code("bad-step", "A step is unknown, or has a wrong, missing or unknown field.")
 NO_MATCH = Code("no-match", "A step matches nothing, or not as often as its count says.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from onnxtext.check.operator_names import histories
+from onnxtext.check.rules.operator_names import histories
 from onnxtext.codec import datatypes
 from onnxtext.codec.directives import BAD_DIRECTIVE
 from onnxtext.codec.provenance import Origin
@@ -18,10 +18,10 @@ from onnxtext.codec.weights import HANDLE
 from onnxtext.diagnostics import Diagnostic, Error, nearest, quoted, raise_errors
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.scope import Scope
-from onnxtext.patch.definition import BAD_STEP, Kind
-from onnxtext.patch.kinds import LITERAL, TEXT
-from onnxtext.patch.reader import Reader
-from onnxtext.patch.tensor_data import TensorData
+from onnxtext.patch.language.definition import BAD_STEP, Kind
+from onnxtext.patch.language.kinds import LITERAL, TEXT
+from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.tensor_data import TensorData
 from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from onnxtext.syntax.literals import is_string, parse_string, spell_string

@@ -6,8 +6,8 @@ from math import prod
 from typing import Any
 
 from onnxtext.check.findings import Findings, definition_of, place_of
-from onnxtext.check.trial import InferredTypes
-from onnxtext.check.type_rules import input_notes, spell_type
+from onnxtext.check.rules.trial import InferredTypes
+from onnxtext.check.rules.type_rules import input_notes, spell_type
 from onnxtext.codec.datatypes import INT64
 from onnxtext.diagnostics import Code, Related, quoted
 from onnxtext.graph.application import MAX_RANK

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf.message import Message
 
 from onnxtext import native
-from onnxtext.check.attribute_rules import explain_attributes
 from onnxtext.check.findings import (
     Findings,
     Place,
@@ -18,7 +17,8 @@ from onnxtext.check.findings import (
     subject_of,
     usable_opsets,
 )
-from onnxtext.check.operator_names import EXPERIMENTAL, histories, likely_operator
+from onnxtext.check.rules.attribute_rules import explain_attributes
+from onnxtext.check.rules.operator_names import EXPERIMENTAL, histories, likely_operator
 from onnxtext.diagnostics import Code, Related, counted, nearest, quoted
 from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Node, Scope

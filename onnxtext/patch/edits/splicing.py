@@ -10,9 +10,9 @@ from onnxtext.graph.evaluation_order import dependency_order
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import rename_values
 from onnxtext.graph.scope import Node, Scope, Value
-from onnxtext.patch.definition import Block, many
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.shorthand import DECLARATION_BLOCK, NODE_BLOCK, TENSOR_BLOCK
+from onnxtext.patch.language.definition import Block, many
+from onnxtext.patch.language.shorthand import DECLARATION_BLOCK, NODE_BLOCK, TENSOR_BLOCK
 from onnxtext.protos import ModelProto
 
 

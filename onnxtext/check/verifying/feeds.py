@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from onnxtext.check.runtime import travels_as_float
+from onnxtext.check.verifying.runtime import travels_as_float
 from onnxtext.codec import datatypes
 from onnxtext.diagnostics import AccessError, Code, did_you_mean, quoted
 from onnxtext.files import reading

@@ -13,7 +13,7 @@ from onnxtext.syntax.literals import spell_string
 from onnxtext.syntax.tree import Field
 
 if TYPE_CHECKING:
-    from onnxtext.patch.definition import Kind
+    from onnxtext.patch.language.definition import Kind
 
 BAD_PARAMETER = Code("bad-parameter", "A patch's parameter is unknown or has no value.")
 

@@ -8,8 +8,7 @@ from typing import NamedTuple, NoReturn
 from onnxtext.codec.schema import FieldInfo, MessageInfo
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.diagnostics import Code, Diagnostic, Error, Span, did_you_mean, quoted, raise_errors
-from onnxtext.patch.definition import BAD_STEP
-from onnxtext.patch.entries import (
+from onnxtext.patch.amending.entries import (
     Entry,
     entries_of,
     fields_of,
@@ -17,10 +16,11 @@ from onnxtext.patch.entries import (
     label,
     positions_by_identity,
 )
-from onnxtext.patch.guards import drift
-from onnxtext.patch.kinds import INTEGER
-from onnxtext.patch.reader import Reader
-from onnxtext.patch.shorthand import Expander, part_of
+from onnxtext.patch.amending.guards import drift
+from onnxtext.patch.language.definition import BAD_STEP
+from onnxtext.patch.language.kinds import INTEGER
+from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.shorthand import Expander, part_of
 from onnxtext.syntax.tree import Field
 
 DRIFTED = Code("drifted", "The model is not what a recorded patch says it was.")

@@ -17,8 +17,8 @@ from onnxtext.check.findings import (
     subject_of,
     tidied,
 )
-from onnxtext.check.operator_names import histories
-from onnxtext.check.trial import InferredTypes
+from onnxtext.check.rules.operator_names import histories
+from onnxtext.check.rules.trial import InferredTypes
 from onnxtext.codec.datatypes import NAMES, type_name
 from onnxtext.diagnostics import Code, Related, quoted
 from onnxtext.graph.operators import allows, schema_of

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from onnxtext.check.attribute_rules import ATTRIBUTE_TYPE
 from onnxtext.check.findings import Findings, Place, place_of, subject_of
-from onnxtext.check.name_rules import UNDEFINED_VALUE
-from onnxtext.check.operator_rules import INPUT_COUNT, OUTPUT_COUNT
+from onnxtext.check.rules.attribute_rules import ATTRIBUTE_TYPE
+from onnxtext.check.rules.name_rules import UNDEFINED_VALUE
+from onnxtext.check.rules.operator_rules import INPUT_COUNT, OUTPUT_COUNT
 from onnxtext.diagnostics import Code, counted, quoted
 from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Node, Scope

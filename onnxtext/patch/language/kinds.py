@@ -11,8 +11,8 @@ from typing import NamedTuple
 from onnxtext.codec import datatypes
 from onnxtext.diagnostics import Code, Error, quoted
 from onnxtext.graph.types import Dim
-from onnxtext.patch.definition import Kind
-from onnxtext.patch.reader import Reader
+from onnxtext.patch.language.definition import Kind
+from onnxtext.patch.language.reader import Reader
 from onnxtext.syntax import literals
 from onnxtext.syntax.tree import Field
 

@@ -8,7 +8,7 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.operators import schema_of
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType
-from onnxtext.patch.definition import Block
+from onnxtext.patch.language.definition import Block
 
 
 def is_complete(value_type: ValueType | None) -> bool:

@@ -9,7 +9,15 @@ from onnxtext.codec.schema import TENSOR
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.storage import digest_of
 from onnxtext.codec.tensors import inline_raw
-from onnxtext.patch.entries import LAYOUT, STORAGE, Entry, entries_of, fields_of, label, type_of
+from onnxtext.patch.amending.entries import (
+    LAYOUT,
+    STORAGE,
+    Entry,
+    entries_of,
+    fields_of,
+    label,
+    type_of,
+)
 from onnxtext.protos import TensorProto
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from onnxtext.check.correspondence import Correspondence
-from onnxtext.check.feeds import Input, Slot
+from onnxtext.check.verifying.correspondence import Correspondence
+from onnxtext.check.verifying.feeds import Input, Slot
 from onnxtext.codec.datatypes import STRING
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model

@@ -10,11 +10,23 @@ from typing import Any
 import numpy as np
 from onnx.numpy_helper import to_array
 
-from onnxtext.check.closeness import Closeness, closeness, combined, has_nans, tolerance_for
-from onnxtext.check.correspondence import Correspondence
-from onnxtext.check.feeds import Feeder, NoData, Slot, as_feed, check_request, read_arrays
-from onnxtext.check.interfaces import Interfaces
-from onnxtext.check.runtime import CannotRun, Runner, random_node, require_runtime, running
+from onnxtext.check.verifying.closeness import (
+    Closeness,
+    closeness,
+    combined,
+    has_nans,
+    tolerance_for,
+)
+from onnxtext.check.verifying.correspondence import Correspondence
+from onnxtext.check.verifying.feeds import Feeder, NoData, Slot, as_feed, check_request, read_arrays
+from onnxtext.check.verifying.interfaces import Interfaces
+from onnxtext.check.verifying.runtime import (
+    CannotRun,
+    Runner,
+    random_node,
+    require_runtime,
+    running,
+)
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.diagnostics import Code, Diagnostic, counted, quoted
 from onnxtext.graph.model import Model

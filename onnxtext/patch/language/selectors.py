@@ -9,7 +9,7 @@ from onnxtext.diagnostics import Error, Related, counted, did_you_mean, nearest,
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import attribute_value, read_attribute, schema_of
 from onnxtext.graph.scope import Node, Scope, Value
-from onnxtext.patch.definition import (
+from onnxtext.patch.language.definition import (
     NO_MATCH,
     Block,
     Kind,
@@ -19,9 +19,9 @@ from onnxtext.patch.definition import (
     notes_on,
     optional,
 )
-from onnxtext.patch.kinds import INTEGER, NAME, REGEX, TEXT
-from onnxtext.patch.reader import Reader
-from onnxtext.patch.shorthand import ATTRS, Expander
+from onnxtext.patch.language.kinds import INTEGER, NAME, REGEX, TEXT
+from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.shorthand import ATTRS, Expander
 from onnxtext.syntax.tree import Field
 
 

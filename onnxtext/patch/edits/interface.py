@@ -5,9 +5,9 @@ from __future__ import annotations
 from onnxtext.diagnostics import abridged, did_you_mean, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Value
-from onnxtext.patch.definition import Block
-from onnxtext.patch.kinds import NAME
-from onnxtext.patch.selectors import find_value
+from onnxtext.patch.language.definition import Block
+from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.selectors import find_value
 
 
 def find_ports(model: Model, block: Block, field: str, *sides: str) -> list[Value]:

@@ -10,8 +10,8 @@ from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import counted
 from onnxtext.files import reading
 from onnxtext.graph.types import spell_dims
-from onnxtext.patch.definition import Block, many, optional
-from onnxtext.patch.kinds import INTEGER, LITERAL, PATH, TYPE
+from onnxtext.patch.language.definition import Block, many, optional
+from onnxtext.patch.language.kinds import INTEGER, LITERAL, PATH, TYPE
 from onnxtext.protos import TensorProto
 
 _NUMPY_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}

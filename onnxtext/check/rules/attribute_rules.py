@@ -14,7 +14,7 @@ from onnxtext.check.findings import (
     set_node,
     subject_of,
 )
-from onnxtext.check.operator_names import histories
+from onnxtext.check.rules.operator_names import histories
 from onnxtext.diagnostics import Code, did_you_mean, nearest, quoted
 from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, schema_of
 from onnxtext.graph.scope import Node

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtext.check.findings import Findings, Place, joined, place_of, subject_of
-from onnxtext.check.weight_rules import tensor_weight_problems
+from onnxtext.check.rules.weight_rules import tensor_weight_problems
 from onnxtext.codec import datatypes
 from onnxtext.codec.datatypes import FORMATS, STRING, type_name
 from onnxtext.codec.schema import ALL_DATA, TENSOR

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from inspect import cleandoc
 from textwrap import indent
 
-from onnxtext.patch.definition import Block, Step, step_class, step_names
-from onnxtext.patch.selectors import Selector
+from onnxtext.patch.language.definition import Block, Step, step_class, step_names
+from onnxtext.patch.language.selectors import Selector
 
 
 def all_steps() -> dict[str, type[Step]]:

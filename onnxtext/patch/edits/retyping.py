@@ -9,16 +9,16 @@ from onnxtext.codec.datatypes import INT32, INT64, STRING, UINT8, type_name
 from onnxtext.graph.constants import constant_of
 from onnxtext.graph.operators import allows, attribute_value, schema_of
 from onnxtext.graph.scope import Node, Value
-from onnxtext.patch.casts import (
+from onnxtext.patch.edit import Edit
+from onnxtext.patch.edits.casts import (
     COMMON_TYPES,
     FLOATS,
     can_skip,
     cast_target,
     converted,
 )
-from onnxtext.patch.constant_data import set_constant
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.rewiring import bypass, bypass_obstacle, is_result, move_value
+from onnxtext.patch.edits.constant_data import set_constant
+from onnxtext.patch.edits.rewiring import bypass, bypass_obstacle, is_result, move_value
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 
 _MOVERS_OF_ANY_TYPE = (

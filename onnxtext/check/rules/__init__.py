@@ -1,0 +1,1 @@
+"""The rules that find and explain problems, by subject."""
