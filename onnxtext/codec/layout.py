@@ -96,7 +96,7 @@ def read_directive(message: MessageInfo, directive: str) -> bytes:
 
 
 def lays_out_data(tensor: bytes) -> bool:
-    """Whether a directive splits or unpacks a tensor's data, which then is not one range of bytes."""
+    """Whether a directive splits or unpacks a tensor's data, which then is no single range."""
     return _DATA_PACKING.search(tensor) is not None
 
 
