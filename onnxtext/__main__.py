@@ -13,6 +13,8 @@ from onnxtext import native
 def main() -> NoReturn:
     # A command builds a few large structures and ends, so collecting would only cost time.
     gc.disable()
+    # Nothing here multiplies matrices, and starting threads for that slows numpy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for name, mode in (("stdin", "r"), ("stderr", "w")):
         if getattr(sys, name) is None:

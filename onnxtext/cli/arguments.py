@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import stat
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +15,7 @@ from onnxtext.files import is_stream, reading
 
 if TYPE_CHECKING:
     from onnxtext.codec.revision import Revision
+    from onnxtext.codec.storage import Storage
 
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 STANDARD = Path("-")
@@ -32,29 +36,41 @@ def read_standard_input() -> bytes:
         return sys.stdin.buffer.read()
 
 
-def read_model(path: Path, *, as_text: bool | None = None) -> Revision:
+def open_standard_input() -> Storage:
+    """A redirected file is read in place, as any other."""
+    from onnxtext.codec.storage import File, Memory
+
+    stream = sys.stdin.buffer
+    with suppress(OSError):
+        if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == 0:
+            return File(Path("<stdin>"), opened=stream)
+    return Memory(read_standard_input())
+
+
+def read_model(path: Path, *, as_text: bool | None = None, to_render: bool = True) -> Revision:
     """`-` is standard input. Without `as_text` the extension tells the form, or there the start."""
     from onnxtext.check.damaged_text import reporting_all_errors
 
     with reporting_all_errors():
-        return _read_model(path, as_text)
+        return _read_model(path, as_text, to_render)
 
 
-def _read_model(path: Path, as_text: bool | None) -> Revision:
+def _read_model(path: Path, as_text: bool | None, to_render: bool) -> Revision:
     from onnxtext.codec.revision import read_file, read_storage
-    from onnxtext.codec.storage import Memory
 
     if path != STANDARD:
-        return read_file(path, as_text=as_text)
+        return read_file(path, as_text=as_text, to_render=to_render)
     if sys.stdin.isatty() and not as_text:
         raise click.UsageError("name a model, or redirect one to standard input")
     from onnxtext.codec.other_files import WRONG_FORM, identify
 
-    data = Memory(read_standard_input())
+    data = open_standard_input()
     if as_text is None:
         found = identify(data, "", as_text=False)
         as_text = found is not None and found.code == WRONG_FORM.name
-    return read_storage(data, Path.cwd() / "<stdin>", "<stdin>", as_text=as_text)
+    return read_storage(
+        data, Path.cwd() / "<stdin>", "<stdin>", as_text=as_text, to_render=to_render
+    )
 
 
 def output_path(path: Path, *, as_text: bool, external_data: Path | None = None) -> Path | None:

@@ -58,7 +58,7 @@ def _problems(path: Path) -> tuple[Sequence[Diagnostic], bool]:
     from onnxtext.patch.engine import Draft
 
     try:
-        return Document(Draft(read_model(path))).check(), True
+        return Document(Draft(read_model(path, to_render=False))).check(), True
     except Error as error:
         return error.diagnostics, not isinstance(error, AccessError)
 

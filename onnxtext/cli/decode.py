@@ -45,6 +45,7 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.codec.protoc_style import ProtocPrinter
     from onnxtext.codec.schema import MODEL
+    from onnxtext.codec.weights import Embedded, hash_ahead
     from onnxtext.files import Transaction
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import destination_at, write_chunks
@@ -58,10 +59,12 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
         raise click.UsageError("that name is a binary model's; give the text the extension .txtpb")
     draft = Draft(read_model(model, as_text=False))
     skeleton = draft.revision.skeleton
+    store = weights != "inline" and style == "readable"
+    if store and path:
+        hash_ahead(weight for weight in skeleton.weights.values() if isinstance(weight, Embedded))
     problems = draft.verdict() if style == "readable" else draft.warnings
     terminal.report(replace(found, severity="warning") for found in problems)
     with showing_progress("decoding", skeleton, passes=2), Transaction() as transaction:
-        store = weights != "inline" and style == "readable"
         destination = destination_at(path, transaction, store=store, threshold=threshold)
         if style == "protoc":
             printer = ProtocPrinter(skeleton.weights, destination)

@@ -32,13 +32,16 @@ def command(text: Path, output: Path, no_check: bool, external_data: Path | None
     """
     from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
+    from onnxtext.codec.weights import Embedded, hash_ahead
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import validate, write_model
 
     path = output_path(output, as_text=False, external_data=external_data)
     if is_text_path(output) or output == text != STANDARD:
         raise click.UsageError("that name is a text's; give the binary the extension .onnx")
-    draft = Draft(read_model(text, as_text=True))
+    draft = Draft(read_model(text, as_text=True, to_render=False))
+    weights = draft.revision.skeleton.weights.values()
+    hash_ahead(weight for weight in weights if isinstance(weight, Embedded) and weight.stored)
     terminal.report(validate(draft, check=not no_check))
     with showing_progress("encoding", draft.revision.skeleton, passes=2):
         write_model(draft, path, as_text=False, external_data=external_data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from onnxtext.cli.arguments import read_standard_input
+from onnxtext.cli.arguments import open_standard_input
 from onnxtext.diagnostics import did_you_mean, quoted
 from onnxtext.files import Transaction
 
@@ -47,7 +47,7 @@ def command(
         raise click.UsageError(
             f"there is no message {quoted(name)}. {did_you_mean(name, messages)}"
         )
-    data = read_standard_input()
+    data = open_standard_input()
     with Transaction() as transaction, transaction.create(None) as stream:
         if encode:
             protoc_mode.encode(messages[name], data, stream)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from onnxtext.syntax import literals
 
 # Below this many bytes, loading numpy costs more than escaping with it saves.
 _VECTORISE_FROM = 1 << 20
+_THREADS = 2
 
 
 def spell_number(field: FieldInfo, value: int) -> str:
@@ -60,16 +62,35 @@ class Printer:
         if encoding != "utf-8":
             yield encode_text(self.complete(text), encoding)
             return
-        vectorise = sum(map(len, self._deferred)) >= _VECTORISE_FROM
+        if sum(map(len, self._deferred)) >= _VECTORISE_FROM:
+            yield from _escaped_in_parallel(self._pieces(text))
+            return
+        for is_data, piece in self._pieces(text):
+            yield literals.escape(piece).encode() if is_data else piece
+
+    def _pieces(self, text: str) -> Iterator[tuple[bool, bytes]]:
         for index, piece in enumerate(text.split("\0") if self._deferred else [text]):
-            if index % 2 == 0:
-                yield encode_text(piece)
-                continue
-            chunks: Iterable[bytes] = self._deferred[int(piece)].payload_chunks()
-            if vectorise:
-                yield from literals.escape_chunks(chunks)
+            if index % 2:
+                yield from ((True, chunk) for chunk in self._deferred[int(piece)].payload_chunks())
             else:
-                yield from (literals.escape(chunk).encode() for chunk in chunks)
+                yield False, encode_text(piece)
 
     def complete(self, text: str) -> str:
         return b"".join(self.stream(text)).decode(errors="surrogateescape")
+
+
+def _escaped_in_parallel(pieces: Iterable[tuple[bool, bytes]]) -> Iterator[bytes]:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    ahead: deque[Future[list[bytes]]] = deque()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for is_data, piece in pieces:
+            ahead.append(pool.submit(literals.escape_in_bulk if is_data else _as_it_is, piece))
+            if len(ahead) > 4 * _THREADS:
+                yield from ahead.popleft().result()
+        for future in ahead:
+            yield from future.result()
+
+
+def _as_it_is(piece: bytes) -> list[bytes]:
+    return [piece]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,13 +11,13 @@ from google.protobuf.message import DecodeError
 from onnxtext.codec.binary_reader import NOT_A_MODEL, Scanner
 from onnxtext.codec.binary_writer import message_pieces, write_pieces
 from onnxtext.codec.destination import Destination
+from onnxtext.codec.inline_weights import read_hollow
 from onnxtext.codec.protoc_style import ProtocPrinter, unknown_lines
 from onnxtext.codec.schema import MESSAGES, MODEL, MessageInfo, message_info
-from onnxtext.codec.storage import Memory
+from onnxtext.codec.storage import Storage
 from onnxtext.codec.text_reader import Encoder
 from onnxtext.codec.wire import WireError
-from onnxtext.diagnostics import Error, raise_errors
-from onnxtext.files import decode_text
+from onnxtext.diagnostics import Error, Source, raise_errors
 from onnxtext.syntax.parser import parse
 
 _NAME = "input"
@@ -28,29 +29,31 @@ def messages() -> dict[str, MessageInfo]:
     return MESSAGES
 
 
-def decode(message: MessageInfo | None, data: bytes, stream: BinaryIO) -> None:
+def decode(message: MessageInfo | None, binary: Storage, stream: BinaryIO) -> None:
     """Without a message, fields go by their numbers."""
-    scanner = Scanner(Memory(data))
+    scanner = Scanner(binary)
     printer = ProtocPrinter(scanner.weights, Destination())
     try:
         if message is None:
-            text = "".join(unknown_lines(data))
+            text = "".join(unknown_lines(binary.read(0, binary.size)))
         else:
             text = printer.print(
-                message, _normalised(message, scanner.strip(message, 0, len(data)))
+                message, _normalised(message, scanner.strip(message, 0, binary.size))
             )
     except (WireError, DecodeError) as error:
         raise Error(NOT_A_MODEL(f"failed to parse: {error}", file=_NAME)) from error
     stream.writelines(printer.stream(text))
 
 
-def encode(message: MessageInfo, data: bytes, stream: BinaryIO) -> None:
-    tree = parse(decode_text(data, _NAME), schema=message)
-    encoder = Encoder(tree.source, Path(_NAME), as_protoc=True)
-    wire = encoder.encode(message, tree.root)
-    raise_errors([*tree.errors, *encoder.diagnostics])
-    wire = _normalised(message, wire)
-    write_pieces(message_pieces(message, wire, encoder.weights, Destination()), stream)
+def encode(message: MessageInfo, text: Storage, stream: BinaryIO) -> None:
+    def pieces_of(source: Source) -> list[Sized]:
+        tree = parse(source, schema=message)
+        encoder = Encoder(source, Path(_NAME), as_protoc=True)
+        wire = encoder.encode(message, tree.root)
+        raise_errors([*tree.errors, *encoder.diagnostics])
+        return message_pieces(message, _normalised(message, wire), encoder.weights, Destination())
+
+    write_pieces(read_hollow(text, _NAME, pieces_of), stream)
 
 
 def _normalised(message: MessageInfo, wire: bytes) -> bytes:

@@ -100,19 +100,29 @@ class DamagedText(Error):
         self.revision = revision
 
 
-def read_file(path: Path, *, as_text: bool | None = None) -> Revision:
+def read_file(path: Path, *, as_text: bool | None = None, to_render: bool = True) -> Revision:
     """Read a model in the form that its extension names, unless `as_text` tells it."""
     named_text = is_text_path(path)
     form = named_text if as_text is None else as_text
-    return read_storage(open_storage(path), path.absolute(), str(path), as_text=form)
+    storage = open_storage(path)
+    return read_storage(storage, path.absolute(), str(path), as_text=form, to_render=to_render)
 
 
-def read_storage(storage: Storage, owner: Path, name: str, *, as_text: bool) -> Revision:
-    """`owner` is the file that locations are relative to, and `name` the one for messages."""
+def read_storage(
+    storage: Storage, owner: Path, name: str, *, as_text: bool, to_render: bool = True
+) -> Revision:
+    """`owner` is the file that locations are relative to, and `name` the one for messages.
+
+    Without `to_render`, inline weights are left out of the text that the revision keeps.
+    """
     with explaining(storage, name, as_text=as_text):
         if not as_text:
             return Revision(read_binary(storage, owner, name), name)
-        return read_tree(parse_model(decode_text(storage.read(0, storage.size), name)), owner)
+        if to_render:
+            return read_tree(parse_model(decode_text(storage.read(0, storage.size), name)), owner)
+        from onnxtext.codec.inline_weights import read_hollow
+
+        return read_hollow(storage, name, lambda source: read_tree(parse_model(source), owner))
 
 
 def parse_model(source: Source) -> Tree:

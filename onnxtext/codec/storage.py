@@ -58,10 +58,10 @@ class Memory(Storage):
 class File(Storage):
     """A regular file, which must stay as it was when first seen."""
 
-    def __init__(self, path: Path, *, hold: bool = False) -> None:
+    def __init__(self, path: Path, *, hold: bool = False, opened: BinaryIO | None = None) -> None:
         self.path = path
         self._state: tuple[int, int] | None = None
-        self._held: BinaryIO | None = None
+        self._held = opened
         # An open file outlives its replacement, so a document can be saved over its own source.
         # Windows can't replace an open file.
         if hold and os.name == "posix":

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from onnxtext.codec import datatypes, layout
 from onnxtext.codec.binary_reader import Scanner
 from onnxtext.codec.directives import BAD_DIRECTIVE, NEWER_FORMAT, Directives
+from onnxtext.codec.inline_weights import HollowSource
 from onnxtext.codec.schema import (
     MODEL,
     TENSOR,
@@ -115,11 +116,12 @@ class Encoder:
         self.weights: dict[str, Weight] = {}
         self.proto3 = False
         self.known: list[tuple[str, str]] = []
+        self._literals = source.literals if isinstance(source, HollowSource) else {}
         self._faulty_list: Brackets | None = None
         self._records: dict[tuple[FieldInfo, str], bytes] = {}
 
     def encode(self, message: MessageInfo, block: Field) -> bytes:
-        pieces = []
+        pieces: list[bytes | bytearray] = []
         given: dict[str, Field] = {}
         by_name, cached = message.by_name, self._records
         for item in block.fields or ():
@@ -138,6 +140,9 @@ class Encoder:
                 pieces.append(delimited(field.tag, self.encode(field.message, item)))
             elif len(item.text) < 200 and (field, item.text) in cached:
                 pieces.append(cached[field, item.text])
+            elif field.name == "raw_data" and item.text in self._literals:
+                data = self._literals.pop(item.text)
+                pieces += [field.tag, varint(len(data)), data]
             elif not item.is_empty_list:
                 pieces.append(self._encode_scalar(field, item, block))
             elif not field.message:

@@ -7,7 +7,9 @@ with "#" is also what onnx.checker takes for data in memory, so a skeleton is ch
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from typing import BinaryIO
@@ -159,3 +161,18 @@ class Embedded:
 
 
 Weight = Embedded | DataFile
+
+
+def hash_ahead(weights: Iterable[Embedded]) -> None:
+    """Work out digests on another core, while this one is busy with the graph."""
+    from threading import Thread
+
+    def work(pending: list[Embedded]) -> None:
+        for weight in pending:
+            # Whoever needs the digest meets the same fault again, and reports it.
+            with suppress(Error, ValueError):
+                _ = weight.digest
+
+    # Hashing needs the interpreter for a moment after each chunk, and must not wait 5 ms for it.
+    sys.setswitchinterval(1e-4)
+    Thread(target=work, args=[list(weights)], daemon=True).start()

@@ -9,7 +9,6 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from onnxtext.check.baseline import excuse, identity_of, known_problems
-from onnxtext.check.validation import find_problems
 from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.revision import Known, Revision
 from onnxtext.diagnostics import Code, Diagnostic, Related, quoted
@@ -49,6 +48,8 @@ class Draft:
     @cached_property
     def problems(self) -> list[Diagnostic]:
         """All that is wrong with the model, whoever caused it."""
+        from onnxtext.check.validation import find_problems
+
         name = self.revision.name
         return [replace(found, file=found.file or name) for found in find_problems(self.model)]
 

@@ -7,8 +7,9 @@ import math
 import re
 import struct
 import warnings
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 _INTEGER = re.compile(r"(-?)(?:0[xX]([0-9a-fA-F]+)|(0[0-7]*)|([1-9][0-9]{0,30}))")
 _FLOAT = re.compile(
@@ -29,8 +30,9 @@ _SPELLINGS = [
     for byte in range(256)
 ]
 _PLAIN = re.compile(rb"[ !#-&(-\[\]-~]*")
+_UNESCAPED_QUOTE = re.compile(rb'"(?<![^\\]\\")')
 _LONG_LITERAL = 1024
-_VECTOR_CHUNK = 1 << 16
+_PAIRS_AT_ONCE = 1 << 15
 
 _FLOAT32 = struct.Struct("<f")
 _BITS32 = struct.Struct("<I")
@@ -74,7 +76,9 @@ def parse_string(token: str) -> bytes:
     data = token.encode("utf-8", "surrogateescape")
     if data.find(b"\\") < 0 and data.count(data[:1]) == 2 and data[-1] == data[0]:
         return data[1:-1]
-    if len(data) > _LONG_LITERAL and (value := _unescape_quickly(data)) is not None:
+    is_long = len(data) > _LONG_LITERAL and data.startswith(b'"')
+    is_single = is_long and closing_quote(data[1:]) == len(data) - 2
+    if is_single and (value := unescape_plainly(data[1:-1])) is not None:
         return value
     return b"".join(
         _ESCAPE.sub(_unescape, literal[1] or literal[2] or b"")
@@ -88,14 +92,25 @@ def find_bad_escape(text: str) -> int:
     return next((m.start() for m in escapes if m[6] and m[6][0] not in _SIMPLE_ESCAPES), 0)
 
 
-def _unescape_quickly(data: bytes) -> bytes | None:
-    # Python's decoder agrees with protoc's wherever it neither warns nor fails. Neighbouring
-    # literals meet at a quote, a space and a quote; within one, the second would be escaped.
-    if data[0] != 34 or data[-1] != 34 or re.search(rb'" ["\'](?!\Z)', data):
+def closing_quote(data: bytes) -> int:
+    """The offset of the first double quote that is not escaped, or -1."""
+    for candidate in _UNESCAPED_QUOTE.finditer(data):
+        start = candidate.start()
+        while start and data[start - 1] == ord("\\"):
+            start -= 1
+        if (candidate.start() - start) % 2 == 0:
+            return candidate.start()
+    return -1
+
+
+def unescape_plainly(inside: bytes) -> bytes | None:
+    """The bytes of a literal's inside, quickly; None if that needs all of protoc's rules."""
+    if b"\0" in inside or b"\n" in inside:
         return None
+    # Python's decoder agrees with protoc's wherever it neither warns nor fails.
     with warnings.catch_warnings(), suppress(ValueError, Warning):
         warnings.simplefilter("error")
-        return bytes(codecs.escape_decode(memoryview(data)[1:-1])[0])
+        return bytes(codecs.escape_decode(inside)[0])
     return None
 
 
@@ -120,16 +135,33 @@ def escape(data: bytes) -> str:
     return "".join(map(_SPELLINGS.__getitem__, data))
 
 
-def escape_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """`escape` for weights, many times faster once numpy is loaded."""
+def escape_in_bulk(data: bytes) -> list[bytes]:
+    """The pieces of `escape`, for weights: many times faster, and threads can share the work."""
     import numpy as np
 
-    table = np.array([spelling.encode() for spelling in _SPELLINGS], "S4").view(np.uint32)
-    for chunk in chunks:
-        data = np.frombuffer(chunk, np.uint8)
-        for start in range(0, len(data), _VECTOR_CHUNK):
-            padded = table.take(data[start : start + _VECTOR_CHUNK])
-            yield padded.tobytes().translate(None, b"\0")
+    # The spelling of any two bytes fits a 64-bit word. Each is written whole where the last one
+    # ended, and so covers that one's padding.
+    words, widths = _spellings_of_pairs()
+    text = np.empty(8 * _PAIRS_AT_ONCE, np.uint8)
+    word_at = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
+    starts = np.zeros(_PAIRS_AT_ONCE + 1, np.intp)
+    all_pairs, pieces = np.frombuffer(data, "<u2", len(data) // 2), []
+    for first in range(0, len(all_pairs), _PAIRS_AT_ONCE):
+        pairs = all_pairs[first : first + _PAIRS_AT_ONCE].astype(np.intp)
+        np.cumsum(widths.take(pairs), dtype=np.intp, out=starts[1 : len(pairs) + 1])
+        word_at[starts[: len(pairs)]] = words.take(pairs)
+        pieces.append(text[: starts[len(pairs)]].tobytes())
+    return [*pieces, escape(data[2 * len(all_pairs) :]).encode()]
+
+
+@cache
+def _spellings_of_pairs() -> tuple[Any, Any]:
+    import numpy as np
+
+    single = np.array([spelling.encode() for spelling in _SPELLINGS], "S8").view("<u8")
+    width = np.array(list(map(len, _SPELLINGS)), np.uint64)
+    words = single | single[:, None] << 8 * width
+    return words.ravel(), (width + width[:, None]).ravel().astype(np.uint8)
 
 
 def spell_string(value: bytes | str) -> str:

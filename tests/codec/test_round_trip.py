@@ -15,12 +15,13 @@ from support import ONNX_VERSION, ROOT, cli, run
 import onnxtext
 from onnxtext.codec import protoc_mode
 from onnxtext.codec.schema import MODEL
+from onnxtext.codec.storage import Memory
 from onnxtext.codec.wire import delimited
 
 
 def as_protoc(convert, data):
     stream = io.BytesIO()
-    convert(MODEL, data, stream)
+    convert(MODEL, Memory(data), stream)
     return stream.getvalue()
 
 

@@ -12,6 +12,7 @@ from samples import samples
 import onnxtext
 from onnxtext.codec import protoc_mode
 from onnxtext.codec.schema import MODEL
+from onnxtext.codec.storage import Memory
 
 SPELLINGS = rb"""ir_version: 0x8; graph < name: 'a' "\x41\101\u00e9", node: [{ input: [] }, {}]
 initializer { float_data: [1f, -.5e+3, - inf, NaN] double_data: 1e-320 data_location: 1 } > # end"""
@@ -22,7 +23,7 @@ def target(data):
         onnxtext.loads(data.decode(errors="surrogateescape")).check()
     stream = io.BytesIO()
     try:
-        protoc_mode.encode(MODEL, data, stream)
+        protoc_mode.encode(MODEL, Memory(data), stream)
         ours = stream.getvalue()
     except onnxtext.Error as error:
         ours = None
