@@ -37,7 +37,7 @@ def compare(name, folder):
         "inline": (f'"{ONNXTEXT}" decode "$1" -o "$2" --style protoc', encode + " --no-check"),
     }
     runs = {way: partial(through_text, *pair, source, folder / way) for way, pair in ways.items()}
-    peer, store, inline = medians(runs, rounds=3).values()
+    peer, store, inline = medians(runs).values()
     texts = [folder / way / "model.txtpb" for way in ("protoc", "inline")]
     assert filecmp.cmp(*texts, shallow=False)
     ratios = [f"{peer.seconds / cost.seconds:.1f}x" for cost in (store, inline)]

@@ -44,7 +44,7 @@ class Storage:
 
 
 class Memory(Storage):
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | bytearray) -> None:
         self.data = data
 
     @property
@@ -52,7 +52,11 @@ class Memory(Storage):
         return len(self.data)
 
     def read(self, offset: int, length: int) -> bytes:
-        return self.data[offset : offset + length]
+        return bytes(self.data[offset : offset + length])
+
+    def copy_to(self, stream: BinaryIO, offset: int, length: int) -> None:
+        stream.write(memoryview(self.data)[offset : offset + length])
+        _observe(length)
 
 
 class File(Storage):

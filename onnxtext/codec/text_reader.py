@@ -18,6 +18,7 @@ from onnxtext.codec.directives import BAD_DIRECTIVE, NEWER_FORMAT, Directives
 from onnxtext.codec.inline_weights import HollowSource
 from onnxtext.codec.schema import (
     MODEL,
+    RAW_DATA,
     TENSOR,
     TYPE_ATTRIBUTES,
     TYPE_FIELDS,
@@ -28,7 +29,7 @@ from onnxtext.codec.schema import (
 )
 from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.storage import Memory
-from onnxtext.codec.weights import THRESHOLD, Weight
+from onnxtext.codec.weights import HANDLE, THRESHOLD, Embedded, Weight
 from onnxtext.codec.wire import MASK64, delimited
 from onnxtext.diagnostics import Code, Diagnostic, Source, Span
 from onnxtext.protos import ModelProto, TensorProto
@@ -43,6 +44,7 @@ _RANGES = {
     Kind.INT64: range(-(2**63), 2**63),
     Kind.UINT64: range(2**64),
 }
+_STAND_IN = bytes(THRESHOLD + 1)
 _KNOWN = re.compile(r"known ([\w-]+)(?: (.+))?")
 
 Substitute = Callable[[Field, bool], str]
@@ -121,7 +123,7 @@ class Encoder:
         self._records: dict[tuple[FieldInfo, str], bytes] = {}
 
     def encode(self, message: MessageInfo, block: Field) -> bytes:
-        pieces: list[bytes | bytearray] = []
+        pieces = []
         given: dict[str, Field] = {}
         by_name, cached = message.by_name, self._records
         for item in block.fields or ():
@@ -141,8 +143,7 @@ class Encoder:
             elif len(item.text) < 200 and (field, item.text) in cached:
                 pieces.append(cached[field, item.text])
             elif field.name == "raw_data" and item.text in self._literals:
-                data = self._literals.pop(item.text)
-                pieces += [field.tag, varint(len(data)), data]
+                pieces.append(delimited(field.tag, _STAND_IN))
             elif not item.is_empty_list:
                 pieces.append(self._encode_scalar(field, item, block))
             elif not field.message:
@@ -154,7 +155,18 @@ class Encoder:
             if "raw_data" not in given:
                 wire = TensorProto.FromString(wire).SerializeToString()
             wire = Scanner(Memory(wire), self.weights).strip(TENSOR, 0, len(wire))
+            if "raw_data" in given and given["raw_data"].text in self._literals:
+                self._attach_literal(given["raw_data"].text, wire)
         return wire
+
+    def _attach_literal(self, token: str, tensor: bytes) -> None:
+        """If the stand-in for a hollow text's literal became a weight, give that the real data."""
+        handle = HANDLE.search(tensor)
+        weight = self.weights[handle[0].decode()] if handle else None
+        if handle and isinstance(weight, Embedded) and not weight.stored:
+            data = Memory(self._literals.pop(token))
+            attached = Embedded(data, (0, data.size), RAW_DATA, weight.data_type, weight.explicit)
+            self.weights[handle[0].decode()] = attached
 
     def _encode_scalar(self, field: FieldInfo, item: Field, block: Field) -> bytes:
         token = item.text

@@ -77,6 +77,7 @@ class Embedded:
         self.stored = storage if extent is None and isinstance(storage, DataFile) else None
         self.has_varints = TENSOR.by_number[field].wire_type == VARINT
         self._extent = extent
+        self._digest = ""
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -137,9 +138,11 @@ class Embedded:
         else:
             self.storage.copy_to(stream, *self.extent)
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        return digest_of(self.raw_chunks())
+        # In Python 3.11 a `cached_property` would let only one thread hash at a time.
+        self._digest = self._digest or digest_of(self.raw_chunks())
+        return self._digest
 
     def verify(self) -> None:
         """Raise if the data comes from a file of the store that does not match its name."""
@@ -164,11 +167,11 @@ Weight = Embedded | DataFile
 
 
 def hash_ahead(weights: Iterable[Embedded]) -> None:
-    """Work out digests on another core, while this one is busy with the graph."""
+    """Work out digests on another core, from the last weight towards those that this one needs."""
     from threading import Thread
 
     def work(pending: list[Embedded]) -> None:
-        for weight in pending:
+        for weight in reversed(pending):
             # Whoever needs the digest meets the same fault again, and reports it.
             with suppress(Error, ValueError):
                 _ = weight.digest

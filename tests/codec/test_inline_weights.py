@@ -65,6 +65,15 @@ def test_literals_against_protoc(seed):
         assert stream.getvalue() == protoc("encode", text)
 
 
+@pytest.mark.parametrize(
+    "other", [b"float_data: 1", b"data_location: DEFAULT", b"data_location: 1"]
+)
+def test_a_long_literal_beside_other_fields(other):
+    text, stream = text_with(b"a" * 2000).replace(b'name: "w"', other), io.BytesIO()
+    protoc_mode.encode(MODEL, Memory(text), stream)
+    assert stream.getvalue() == protoc("encode", text)
+
+
 def test_escaping_in_bulk():
     every_pair = b"".join(pair.to_bytes(2) for pair in range(1 << 16))
     for data in (every_pair, b"", b"\xff", b"\x00" * 70_001):
