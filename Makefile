@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ONNXTEXT := $(BIN)/onnxtext
-BENCHMARKS ?= patch_speed text_speed scaling diff_speed editor_speed
+BENCHMARKS ?= patch_speed text_speed diff_speed editor_speed scaling
 
 .PHONY: demo test lint bench docs
 

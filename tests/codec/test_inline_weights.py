@@ -65,9 +65,7 @@ def test_literals_against_protoc(seed):
         assert stream.getvalue() == protoc("encode", text)
 
 
-@pytest.mark.parametrize(
-    "other", [b"float_data: 1", b"data_location: DEFAULT", b"data_location: 1"]
-)
+@pytest.mark.parametrize("other", [b"float_data: 1", b"data_location: 0", b"data_location: 1"])
 def test_a_long_literal_beside_other_fields(other):
     text, stream = text_with(b"a" * 2000).replace(b'name: "w"', other), io.BytesIO()
     protoc_mode.encode(MODEL, Memory(text), stream)

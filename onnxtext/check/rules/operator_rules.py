@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import Message
@@ -52,7 +53,7 @@ def check_operators(findings: Findings, scopes: list[Scope]) -> None:
     misspelt: list[Node] = []
     standard = native.opset_ranges()
     for scope in scopes:
-        opsets = usable_opsets(scope)
+        opsets, sound = usable_opsets(scope), set()
         for node in scope.nodes:
             version = opsets.get(node.domain)
             if version is None or (version == 0 and node.domain in standard):
@@ -63,8 +64,13 @@ def check_operators(findings: Findings, scopes: list[Scope]) -> None:
                 continue
             if node.proto.domain == "ai.onnx":
                 misspelt.append(node)
+            form = _form_of(node)
+            if form in sound:
+                continue
             if reason := findings.objection(scope, "node", _on_its_own(node)):
                 _explain(findings, node, reason)
+            else:
+                sound.add(form)
     for (root, domain), nodes in unimported.items():
         _report_unimported(findings, root, domain, nodes)
     if misspelt:
@@ -77,6 +83,14 @@ def check_operators(findings: Findings, scopes: list[Scope]) -> None:
             'set_node { match { domain: "ai.onnx" } count: ALL domain: "" }',
             fix='""',
         )
+
+
+def _form_of(node: Node) -> Hashable:
+    """All that the checker's verdict on one node depends on. Most nodes share it with others."""
+    if node.subgraphs or "" in node.inputs or "" in node.outputs:
+        return node
+    attributes = [attribute.SerializeToString() for attribute in node.proto.attribute[:]]
+    return node.op_type, node.proto.domain, len(node.inputs), len(node.outputs), *attributes
 
 
 def _on_its_own(node: Node) -> NodeProto:
