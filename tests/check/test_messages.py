@@ -102,7 +102,7 @@ def test_the_offered_fix_repairs_the_text(name):
         "unsorted-nodes",
         "unlisted-initializer",
         "missing-shape",
-        "type-too-new",
+        *ERRORS.keys() & {"type-too-new"},
         "wrong-type: two of them",
         "shape-conflict",
         "shape-conflict: midway",
