@@ -107,10 +107,10 @@ class PartChecker:
         return ""
 
 
-def infer_shapes(model: bytes, *, strict: bool = False, propagate: bool = False) -> bytes:
+def infer_shapes(model: bytes, *, strict: bool = False) -> bytes:
     """The model with inferred types. With `strict` this is the second half of `full_check`."""
     with _refusing():
-        return bytes(_extension().shape_inference.infer_shapes(model, strict, strict, propagate))
+        return bytes(_extension().shape_inference.infer_shapes(model, strict, strict, False))
 
 
 def infer_node(

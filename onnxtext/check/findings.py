@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from onnxtext import native
 from onnxtext.diagnostics import Code, Diagnostic, Related, Span, counted, quoted
+from onnxtext.graph.members import plain_domain
 from onnxtext.graph.model import Model
 from onnxtext.graph.scope import Node, Scope, Value
 from onnxtext.protos import IR_VERSION
@@ -214,7 +215,7 @@ class Findings:
 
 def usable_opsets(scope: Scope) -> dict[str, int]:
     """A scope's imports as far as onnx can take them, with the default domain spelled ""."""
-    domains = {"" if entry.domain == "ai.onnx" else entry.domain for entry in scope.opset_imports}
+    domains = {plain_domain(entry.domain) for entry in scope.opset_imports}
     versions = {domain: scope.opset(domain) for domain in domains | {""}}
     return {
         domain: version

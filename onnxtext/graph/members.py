@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from onnxtext.graph.scope import Scope
 
 
+def plain_domain(domain: str) -> str:
+    """A domain, which is "" for both spellings of the default one."""
+    return "" if domain == "ai.onnx" else domain
+
+
 class Node:
     """A node of a scope. `rank` grows with its position. Change it through `editing`."""
 
@@ -31,8 +36,7 @@ class Node:
     @property
     def domain(self) -> str:
         """The operator's domain, which is "" for both spellings of the default one."""
-        domain = self.proto.domain
-        return "" if domain == "ai.onnx" else domain
+        return plain_domain(self.proto.domain)
 
     @property
     def subject(self) -> str:

@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from onnxtext import native
 from onnxtext.check.findings import Findings, Place, subject_of
 from onnxtext.diagnostics import Code, quoted
+from onnxtext.graph.members import plain_domain
 from onnxtext.graph.scope import Scope
 from onnxtext.protos import IR_VERSION
 
@@ -50,7 +51,7 @@ def check_header(findings: Findings) -> None:
 def check_imports(findings: Findings, root: Scope) -> None:
     ranges, seen = native.opset_ranges(), set()
     for entry in root.opset_imports:
-        domain = "" if entry.domain == "ai.onnx" else entry.domain
+        domain = plain_domain(entry.domain)
         label = f"the domain {quoted(domain)}" if domain else "the default domain"
         place, version = Place(root, entry, ("version",)), entry.version
         least, most = ranges.get(domain, (0, (1 << 31) - 1))

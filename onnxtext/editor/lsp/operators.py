@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnxtext.check.rules.operator_names import histories
 from onnxtext.editor.grammar import string_in
 from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.graph.members import plain_domain
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.scope import Scope
 from onnxtext.syntax.tree import Field
@@ -37,8 +38,7 @@ def available_schemas(scope: Scope | None, domain: str) -> list[OpSchema]:
 
 
 def domain_of(node: Field) -> str:
-    domain = string_in(node, "domain")
-    return "" if domain == "ai.onnx" else domain
+    return plain_domain(string_in(node, "domain"))
 
 
 def formal_at(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from onnxtext.diagnostics import Error, Related, counted, did_you_mean, nearest, quoted
+from onnxtext.graph.members import plain_domain
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import attribute_value, read_attribute, schema_of
 from onnxtext.graph.scope import Node, Scope, Value
@@ -90,9 +91,7 @@ class Selector(Block):
         """A phrase for each field that does not hold."""
         if self.op_type not in (None, node.op_type):
             yield f"its op_type is {quoted(node.op_type)}"
-        if self.domain is not None and node.domain != (
-            "" if self.domain == "ai.onnx" else self.domain
-        ):
+        if self.domain is not None and node.domain != plain_domain(self.domain):
             yield f"its domain is {quoted(node.domain)}"
         is_text = isinstance(node.name, str)
         if self.name not in (None, node.name) or (

@@ -16,6 +16,7 @@ from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.text_reader import Encoder
 from onnxtext.codec.weights import HANDLE
 from onnxtext.diagnostics import Diagnostic, Error, nearest, quoted, raise_errors
+from onnxtext.graph.members import plain_domain
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.scope import Scope
 from onnxtext.patch.language.definition import BAD_STEP, Kind
@@ -197,7 +198,7 @@ class Expander(Encoder):
                 self.reader.parameter(item)
             return wire
         node = self._parse(NODE, wire, block)
-        domain = "" if node.domain == "ai.onnx" else node.domain
+        domain = plain_domain(node.domain)
         schema = schema_at(node.op_type, domain, opset_for(self.scope, domain, node.op_type))
         for item in inputs:
             self.place_inputs(item, node, schema)

@@ -12,6 +12,7 @@ from onnxtext.codec import datatypes
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import counted, did_you_mean, quoted
 from onnxtext.graph.constants import constant_of
+from onnxtext.graph.members import plain_domain
 from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, contradicts
 from onnxtext.patch.edits.constant_data import DROP_DEFAULTS, has_default
@@ -106,7 +107,7 @@ class Find(Block):
 
     def _part(self, template: Template[NodeProto]) -> Part:
         plain, block = template.plain, template.block
-        domain = "" if plain.domain == "ai.onnx" else plain.domain
+        domain = plain_domain(plain.domain)
         if block.first("input") and block.first("inputs"):
             self.reject("in a pattern, a node takes either input or inputs", "node")
         return Part(

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from onnxtext.diagnostics import Code, counted, did_you_mean, quoted
+from onnxtext.diagnostics import Code, abridged, counted, did_you_mean, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import clashes, rename_nodes
 from onnxtext.graph.scope import Node, Scope, Value
@@ -56,7 +56,7 @@ class Rename(Step):
         }
         names = rename[self.kind](edit)
         shown = [f"{quoted(old)} to {quoted(new)}" for old, new in list(names.items())[:3]]
-        return ", ".join(shown) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+        return abridged(shown, total=len(names))
 
     def _rename_values(self, edit: Edit) -> dict[str, str]:
         model = edit.model

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import Error, counted, did_you_mean, quoted
+from onnxtext.diagnostics import Error, abridged, counted, did_you_mean, quoted
 from onnxtext.graph.types import Dim, Dims, spell_dims
 from onnxtext.patch.batch.binding import OpenBatch
 from onnxtext.patch.batch.changes import Obstacle
@@ -114,5 +114,4 @@ def _spell(dim: Dim) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - 4:,} more" * (len(names) > 4)
-    return ", ".join(map(quoted, names[:4])) + more
+    return abridged([*map(quoted, names)], 4)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import did_you_mean, quoted
+from onnxtext.graph.members import plain_domain
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.renaming import rename_nodes
 from onnxtext.graph.scope import Node
@@ -84,7 +85,7 @@ class SetNode(Step):
     def _change(self, edit: Edit, node: Node) -> None:
         op_type = self.op_type or node.op_type
         domain = node.domain if self.domain is None else self.domain
-        domain = "" if domain == "ai.onnx" else domain
+        domain = plain_domain(domain)
         schema = schema_at(op_type, domain, opset_for(node.scope, domain, op_type))
         expander = Expander(self.reader, edit, node.scope)
         inputs = self.input if self.has("input") else node.inputs
