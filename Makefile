@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 ONNXTEXT := $(BIN)/onnxtext
 BENCHMARKS ?= patch_speed text_speed diff_speed editor_speed scaling
 
+# The benchmarks share the tests' helpers.
+bench: export PYTHONPATH := tests/helpers
+
 .PHONY: demo test lint bench docs
 
 demo: $(VENV)/.has-base

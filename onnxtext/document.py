@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from onnxtext import saving
 from onnxtext.check.damaged_text import reporting_all_errors
 from onnxtext.check.rules.weight_rules import weight_problems
-from onnxtext.codec.destination import Destination
 from onnxtext.codec.file_kinds import is_text_path
 from onnxtext.codec.revision import read_file, read_storage
-from onnxtext.codec.storage import Memory
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.storage import Memory
 from onnxtext.diagnostics import Diagnostic
 from onnxtext.files import decode_text, encode_text
 from onnxtext.patch.engine import Draft

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from onnxtext.check.rules.weight_rules import weight_problems
-from onnxtext.codec.binary_writer import model_pieces, write_pieces
-from onnxtext.codec.destination import Destination
+from onnxtext.codec.binary.writer import model_pieces, write_pieces
 from onnxtext.codec.revision import Revision
-from onnxtext.codec.weights import THRESHOLD
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.handles import THRESHOLD
 from onnxtext.diagnostics import Diagnostic, raise_errors
 from onnxtext.files import Transaction, is_stream
 from onnxtext.patch.engine import Draft

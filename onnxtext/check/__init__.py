@@ -1,1 +1,1 @@
-"""Whether a model is valid, and whether two models give the same numbers."""
+"""Whether a model is valid."""

@@ -10,10 +10,10 @@ from onnxtext.check.findings import REFUSED
 from onnxtext.check.rules import name_rules, type_rules
 from onnxtext.check.rules.reshape_rules import RESHAPE_COUNT
 from onnxtext.codec.schema import MODEL
-from onnxtext.codec.text_slips import intended_field
+from onnxtext.codec.text.typos import intended_field
 from onnxtext.diagnostics import Diagnostic, Span
 from onnxtext.syntax import slips
-from onnxtext.syntax.parser import MAX_ERRORS
+from onnxtext.syntax.quick_parser import MAX_ERRORS
 from onnxtext.syntax.tree import Field, Tree
 
 _GRAPHS = frozenset({"graph", "g", "graphs", "functions", "initialization", "algorithm"})

@@ -12,9 +12,9 @@ from google.protobuf.message import Message
 
 from onnxtext import native
 from onnxtext.diagnostics import Code, Diagnostic, Related, Span, counted, quoted
-from onnxtext.graph.members import plain_domain
+from onnxtext.graph.members import Node, Value, plain_domain
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.protos import IR_VERSION
 from onnxtext.syntax.literals import spell_string
 

@@ -33,9 +33,10 @@ from onnxtext.check.rules.tensor_rules import (
 )
 from onnxtext.check.rules.weight_rules import weight_problems
 from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean
+from onnxtext.graph.members import Node
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.scope import Scope
 from onnxtext.protos import AttributeProto, TensorProto
 
 UNCHECKED = Code(

@@ -15,7 +15,7 @@ from onnxtext.files import is_stream, reading
 
 if TYPE_CHECKING:
     from onnxtext.codec.revision import Revision
-    from onnxtext.codec.storage import Storage
+    from onnxtext.codec.weights.storage import Storage
 
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 STANDARD = Path("-")
@@ -38,7 +38,7 @@ def read_standard_input() -> bytes:
 
 def open_standard_input() -> Storage:
     """A redirected file is read in place, as any other."""
-    from onnxtext.codec.storage import File, Memory
+    from onnxtext.codec.weights.storage import File, Memory
 
     stream = sys.stdin.buffer
     with suppress(OSError):
@@ -62,7 +62,7 @@ def _read_model(path: Path, as_text: bool | None, to_render: bool) -> Revision:
         return read_file(path, as_text=as_text, to_render=to_render)
     if sys.stdin.isatty() and not as_text:
         raise click.UsageError("name a model, or redirect one to standard input")
-    from onnxtext.codec.other_files import WRONG_FORM, identify
+    from onnxtext.codec.wrong_files import WRONG_FORM, identify
 
     data = open_standard_input()
     if as_text is None:

@@ -43,9 +43,9 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
     """
     from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
-    from onnxtext.codec.protoc_style import ProtocPrinter
     from onnxtext.codec.schema import MODEL
-    from onnxtext.codec.weights import Embedded, hash_ahead
+    from onnxtext.codec.text.protoc_style import ProtocPrinter
+    from onnxtext.codec.weights.handles import Embedded, hash_ahead
     from onnxtext.files import Transaction
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import destination_at, write_chunks

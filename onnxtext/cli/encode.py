@@ -32,7 +32,7 @@ def command(text: Path, output: Path, no_check: bool, external_data: Path | None
     """
     from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
-    from onnxtext.codec.weights import Embedded, hash_ahead
+    from onnxtext.codec.weights.handles import Embedded, hash_ahead
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import validate, write_model
 

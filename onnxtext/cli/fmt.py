@@ -57,8 +57,8 @@ def _format_file(path: Path, check: bool) -> bool:
 
 
 def _formatted(data: bytes, name: str) -> bytes:
-    from onnxtext.codec.file_kinds import explaining
-    from onnxtext.codec.storage import Memory
+    from onnxtext.codec.file_guard import explaining
+    from onnxtext.codec.weights.storage import Memory
     from onnxtext.editor.formatting import format_tree
     from onnxtext.editor.grammar import language_of, parse_text
 

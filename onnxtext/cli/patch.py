@@ -112,7 +112,7 @@ def _verify(
     original: Draft, draft: Draft, options: dict[str, Any]
 ) -> tuple[list[str], list[Diagnostic]]:
     """Lines that report the comparison, and its warnings. Raises if the outputs differ."""
-    from onnxtext.check.verifying.comparison import compare
+    from onnxtext.running.comparison import compare
 
     old, new = original.revision.skeleton, draft.revision.skeleton
     report = compare(old, new, draft.correspondence, **options)
@@ -125,7 +125,7 @@ def _verify(
 
 
 def _print_change(original: Draft, draft: Draft) -> None:
-    from onnxtext.codec.destination import Destination
+    from onnxtext.codec.weights.destination import Destination
     from onnxtext.files import decode_text
     from onnxtext.syntax.alignment import unified_diff
 

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import click
 
-from onnxtext.codec import storage
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.weights import Embedded
+from onnxtext.codec.weights import storage
+from onnxtext.codec.weights.handles import Embedded
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Error
 
 _PATIENCE = 0.5

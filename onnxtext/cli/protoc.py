@@ -30,7 +30,7 @@ def command(
       onnxtext --decode onnx.ModelProto onnx.proto < model.onnx > model.txt
       onnxtext --encode=onnx.TensorProto onnx.proto < input.txt > input.pb
     """
-    from onnxtext.codec import protoc_mode
+    from onnxtext.codec.text import protoc_mode
 
     if (decode is not None) + (encode is not None) + decode_raw != 1:
         raise click.UsageError("give one of --decode, --encode and --decode_raw")

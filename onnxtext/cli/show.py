@@ -53,10 +53,10 @@ def command(file: Path, around: str | None, depth: int | None, form: str) -> Non
 
 
 def _whole_text(file: Path) -> str:
-    from onnxtext.codec.binary_reader import open_storage
+    from onnxtext.codec.binary.reader import open_storage
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.codec.revision import read_storage
-    from onnxtext.codec.storage import Memory
+    from onnxtext.codec.weights.storage import Memory
     from onnxtext.review.views.listing import note, whole_text
 
     storage = Memory(read_standard_input()) if file == STANDARD else open_storage(file)

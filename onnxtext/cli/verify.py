@@ -66,7 +66,7 @@ def command(old: Path, new: Path, strict: bool, **options: Any) -> int:
       onnxtext verify model.onnx edited.onnx --size batch_size=4 --size sequence_length=128
       onnxtext verify model.onnx half.onnx --inputs sample.npz --tolerance 0.01
     """
-    from onnxtext.check.verifying.comparison import compare
+    from onnxtext.running.comparison import compare
 
     if old == new == STANDARD:
         raise click.UsageError("standard input can hold only one of the models")

@@ -7,14 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxtext.codec.binary_reader import open_storage, read_binary
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.file_kinds import explaining, is_text_path
-from onnxtext.codec.provenance import Origin, Provenance
+from onnxtext.codec.binary.reader import open_storage, read_binary
+from onnxtext.codec.file_guard import explaining
+from onnxtext.codec.file_kinds import is_text_path
 from onnxtext.codec.schema import MODEL
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.storage import DataFile, Storage
-from onnxtext.codec.weights import HANDLE
+from onnxtext.codec.text.provenance import Origin, Provenance
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.handles import HANDLE
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.codec.weights.storage import DataFile, Storage
 from onnxtext.diagnostics import Diagnostic, Error, Source
 from onnxtext.files import decode_text
 from onnxtext.syntax.parser import parse
@@ -69,12 +70,12 @@ class Revision:
 
         Files that it refers to are placed at once. `known` replaces its list of known problems.
         """
-        from onnxtext.codec.readable_style import ReadablePrinter
+        from onnxtext.codec.text.readable_style import ReadablePrinter
 
         printer = ReadablePrinter(self.skeleton.weights, destination)
         if self.text is None:
             return printer.stream(printer.print(self.skeleton, known or ()))
-        from onnxtext.codec.reconcile import reconcile
+        from onnxtext.codec.text.reconcile import reconcile
 
         tree, wire, _ = self.text
         self._bring_files(destination, wire)
@@ -120,7 +121,7 @@ def read_storage(
             return Revision(read_binary(storage, owner, name), name)
         if to_render:
             return read_tree(parse_model(decode_text(storage.read(0, storage.size), name)), owner)
-        from onnxtext.codec.inline_weights import read_hollow
+        from onnxtext.codec.text.inline_weights import read_hollow
 
         return read_hollow(storage, name, lambda source: read_tree(parse_model(source), owner))
 
@@ -141,7 +142,7 @@ def read_tree_leniently(tree: Tree, owner: Path) -> tuple[Revision, list[Diagnos
 
     With errors the revision is only good for finding more problems; see `check.damage`.
     """
-    from onnxtext.codec.text_reader import read_text
+    from onnxtext.codec.text.reader import read_text
 
     tree, skeleton, known, errors = read_text(tree, owner)
     text = Text(tree, skeleton.proto.SerializeToString(), known)

@@ -8,8 +8,8 @@ from itertools import groupby, takewhile
 from pathlib import Path
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.readable_style import (
+from onnxtext.codec.schema import MODEL, TENSOR, MessageInfo
+from onnxtext.codec.text.readable_style import (
     HEADER,
     VALUES_COMMENT,
     ReadablePrinter,
@@ -17,9 +17,9 @@ from onnxtext.codec.readable_style import (
     field_order,
     list_lines,
 )
-from onnxtext.codec.schema import MODEL, TENSOR, MessageInfo
-from onnxtext.codec.text_reader import Encoder
-from onnxtext.codec.weights import THRESHOLD
+from onnxtext.codec.text.reader import Encoder
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.handles import THRESHOLD
 from onnxtext.diagnostics import raise_errors
 from onnxtext.editor.grammar import Definition, Patch, contents_of, named_type
 from onnxtext.editor.remarks import BLANK, Entry, Remarks, follows_blank_line, is_directive

@@ -17,7 +17,7 @@ from onnxtext.codec.schema import (
     FieldInfo,
     MessageInfo,
 )
-from onnxtext.codec.text_reader import wants_type
+from onnxtext.codec.text.reader import wants_type
 from onnxtext.diagnostics import Source
 from onnxtext.patch.language.definition import Block, Option, block_of, many, optional, step_names
 from onnxtext.patch.language.kinds import INTEGER

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, include
 from pygments.token import Comment, Keyword, Name, Number, Punctuation, String, Whitespace
 
-from onnxtext.syntax.parser import NAME, VALUE_WORD
+from onnxtext.syntax.quick_parser import NAME, VALUE_WORD
 
 _FIELD = rf"{NAME}(?=\s*+[:\[{{<])"
 # Escapes get no tokens of their own: an inline weight holds millions.

@@ -6,11 +6,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from onnxtext.codec.destination import Destination
 from onnxtext.codec.file_kinds import is_text_path
 from onnxtext.codec.revision import Revision, parse_model, read_file, read_tree
-from onnxtext.codec.storage import DataFile, Memory
-from onnxtext.codec.weights import STORE_LOCATION, Embedded
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.handles import STORE_LOCATION, Embedded
+from onnxtext.codec.weights.storage import DataFile, Memory
 from onnxtext.diagnostics import Code, Diagnostic, Error, Source, counted, printable
 from onnxtext.files import (
     Transaction,

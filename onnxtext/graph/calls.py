@@ -10,9 +10,10 @@ from onnxtext.graph import control_flow
 from onnxtext.graph.application import Application, Inputs, Operator, Outcome
 from onnxtext.graph.constants import constant_in, stored_constant, tensor_fact
 from onnxtext.graph.declared_types import declared_type
-from onnxtext.graph.evaluation_order import dependency_order
 from onnxtext.graph.inference import infer
-from onnxtext.graph.scope import Node, Scope, Value, graphs_in
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope, graphs_in
+from onnxtext.graph.topological_order import dependency_order
 from onnxtext.graph.types import UNKNOWN, Fact, merge
 from onnxtext.protos import AttributeProto, FunctionProto, NodeProto
 

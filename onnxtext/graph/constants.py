@@ -11,8 +11,8 @@ from onnxtext.graph.types import UNKNOWN, Fact, ValueType
 from onnxtext.protos import NodeProto, SparseTensorProto, TensorProto
 
 if TYPE_CHECKING:
-    from onnxtext.codec.skeleton import Skeleton
-    from onnxtext.graph.scope import Value
+    from onnxtext.codec.weights.skeleton import Skeleton
+    from onnxtext.graph.members import Value
 
 TRACKED_ENTRIES = {INT64: 128, INT32: 128, BOOL: 128, FLOAT: 16, DOUBLE: 16}
 """Up to how many entries a tensor may hold shapes or scales, so that its data is followed."""

@@ -21,9 +21,10 @@ from onnxtext.graph.declared_types import (
     loosened,
     rewrite,
 )
-from onnxtext.graph.evaluation_order import dependency_order, is_misplaced
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.operators import schema_at, schema_of
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
+from onnxtext.graph.topological_order import dependency_order, is_misplaced
 from onnxtext.graph.types import (
     UNKNOWN,
     Data,

@@ -7,11 +7,12 @@ from functools import cached_property
 
 from google.protobuf.message import Message
 
-from onnxtext.codec.provenance import Provenance
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.text.provenance import Provenance
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Span
 from onnxtext.graph.facts import Facts
-from onnxtext.graph.scope import Node, Scope, Value, graphs_in
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope, graphs_in
 
 
 class Journal:

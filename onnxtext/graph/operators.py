@@ -12,7 +12,7 @@ from onnxtext.protos import AttributeProto
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
 
-    from onnxtext.graph.scope import Node
+    from onnxtext.graph.members import Node
 
 SINGLE_FIELDS = {
     AttributeProto.FLOAT: "f",

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Journal, Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 
 Moves = Mapping[Value, str]
 """The new name of each value. A name that nothing defines counts as a value of its root scope."""

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.revision import Revision
 from onnxtext.diagnostics import Diagnostic
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import note_former_names, rename_values
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.patch.tidying import tidy
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
+from onnxtext.transforms.correspondence import Correspondence
 
 
 class Edit:

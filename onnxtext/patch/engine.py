@@ -9,10 +9,10 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from onnxtext.check.baseline import excuse, identity_of, known_problems
-from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.revision import Known, Revision
 from onnxtext.diagnostics import Code, Diagnostic, Related, quoted
 from onnxtext.graph.model import Model
+from onnxtext.transforms.correspondence import Correspondence
 
 if TYPE_CHECKING:
     from onnxtext.patch.language.definition import Step

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from onnxtext.graph.evaluation_order import dependency_order, is_misplaced
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Journal, Model
 from onnxtext.graph.operators import schema_at
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
+from onnxtext.graph.topological_order import dependency_order, is_misplaced
 from onnxtext.graph.types import ValueType, write_type
 
 

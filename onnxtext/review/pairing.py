@@ -8,11 +8,12 @@ from contextlib import suppress
 from operator import attrgetter
 
 from onnxtext.codec.tensors import inline_raw
-from onnxtext.graph.evaluation_order import dependency_order
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
+from onnxtext.graph.topological_order import dependency_order
 from onnxtext.protos import AttributeProto, FunctionProto, TensorProto
-from onnxtext.review.matching import Matches, Vertex, match, pair_by
+from onnxtext.review.vertex_pairing import Matches, Vertex, match, pair_by
 
 _CAPTURED = -1
 """The input slot of what a node's subgraphs read."""

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.printer import spell_number
-from onnxtext.codec.readable_style import holds_type
 from onnxtext.codec.schema import ATTRIBUTE, GRAPH, TENSOR, FieldInfo, MessageInfo
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.text.printer import spell_number
+from onnxtext.codec.text.readable_style import holds_type
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import abridged, counted, printable, quoted
-from onnxtext.graph.scope import Node, Value
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.types import ValueType, parse_type
 from onnxtext.protos import GraphProto, TensorProto
 from onnxtext.syntax.literals import spell_float32

@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from onnxtext.diagnostics import Fix, Related, counted, quoted
-from onnxtext.syntax.parser import MAX_DEPTH, Schema
+from onnxtext.syntax.quick_parser import MAX_DEPTH, Schema
 from onnxtext.syntax.slips import MISSING_BRACE, SURPLUS_BRACE, UNEXPECTED_END, Slips
 from onnxtext.syntax.tokens import COMMENT, END, WORD, Token
 

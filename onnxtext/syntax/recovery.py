@@ -7,7 +7,7 @@ from collections import deque
 
 from onnxtext.diagnostics import Diagnostic, Related, Source, quoted
 from onnxtext.syntax.braces import balance
-from onnxtext.syntax.parser import MAX_DEPTH, MAX_ERRORS, NAME, VALUE_WORD, Schema
+from onnxtext.syntax.quick_parser import MAX_DEPTH, MAX_ERRORS, NAME, VALUE_WORD, Schema
 from onnxtext.syntax.slips import PUNCTUATION, SYNTAX, TOO_DEEP, UNEXPECTED_END, Slips
 from onnxtext.syntax.tokens import COMMENT, END, STRING, WORD, Token, tokenize
 from onnxtext.syntax.tree import Brackets, Comment, Field, Tree

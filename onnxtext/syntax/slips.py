@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from onnxtext.diagnostics import Code, Diagnostic, Fix, Related, Source, Span
-from onnxtext.syntax.parser import MAX_ERRORS
+from onnxtext.syntax.quick_parser import MAX_ERRORS
 
 SYNTAX = Code("syntax", "The text is not protobuf text format.")
 TOO_DEEP = Code("too-deep", "Messages are nested more deeply than protobuf can read.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from onnxtext.syntax.parser import parse_if_sound
+from onnxtext.syntax.quick_parser import parse_if_sound
 from onnxtext.syntax.tree import Field, shift_fields
 
 _HEAD = re.compile(r"\n([ \t]++)\w++ \Z")

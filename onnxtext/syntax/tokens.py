@@ -7,7 +7,7 @@ import unicodedata
 from typing import NamedTuple
 
 from onnxtext.diagnostics import Fix, Related
-from onnxtext.syntax.parser import has_lone_carriage_returns
+from onnxtext.syntax.quick_parser import has_lone_carriage_returns
 from onnxtext.syntax.slips import (
     BAD_CHARACTER,
     BAD_COMMENT,

@@ -13,9 +13,9 @@ from oracles import protoc, protoc_process
 from support import ONNX_VERSION, ROOT, cli, run
 
 import onnxtext
-from onnxtext.codec import protoc_mode
 from onnxtext.codec.schema import MODEL
-from onnxtext.codec.storage import Memory
+from onnxtext.codec.text import protoc_mode
+from onnxtext.codec.weights.storage import Memory
 from onnxtext.codec.wire import delimited
 
 
@@ -185,7 +185,7 @@ def test_generated_messages(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_text_can_be_spliced_into_any_other_model(seed):
-    from onnxtext.codec.destination import Destination
+    from onnxtext.codec.weights.destination import Destination
 
     rng = random.Random(seed)
     old, new = (random_model(rng).SerializeToString() for _ in range(2))

@@ -9,11 +9,11 @@ from editor_samples import odd_model
 from support import build
 
 import onnxtext
-from onnxtext.codec.text_reader import Encoder
+from onnxtext.codec.text.reader import Encoder
 from onnxtext.editor.grammar import parse_text
 from onnxtext.editor.lsp import reparsing
-from onnxtext.editor.lsp.analysis import Analyser
 from onnxtext.editor.lsp.buffer import Buffer, difference, differences
+from onnxtext.editor.lsp.open_text import Analyser
 from onnxtext.syntax.splices import apply_splices
 
 KEYS = [*"\"{}[]:,#\n x1'\\<", "input: ", "attribute { ", "\n  node {\n", "/*", "#@ raw", "é", ""]

@@ -10,11 +10,11 @@ from support import FIXTURES, build, noise, run
 
 import onnxtext
 from onnxtext.editor.lsp import navigation
-from onnxtext.editor.lsp.analysis import Analyser
 from onnxtext.editor.lsp.buffer import Buffer
 from onnxtext.editor.lsp.completion import complete
 from onnxtext.editor.lsp.hints import hints
 from onnxtext.editor.lsp.hover import hover
+from onnxtext.editor.lsp.open_text import Analyser
 from onnxtext.editor.lsp.outline import folds, outline
 from onnxtext.patch.language.reference import all_steps
 from onnxtext.syntax.splices import apply_splices

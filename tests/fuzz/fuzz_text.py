@@ -10,9 +10,9 @@ from oracles import protoc
 from samples import samples
 
 import onnxtext
-from onnxtext.codec import protoc_mode
 from onnxtext.codec.schema import MODEL
-from onnxtext.codec.storage import Memory
+from onnxtext.codec.text import protoc_mode
+from onnxtext.codec.weights.storage import Memory
 
 SPELLINGS = rb"""ir_version: 0x8; graph < name: 'a' "\x41\101\u00e9", node: [{ input: [] }, {}]
 initializer { float_data: [1f, -.5e+3, - inf, NaN] double_data: 1e-320 data_location: 1 } > # end"""

@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 from samples import samples
 
 import onnxtext
-from onnxtext.codec.revision import Revision, read_binary
-from onnxtext.codec.storage import Memory
+from onnxtext.codec.binary.reader import read_binary
+from onnxtext.codec.revision import Revision
+from onnxtext.codec.weights.storage import Memory
 from onnxtext.patch.engine import Draft
 
 

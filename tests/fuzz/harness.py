@@ -6,12 +6,12 @@ from pathlib import Path
 
 import atheris
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).parent.parent / "helpers"))
 
 with atheris.instrument_imports(include=["onnxtext"]):
     import onnxtext.check.validation
-    import onnxtext.codec.protoc_mode
-    import onnxtext.codec.reconcile
+    import onnxtext.codec.text.protoc_mode
+    import onnxtext.codec.text.reconcile
     import onnxtext.document
     import onnxtext.patch.language.reference
 

@@ -8,7 +8,7 @@ from diff_support import copied, exported_chain, model_of, outline, scrambled
 from onnx import helper, numpy_helper
 from support import build
 
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.model import Model
 from onnxtext.review.pairing import pair
 

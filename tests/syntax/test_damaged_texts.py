@@ -4,8 +4,7 @@ import random
 import re
 
 import pytest
-from slip_samples import MENDABLE, MODEL, OTHERS, changed
-from test_saved_files import WAYS_TO_SAVE
+from slip_samples import MENDABLE, MODEL, OTHERS, WAYS_TO_SAVE, changed
 
 import onnxtext
 from onnxtext.cli import run

@@ -7,7 +7,7 @@ import pytest
 from oracles import protoc
 
 from onnxtext.codec.schema import MODEL
-from onnxtext.codec.text_reader import Encoder
+from onnxtext.codec.text.reader import Encoder
 from onnxtext.diagnostics import Source
 from onnxtext.protos import ModelProto
 from onnxtext.syntax.parser import parse

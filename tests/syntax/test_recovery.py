@@ -9,11 +9,12 @@ import pytest
 from slip_samples import MENDABLE, MODEL, OTHERS, changed, read, with_fixes
 
 from onnxtext.codec import schema
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.protoc_style import ProtocPrinter
 from onnxtext.codec.revision import read_file
+from onnxtext.codec.text.protoc_style import ProtocPrinter
+from onnxtext.codec.weights.destination import Destination
 from onnxtext.diagnostics import Source
-from onnxtext.syntax.parser import MAX_ERRORS, parse
+from onnxtext.syntax.parser import parse
+from onnxtext.syntax.quick_parser import MAX_ERRORS
 from onnxtext.syntax.recovery import recover
 
 SNAPSHOT = Path(__file__).with_name("slip_messages.txt")

@@ -14,30 +14,17 @@ import numpy as np
 import onnx
 import pytest
 from google.protobuf import json_format
-from slip_samples import MODEL, read
+from slip_samples import MODEL, WAYS_TO_SAVE, read
 
-from onnxtext.codec.binary_writer import model_pieces
-from onnxtext.codec.destination import Destination
+from onnxtext.codec.binary.writer import model_pieces
 from onnxtext.codec.revision import read_file, read_storage
-from onnxtext.codec.storage import Memory
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.storage import Memory
 from onnxtext.diagnostics import Error
 
 SNAPSHOT = Path(__file__).with_name("file_messages.txt")
 BINARY = b"".join(model_pieces(read(MODEL)[0].skeleton, Destination()))
 PROTO = onnx.ModelProto.FromString(BINARY)
-
-WAYS_TO_SAVE = {
-    "BOM": lambda text: text.encode("utf-8-sig"),
-    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
-    "mixed line ends": lambda text: text.replace("\n", "\r\n", 3).encode(),
-    "tabs": lambda text: text.replace("  ", "\t").encode(),
-    "trailing spaces": lambda text: text.replace("\n", " \n").encode(),
-    "no final newline": lambda text: text.rstrip().encode(),
-    "PowerShell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
-    "UTF-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "UTF-16 without a BOM": lambda text: text.encode("utf-16-le"),
-    "a Windows-1252 comment": lambda text: f"# Größe\n{text}".encode("cp1252"),
-}
 
 
 def zipped(name):

@@ -16,8 +16,8 @@ from onnxtext.check.findings import (
 )
 from onnxtext.check.rules.operator_names import histories
 from onnxtext.diagnostics import Code, did_you_mean, nearest, quoted
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, schema_of
-from onnxtext.graph.scope import Node
 from onnxtext.protos import AttributeProto
 from onnxtext.syntax.literals import spell_string
 

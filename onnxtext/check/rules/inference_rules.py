@@ -17,7 +17,7 @@ from onnxtext.check.rules.type_rules import (
     report_failure,
     wrong_types,
 )
-from onnxtext.graph.scope import Node, Value
+from onnxtext.graph.members import Node, Value
 
 _MAX_ROUNDS = 24
 _RETYPING = ("Cast", "Constant", "Shape")

@@ -12,8 +12,9 @@ from onnxtext.check.findings import (
     scope_subject,
 )
 from onnxtext.diagnostics import Code, Related, counted, nearest, quoted
-from onnxtext.graph.evaluation_order import dependency_order
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope
+from onnxtext.graph.topological_order import dependency_order
 from onnxtext.protos import FunctionProto
 from onnxtext.syntax.literals import spell_string
 

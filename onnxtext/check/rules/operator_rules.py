@@ -21,8 +21,9 @@ from onnxtext.check.findings import (
 from onnxtext.check.rules.attribute_rules import explain_attributes
 from onnxtext.check.rules.operator_names import EXPERIMENTAL, histories, likely_operator
 from onnxtext.diagnostics import Code, Related, counted, nearest, quoted
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.scope import Scope
 from onnxtext.protos import GraphProto, NodeProto, SparseTensorProto, TensorProto
 from onnxtext.syntax.literals import spell_string
 

@@ -12,7 +12,7 @@ from onnxtext.codec.datatypes import INT64
 from onnxtext.diagnostics import Code, Related, quoted
 from onnxtext.graph.application import MAX_RANK
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.scope import Node, Value
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.types import Dim, read_type, spell_dims
 from onnxtext.syntax.literals import spell_string
 

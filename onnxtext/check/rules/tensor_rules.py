@@ -9,11 +9,12 @@ from onnxtext.check.rules.weight_rules import tensor_weight_problems
 from onnxtext.codec import datatypes
 from onnxtext.codec.datatypes import FORMATS, STRING, type_name
 from onnxtext.codec.schema import ALL_DATA, TENSOR
-from onnxtext.codec.storage import DataFile
+from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Code, counted, quoted
 from onnxtext.graph.constants import Stored
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import spell_dims
 from onnxtext.protos import AttributeProto, SparseTensorProto, TensorProto
 

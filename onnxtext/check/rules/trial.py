@@ -15,10 +15,11 @@ from onnxtext import native
 from onnxtext.check.findings import Findings, usable_opsets
 from onnxtext.codec import datatypes
 from onnxtext.codec.tensors import all_tensors
-from onnxtext.codec.weights import THRESHOLD
+from onnxtext.codec.weights.handles import THRESHOLD
 from onnxtext.graph.constants import stored_constant, stored_initializer
-from onnxtext.graph.evaluation_order import dependency_order
-from onnxtext.graph.scope import Node, Scope, Value, graphs_in
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope, graphs_in
+from onnxtext.graph.topological_order import dependency_order
 from onnxtext.graph.types import ValueType, read_type, write_type
 from onnxtext.protos import GraphProto, ModelProto, TensorProto, ValueInfoProto
 

@@ -21,8 +21,9 @@ from onnxtext.check.rules.operator_names import histories
 from onnxtext.check.rules.trial import InferredTypes
 from onnxtext.codec.datatypes import NAMES, type_name
 from onnxtext.diagnostics import Code, Related, quoted
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.operators import allows, schema_of
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import ValueType, contradicts, read_type
 from onnxtext.protos import ValueInfoProto
 from onnxtext.syntax.literals import spell_string

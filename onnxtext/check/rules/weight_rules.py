@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.skeleton import BAD_RANGE, Skeleton
-from onnxtext.codec.storage import BAD_LOCATION, MISSING_DATA, DataFile
-from onnxtext.codec.weights import BAD_DIGEST
+from onnxtext.codec.weights.handles import BAD_DIGEST
+from onnxtext.codec.weights.skeleton import BAD_RANGE, Skeleton
+from onnxtext.codec.weights.storage import BAD_LOCATION, MISSING_DATA, DataFile
 from onnxtext.diagnostics import Diagnostic, Error, Related, Span, counted
 from onnxtext.protos import TensorProto
 

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 
 from onnxtext.check.rules.operator_names import histories
 from onnxtext.codec import datatypes
-from onnxtext.codec.text_reader import wants_type
+from onnxtext.codec.text.reader import wants_type
 from onnxtext.diagnostics import printable
 from onnxtext.editor.grammar import Patch, definitions_along, members, string_in
-from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.editor.lsp.cursor import Cursor, cursor_at
 from onnxtext.editor.lsp.hover import describe_attribute, describe_formal
+from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.editor.lsp.operators import (
     available_schemas,
     domain_of,
@@ -21,7 +21,8 @@ from onnxtext.editor.lsp.operators import (
     signature,
     type_of,
 )
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.symbols import symbolic_dims
 from onnxtext.review.spelling import spell_type
 from onnxtext.syntax.literals import spell_string

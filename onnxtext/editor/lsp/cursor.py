@@ -6,7 +6,7 @@ import re
 from bisect import bisect_left
 from typing import NamedTuple
 
-from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.syntax.tree import Field
 
 _TOKEN = re.compile(

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.editor.lsp.open_text import Analysis
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Node, Value
 from onnxtext.review.spelling import spell_type
 from onnxtext.syntax.tree import Field
 

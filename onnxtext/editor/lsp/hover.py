@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 from onnxtext import native
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Span, counted, printable, quoted
 from onnxtext.editor.grammar import Patch, definitions_along, members, named_type, string_of
-from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.editor.lsp.navigation import value_at
+from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.editor.lsp.operators import formal_at, option_of, schema_around, signature, type_of
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.scope import Scope, Value
+from onnxtext.graph.members import Value
+from onnxtext.graph.scope import Scope
 from onnxtext.protos import ModelProto, TensorProto
 from onnxtext.review.spelling import FEW, listed, spell_message, spell_type, tensor_values, word
 from onnxtext.syntax.tree import Field

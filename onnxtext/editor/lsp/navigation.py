@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from onnxtext.check.findings import definition_of
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.readable_style import ReadablePrinter
-from onnxtext.codec.reconcile import reconcile
+from onnxtext.codec.text.readable_style import ReadablePrinter
+from onnxtext.codec.text.reconcile import reconcile
+from onnxtext.codec.weights.destination import Destination
 from onnxtext.diagnostics import Error, Span, quoted
 from onnxtext.editor.grammar import string_in, string_of
-from onnxtext.editor.lsp.analysis import Analysis
 from onnxtext.editor.lsp.buffer import differences
+from onnxtext.editor.lsp.open_text import Analysis
+from onnxtext.graph.members import Value
 from onnxtext.graph.renaming import clashes, note_former_names, rename_values
-from onnxtext.graph.scope import Value
 from onnxtext.patch.engine import Draft
 from onnxtext.patch.language.definition import REFUSED
 from onnxtext.syntax.splices import Splice

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext.check.rules.operator_names import histories
 from onnxtext.editor.grammar import string_in
-from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.graph.members import plain_domain
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.scope import Scope

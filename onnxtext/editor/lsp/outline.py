@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnxtext.diagnostics import printable
 from onnxtext.editor.grammar import Patch, string_in, string_of
-from onnxtext.editor.lsp.analysis import Analysis
+from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.review.spelling import as_text
 from onnxtext.syntax.tree import Field
 

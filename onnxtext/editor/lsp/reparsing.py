@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from onnxtext.diagnostics import Diagnostic, Source, Span
 from onnxtext.editor.lsp.buffer import difference
-from onnxtext.syntax.parser import MAX_ERRORS
+from onnxtext.syntax.quick_parser import MAX_ERRORS
 from onnxtext.syntax.slips import FATAL
 from onnxtext.syntax.splices import Editor, Splice, apply_splices
 from onnxtext.syntax.tree import Comment, Field, Tree, shift_fields, shifted_comments

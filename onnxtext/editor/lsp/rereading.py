@@ -8,9 +8,9 @@ from typing import Any
 
 from onnxtext.codec.revision import Revision, Text, read_tree_leniently
 from onnxtext.codec.schema import MODEL, TENSOR, MessageInfo
-from onnxtext.codec.weights import HANDLE, Weight
+from onnxtext.codec.weights.handles import HANDLE, Weight
 from onnxtext.diagnostics import Diagnostic
-from onnxtext.syntax.parser import MAX_ERRORS
+from onnxtext.syntax.quick_parser import MAX_ERRORS
 from onnxtext.syntax.tree import Field, Tree
 
 _LARGEST_REMEMBERED_WHOLE = 2000

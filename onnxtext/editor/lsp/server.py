@@ -24,11 +24,11 @@ from pygls.uris import to_fs_path
 from onnxtext.diagnostics import Diagnostic, Error, printable
 from onnxtext.editor.formatting import format_tree
 from onnxtext.editor.lsp import navigation
-from onnxtext.editor.lsp.analysis import Analyser, Analysis
 from onnxtext.editor.lsp.buffer import Buffer, differences
 from onnxtext.editor.lsp.completion import Completions, complete
 from onnxtext.editor.lsp.hints import hints
 from onnxtext.editor.lsp.hover import hover
+from onnxtext.editor.lsp.open_text import Analyser, Analysis
 from onnxtext.editor.lsp.outline import Symbol, folds, outline
 from onnxtext.syntax.splices import Splice
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple, NoReturn
 
 from onnxtext.codec.schema import FieldInfo, MessageInfo
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Code, Diagnostic, Error, Span, did_you_mean, quoted, raise_errors
 from onnxtext.patch.amending.entries import (
     Entry,

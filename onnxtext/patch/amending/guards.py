@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-from onnxtext.codec.equal_weights import data_digest
 from onnxtext.codec.schema import TENSOR
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.storage import digest_of
 from onnxtext.codec.tensors import inline_raw
+from onnxtext.codec.weights.equality import data_digest
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.codec.weights.storage import digest_of
 from onnxtext.patch.amending.entries import (
     LAYOUT,
     STORAGE,

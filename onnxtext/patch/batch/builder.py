@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from onnxtext.codec.datatypes import INT64
 from onnxtext.codec.tensors import make_tensor
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import schema_at
-from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.scope import Scope
 from onnxtext.patch.batch.changes import Obstacle, Size
 from onnxtext.patch.batch.layout import Batch
 from onnxtext.patch.batch.sites import Site

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.graph.types import Dim, read_dim, set_dim
 from onnxtext.patch.batch.layout import PREPENDED, Batch
 from onnxtext.patch.batch.sites import Tensor

@@ -9,7 +9,8 @@ from typing import Any
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import ValueType, spell_dims, write_type
 from onnxtext.patch.batch import rearranging
 from onnxtext.patch.batch.builder import Builder, Gauge, derived_name, make_attribute, numbers_for

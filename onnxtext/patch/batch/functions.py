@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from onnxtext.graph.members import Node
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.scope import Scope
 from onnxtext.patch.batch.builder import Gauge, derived_name
 from onnxtext.patch.batch.changes import Plan
 from onnxtext.patch.batch.layout import Batch, size_at

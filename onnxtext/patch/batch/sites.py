@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from onnxtext.graph.application import Application, Operator
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import Data, Dims, Fact
 from onnxtext.patch.batch.layout import Layout
 

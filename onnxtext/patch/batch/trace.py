@@ -12,9 +12,10 @@ from onnxtext.graph.application import Operator
 from onnxtext.graph.calls import Arguments, Evaluator, output_slots, with_arguments
 from onnxtext.graph.constants import stored_initializer, tensor_fact
 from onnxtext.graph.declared_types import declared_type
-from onnxtext.graph.evaluation_order import dependency_order
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
+from onnxtext.graph.topological_order import dependency_order
 from onnxtext.graph.types import UNKNOWN, Data, Dims, Fact, ValueType, merge, union
 from onnxtext.patch.batch import sites
 from onnxtext.patch.batch.sites import Calls, Port, Site, Tensor

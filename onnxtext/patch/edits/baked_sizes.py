@@ -13,7 +13,7 @@ from typing import Any
 
 from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.application import MALFORMED, slice_indices
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.graph.types import Dim, Dims, sizes_differ, spell_dims
 from onnxtext.patch.batch.fit import misfits, new_misfits
 from onnxtext.patch.batch.inputs import input_shapes

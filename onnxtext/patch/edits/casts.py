@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, FLOAT16, STRING, type_name
-from onnxtext.codec.skeleton import Skeleton
 from onnxtext.codec.tensors import make_tensor
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import allows, attribute_value, schema_at
-from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.scope import Scope
 from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import TensorProto
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ALL_DATA, DATA_LOCATION, EXTERNAL_DATA, TENSOR
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.weights import THRESHOLD
+from onnxtext.codec.weights.handles import THRESHOLD
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.constants import LIST_FORMS, SCALAR_FORMS, stored_constant, stored_initializer
 from onnxtext.graph.declared_types import declared_type, rewrite
-from onnxtext.graph.scope import Node, Value
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.types import ValueType, contradicts
 from onnxtext.protos import AttributeProto, TensorProto
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.graph.types import Dims, ValueType, write_type
 from onnxtext.patch.edits.baked_sizes import refuse_baked_sizes
 from onnxtext.patch.language.definition import Step

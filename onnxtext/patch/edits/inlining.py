@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.calls import output_slots
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import note_former_names, rename_values
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.patch.edit import Edit
 from onnxtext.protos import ModelProto, NodeProto
 

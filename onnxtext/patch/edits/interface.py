@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, did_you_mean, quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Value
 from onnxtext.patch.language.definition import Block
 from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.selectors import find_value

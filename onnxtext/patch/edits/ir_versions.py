@@ -8,8 +8,9 @@ from typing import NamedTuple
 from onnxtext.codec.datatypes import FORMATS, type_name
 from onnxtext.codec.tensors import all_tensors
 from onnxtext.diagnostics import quoted
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import read_type, unwrap
 from onnxtext.protos import AttributeProto, FunctionProto
 

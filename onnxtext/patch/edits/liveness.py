@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from onnxtext.diagnostics import counted
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import attribute_value
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 
 
 def sources_of(node: Node) -> Iterator[Value]:

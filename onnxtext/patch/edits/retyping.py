@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 
 from onnxtext.codec.datatypes import INT32, INT64, STRING, UINT8, type_name
 from onnxtext.graph.constants import constant_of
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.operators import allows, attribute_value, schema_of
-from onnxtext.graph.scope import Node, Value
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.casts import (
     COMMON_TYPES,

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.declared_types import rewrite
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.renaming import clashes
-from onnxtext.graph.scope import Node, Value
 from onnxtext.graph.types import refines
 
 

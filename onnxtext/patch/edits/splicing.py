@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import did_you_mean, quoted
-from onnxtext.graph.evaluation_order import dependency_order
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import rename_values
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
+from onnxtext.graph.topological_order import dependency_order
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.language.definition import Block, many
 from onnxtext.patch.language.shorthand import DECLARATION_BLOCK, NODE_BLOCK, TENSOR_BLOCK

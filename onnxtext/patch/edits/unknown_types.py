@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NoReturn
 
 from onnxtext.diagnostics import quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType
 from onnxtext.patch.language.definition import Block
 

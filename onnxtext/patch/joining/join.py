@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from onnxtext import native
 from onnxtext.check.findings import joined
-from onnxtext.check.verifying.correspondence import Correspondence
 from onnxtext.codec.revision import read_file
 from onnxtext.diagnostics import counted, quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import merge, write_type
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.ir_versions import (
@@ -27,6 +27,7 @@ from onnxtext.patch.language.definition import Step, block_of, many, required
 from onnxtext.patch.language.kinds import PATH
 from onnxtext.patch.opsets.conversion import convert, spell_changes
 from onnxtext.protos import NodeProto
+from onnxtext.transforms.correspondence import Correspondence
 
 
 class Join(Step):

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from itertools import count
 
-from onnxtext.codec.storage import DataFile
+from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import note_former_names
-from onnxtext.graph.scope import Value
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.joining.seam import Link
 from onnxtext.patch.language.definition import Step

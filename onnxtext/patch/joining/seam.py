@@ -8,8 +8,9 @@ from typing import NamedTuple
 from onnxtext.check.findings import listed
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import counted, did_you_mean, quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
 from onnxtext.graph.types import Dim, ValueType, contradicts, spell_dims, unwrap
 from onnxtext.patch.language.definition import Block, Step, required

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, NoReturn, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar, cast
 
 from onnxtext.diagnostics import Code, Diagnostic, Error, Related, Span, nearest, quoted
+from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.syntax.tree import Field
 
 if TYPE_CHECKING:
-    from onnxtext.codec.schema import MessageInfo
-    from onnxtext.graph.scope import Node
+    from onnxtext.graph.members import Node
     from onnxtext.patch.edit import Edit
-    from onnxtext.patch.language.reader import Reader
 
 BAD_STEP = Code("bad-step", "A step is unknown, or has a wrong, missing or unknown field.")
 NO_MATCH = Code("no-match", "A step matches nothing, or not as often as its count says.")
@@ -23,24 +22,6 @@ T = TypeVar("T")
 B = TypeVar("B", bound="Block")
 
 _STEPS = "onnxtext.patch.steps"
-
-
-class Kind(Generic[T]):
-    """What a field holds. `read` raises ValueError with what was wanted, or else an Error."""
-
-    def __init__(
-        self,
-        name: str,
-        read: Callable[[Reader, Field], T],
-        *,
-        choices: Sequence[str] = (),
-        contents: type[Block] | MessageInfo | None = None,
-    ) -> None:
-        self.name = name
-        self.read = read
-        self.choices = choices
-        self.contents = contents
-        """For a block, what defines its fields."""
 
 
 class Option(NamedTuple):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from onnxtext.codec.directives import NEWER_FORMAT
-from onnxtext.codec.file_kinds import explaining
-from onnxtext.codec.storage import Memory
+from onnxtext.codec.file_guard import explaining
+from onnxtext.codec.text.directives import NEWER_FORMAT
+from onnxtext.codec.weights.storage import Memory
 from onnxtext.diagnostics import (
     AccessError,
     Diagnostic,
@@ -32,7 +32,8 @@ from onnxtext.patch.language.definition import (
 from onnxtext.patch.language.kinds import INTEGER, LITERAL, TEXT
 from onnxtext.patch.language.reader import BAD_PARAMETER, Reader
 from onnxtext.syntax.literals import is_string
-from onnxtext.syntax.parser import MAX_ERRORS, parse
+from onnxtext.syntax.parser import parse
+from onnxtext.syntax.quick_parser import MAX_ERRORS
 from onnxtext.syntax.tree import Field, Tree
 
 FORMAT_VERSION = 1

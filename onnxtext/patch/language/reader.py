@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, Generic, TypeVar
 
-from onnxtext.codec.text_reader import BAD_VALUE
-from onnxtext.codec.weights import Weight
+from onnxtext.codec.weights.handles import Weight
 from onnxtext.diagnostics import Code, Diagnostic, Error, Source, did_you_mean, nearest
 from onnxtext.syntax.literals import spell_string
 from onnxtext.syntax.tree import Field
 
-if TYPE_CHECKING:
-    from onnxtext.patch.language.definition import Kind
-
 BAD_PARAMETER = Code("bad-parameter", "A patch's parameter is unknown or has no value.")
 
 T = TypeVar("T")
+
+
+class Kind(Generic[T]):
+    """What a field holds. `read` raises ValueError with what was wanted, or else an Error."""
+
+    def __init__(
+        self,
+        name: str,
+        read: Callable[[Reader, Field], T],
+        *,
+        choices: Sequence[str] = (),
+        contents: Any = None,
+    ) -> None:
+        self.name = name
+        self.read = read
+        self.choices = choices
+        self.contents = contents
+        """For a block, what defines its fields: a Block class or a MessageInfo."""
 
 
 class Reader:
@@ -73,6 +87,8 @@ class Reader:
         return values
 
     def misfit(self, item: Field, wanted: str, choices: Iterable[str] = ()) -> Diagnostic:
+        from onnxtext.codec.text.typos import BAD_VALUE
+
         found = "a block" if item.fields is not None else self.token(item)[:40]
         fix = nearest(found.strip("\"'"), choices)
         if not fix and "string" in wanted and item.text[:1].isalnum():

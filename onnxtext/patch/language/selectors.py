@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from onnxtext.diagnostics import Error, Related, counted, did_you_mean, nearest, quoted
-from onnxtext.graph.members import plain_domain
+from onnxtext.graph.members import Node, Value, plain_domain
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import attribute_value, read_attribute, schema_of
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.patch.language.definition import (
     NO_MATCH,
     Block,
-    Kind,
     block_of,
     defaulted,
     many,
@@ -21,7 +20,7 @@ from onnxtext.patch.language.definition import (
     optional,
 )
 from onnxtext.patch.language.kinds import INTEGER, NAME, REGEX, TEXT
-from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.patch.language.shorthand import ATTRS, Expander
 from onnxtext.syntax.tree import Field
 

@@ -9,19 +9,19 @@ from google.protobuf.message import DecodeError, Message
 
 from onnxtext.check.rules.operator_names import histories
 from onnxtext.codec import datatypes
-from onnxtext.codec.directives import BAD_DIRECTIVE
-from onnxtext.codec.provenance import Origin
 from onnxtext.codec.schema import ATTRIBUTE, GRAPH, MESSAGES, NODE, TENSOR, MessageInfo
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.text_reader import Encoder
-from onnxtext.codec.weights import HANDLE
+from onnxtext.codec.text.directives import BAD_DIRECTIVE
+from onnxtext.codec.text.provenance import Origin
+from onnxtext.codec.text.reader import Encoder
+from onnxtext.codec.weights.handles import HANDLE
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Diagnostic, Error, nearest, quoted, raise_errors
 from onnxtext.graph.members import plain_domain
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.scope import Scope
-from onnxtext.patch.language.definition import BAD_STEP, Kind
+from onnxtext.patch.language.definition import BAD_STEP
 from onnxtext.patch.language.kinds import LITERAL, TEXT
-from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.patch.language.tensor_data import TensorData
 from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto

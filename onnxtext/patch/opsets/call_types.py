@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from onnxtext.graph.application import Inputs, Operator, Outcome
 from onnxtext.graph.calls import Evaluator
-from onnxtext.graph.scope import Node, Value
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.types import UNKNOWN
 from onnxtext.protos import NodeProto
 

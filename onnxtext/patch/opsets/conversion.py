@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from onnxtext.diagnostics import Error, Related, counted
+from onnxtext.graph.members import Node
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import read_type, write_type
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.unknown_types import is_complete

@@ -13,8 +13,9 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.application import Operator
 from onnxtext.graph.constants import constant_of, numbers_of, tensor_fact
 from onnxtext.graph.inference import infer
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import read_attribute, schema_at
-from onnxtext.graph.scope import Node, Scope
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import UNKNOWN, Dims, Fact, ValueType
 from onnxtext.patch.edits.constant_data import DROP_DEFAULTS, has_default
 from onnxtext.patch.opsets.call_types import CallTypes

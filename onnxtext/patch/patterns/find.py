@@ -12,8 +12,7 @@ from onnxtext.codec import datatypes
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import counted, did_you_mean, quoted
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.members import plain_domain
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value, plain_domain
 from onnxtext.graph.types import ValueType, contradicts
 from onnxtext.patch.edits.constant_data import DROP_DEFAULTS, has_default
 from onnxtext.patch.edits.splicing import escaped, is_placeholder

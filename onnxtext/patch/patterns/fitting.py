@@ -8,10 +8,10 @@ from math import isclose, isnan
 from typing import Any
 
 from onnxtext import native
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Error, counted, quoted
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import read_attribute, schema_of
-from onnxtext.graph.scope import Node
 from onnxtext.patch.edits.splicing import is_placeholder, unescaped
 from onnxtext.patch.language.selectors import spell_attribute
 from onnxtext.patch.patterns.pattern import Demands, Match, Miss, Part

@@ -6,8 +6,8 @@ from typing import Any
 
 from onnxtext.diagnostics import did_you_mean, quoted
 from onnxtext.graph.constants import constant_of
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, read_attribute
-from onnxtext.graph.scope import Node
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.splicing import Fragment, is_placeholder
 from onnxtext.patch.patterns.find import Find, strings_in

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 from onnxtext.diagnostics import Error, Related, counted, did_you_mean, quoted
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.members import Node, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.rewiring import first_dependency, is_result
 from onnxtext.patch.edits.splicing import is_placeholder, unescaped

@@ -6,8 +6,8 @@ from collections import Counter
 from math import prod
 from typing import NamedTuple
 
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.operators import attribute_value
-from onnxtext.graph.scope import Node, Value
 from onnxtext.graph.types import UNKNOWN, Fact
 
 _KEEP_ENTRIES = frozenset({"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"})

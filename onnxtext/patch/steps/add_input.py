@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.graph.types import ValueType, write_type
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.language.definition import Step, many, optional, required

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, counted, quoted
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.graph.types import ValueType, contradicts, merge, write_type
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.interface import find_outer_values, require_outer

@@ -3,9 +3,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from onnxtext.codec.equal_weights import WeightPool
-from onnxtext.codec.provenance import Origin
 from onnxtext.codec.schema import MODEL, TENSOR, FieldInfo
+from onnxtext.codec.text.provenance import Origin
+from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import counted
 from onnxtext.patch.amending.addresses import (
     Place,
@@ -27,8 +27,9 @@ from onnxtext.patch.amending.entries import (
 )
 from onnxtext.patch.amending.guards import drift
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.language.definition import Block, Kind, Step, block_of, many, optional, required
+from onnxtext.patch.language.definition import Block, Step, block_of, many, optional, required
 from onnxtext.patch.language.kinds import BOOLEAN
+from onnxtext.patch.language.reader import Kind
 from onnxtext.patch.language.shorthand import raw_block
 
 _PATH = Kind("path block", raw_block)

@@ -6,8 +6,8 @@ from onnxtext.codec.datatypes import STRING, type_name
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import Code, Error, Related, counted, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Value
 from onnxtext.graph.types import ValueType, spell_dims, unwrap
 from onnxtext.patch.amending.guards import drift
 from onnxtext.patch.edit import Edit

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from onnxtext.check.findings import listed
 from onnxtext.diagnostics import counted, quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.types import ValueType, write_type
 from onnxtext.patch.amending.entries import arrange, type_of
 from onnxtext.patch.edit import Edit

@@ -5,7 +5,7 @@ from math import prod
 from onnxtext.diagnostics import abridged, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.declared_types import declared_type
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.graph.types import ValueType, contradicts
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.constant_data import set_constant

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, counted, quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Value
 from onnxtext.graph.types import contradicts, merge, read_type, write_type
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.unknown_types import is_complete, refuse_unknown

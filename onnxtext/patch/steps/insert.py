@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted, quoted
+from onnxtext.graph.members import Node
 from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Node
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.splicing import Fragment
 from onnxtext.patch.language.definition import Step, optional

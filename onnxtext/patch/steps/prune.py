@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Value
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits import liveness
 from onnxtext.patch.language.definition import Step

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.scope import Node, Value
+from onnxtext.graph.members import Node, Value
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.rewiring import bypass, bypass_obstacle
 from onnxtext.patch.language.definition import Step, required

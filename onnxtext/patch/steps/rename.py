@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onnxtext.diagnostics import Code, abridged, counted, did_you_mean, quoted
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import clashes, rename_nodes
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.language.definition import Step, defaulted, many, optional

@@ -3,9 +3,9 @@ from __future__ import annotations
 from onnxtext.diagnostics import abridged, counted
 from onnxtext.graph.operators import schema_at
 from onnxtext.patch.edit import Edit
-from onnxtext.patch.language.definition import Kind, Step, required
+from onnxtext.patch.language.definition import Step, required
 from onnxtext.patch.language.kinds import TEXT
-from onnxtext.patch.language.reader import Reader
+from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.patch.language.selectors import count_field
 from onnxtext.patch.patterns.pattern import Match
 from onnxtext.patch.patterns.pixel_shuffle import RULES, Shuffle, six_sizes

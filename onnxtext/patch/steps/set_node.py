@@ -1,10 +1,9 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import did_you_mean, quoted
-from onnxtext.graph.members import plain_domain
+from onnxtext.graph.members import Node, plain_domain
 from onnxtext.graph.operators import schema_at
 from onnxtext.graph.renaming import rename_nodes
-from onnxtext.graph.scope import Node
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.rewiring import first_dependency
 from onnxtext.patch.edits.splicing import escaped, unescaped

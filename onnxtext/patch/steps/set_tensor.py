@@ -5,7 +5,7 @@ from typing import NoReturn
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.graph.types import ValueType
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.constant_data import set_constant

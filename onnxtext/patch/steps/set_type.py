@@ -3,7 +3,7 @@ from __future__ import annotations
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import abridged, counted, quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.scope import Value
+from onnxtext.graph.members import Value
 from onnxtext.patch.edit import Edit
 from onnxtext.patch.edits.casts import can_cast, converted
 from onnxtext.patch.edits.constant_data import set_constant

@@ -7,15 +7,15 @@ from itertools import zip_longest
 from typing import TypeVar
 
 from onnxtext.codec.schema import DATA_TYPE, DIMS, GRAPH, TENSOR, FieldInfo, MessageInfo
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.types import parse_type, write_type
 from onnxtext.protos import TypeProto
 from onnxtext.review.diffing.findings import Detail
 from onnxtext.review.diffing.tensor_data import TensorData, compare_data
-from onnxtext.review.matching import pair_by
 from onnxtext.review.spelling import FEW, PAYLOADS, spell_field, spell_message, spell_type
+from onnxtext.review.vertex_pairing import pair_by
 from onnxtext.syntax.alignment import longest_increasing
 
 T = TypeVar("T")

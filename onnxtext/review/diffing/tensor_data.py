@@ -7,9 +7,9 @@ from itertools import zip_longest
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import DATA_LOCATION, EXTERNAL_DATA, RAW_DATA, STRING_DATA, TENSOR
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.storage import CHUNK, DataFile
-from onnxtext.codec.weights import Embedded
+from onnxtext.codec.weights.handles import Embedded
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.codec.weights.storage import CHUNK, DataFile
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import AccessError, Error, counted, quoted
 from onnxtext.protos import TensorProto

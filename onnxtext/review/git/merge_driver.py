@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from onnxtext.codec.binary_reader import open_storage
+from onnxtext.codec.binary.reader import open_storage
 from onnxtext.codec.file_kinds import is_text_path
 from onnxtext.codec.revision import Revision, read_storage
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Diagnostic, raise_errors
 from onnxtext.files import read_bytes, write_bytes, writing
 from onnxtext.protos import GraphProto, ModelProto

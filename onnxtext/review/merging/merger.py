@@ -9,17 +9,17 @@ from pathlib import Path
 
 from onnxtext.check.baseline import excuse, known_problems
 from onnxtext.check.rules.weight_rules import WEIGHT_CODES, weight_problems
-from onnxtext.codec.binary_writer import model_pieces, write_pieces
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.equal_weights import WeightPool
+from onnxtext.codec.binary.writer import model_pieces, write_pieces
 from onnxtext.codec.revision import Known, Revision
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
 from onnxtext.files import Transaction, decode_text, encode_text, unused_beside
-from onnxtext.graph.evaluation_order import dependency_order
 from onnxtext.graph.model import Model
+from onnxtext.graph.topological_order import dependency_order
 from onnxtext.patch.engine import Draft
-from onnxtext.review.merging.meanings import outdated_calls, outdated_nodes, unify_symbols
 from onnxtext.review.merging.messages import MessageMerger
+from onnxtext.review.merging.side_effects import outdated_calls, outdated_nodes, unify_symbols
 from onnxtext.review.merging.sides import Sides, pair_sides, unify_names
 from onnxtext.review.merging.texts import carry_comments, mark_conflicts
 from onnxtext.saving import destination_at, write_chunks

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import cache
 
-from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.schema import ATTRIBUTE, NODE, TENSOR, FieldInfo, MessageInfo
-from onnxtext.codec.weights import HANDLE
+from onnxtext.codec.weights.equality import WeightPool
+from onnxtext.codec.weights.handles import HANDLE
 from onnxtext.codec.wire import Parts, delimited
 from onnxtext.patch.amending.entries import (
     LAYOUT,

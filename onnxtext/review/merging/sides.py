@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
-from onnxtext.codec.equal_weights import data_digest
-from onnxtext.codec.storage import DataFile
+from onnxtext.codec.weights.equality import data_digest
+from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Error, quoted
+from onnxtext.graph.members import Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.renaming import clashes, rename_values
-from onnxtext.graph.scope import Value
 from onnxtext.review.pairing import Digests, Pairing, data_reference, pair
 
 T = TypeVar("T")

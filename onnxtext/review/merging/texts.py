@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.readable_style import HEADER, is_generated
+from onnxtext.codec.text.readable_style import HEADER, is_generated
 from onnxtext.syntax.alignment import align
 
 _CODE = re.compile(r"""(?:[^"'#]++|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')*+""")

@@ -7,11 +7,11 @@ from copy import copy
 from functools import cache
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.readable_style import ReadablePrinter
 from onnxtext.codec.schema import MODEL, NODE, FieldInfo, MessageInfo
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.weights import THRESHOLD, Weight
+from onnxtext.codec.text.readable_style import ReadablePrinter
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.handles import THRESHOLD, Weight
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Error
 from onnxtext.patch.amending.addresses import INDEX
 from onnxtext.patch.amending.entries import STORAGE, Entry, fields_of, identity, type_of

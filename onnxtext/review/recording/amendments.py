@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.schema import MODEL, NODE, TENSOR, FieldInfo, MessageInfo
-from onnxtext.codec.skeleton import Skeleton
+from onnxtext.codec.weights.equality import WeightPool
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.patch.amending.entries import (
     LAYOUT,
     STORAGE,
@@ -18,7 +18,7 @@ from onnxtext.patch.amending.entries import (
     positions_by_identity,
     split_fields,
 )
-from onnxtext.review.matching import pair_by
+from onnxtext.review.vertex_pairing import pair_by
 from onnxtext.syntax.alignment import longest_increasing
 
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from onnxtext import native
 from onnxtext.codec import datatypes
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.readable_style import ReadablePrinter
 from onnxtext.codec.schema import ATTRIBUTE, GRAPH, TYPE_ATTRIBUTES
-from onnxtext.codec.weights import HANDLE, THRESHOLD
+from onnxtext.codec.text.readable_style import ReadablePrinter
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.handles import HANDLE, THRESHOLD
 from onnxtext.codec.wire import Parts
 from onnxtext.graph.constants import constant_of
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
 from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Node, Value
 from onnxtext.patch.amending.entries import STORAGE, Entry
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 from onnxtext.review.recording.amend_text import is_weight, replaces_weights

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterator, Set
 from itertools import islice
 from pathlib import Path
 
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.equal_weights import WeightPool
 from onnxtext.codec.revision import Revision
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import Error, quoted
 from onnxtext.files import Transaction
 from onnxtext.graph.model import Model

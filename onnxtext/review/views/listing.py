@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxtext.codec.binary_reader import NORMALISED
-from onnxtext.codec.destination import Destination
-from onnxtext.codec.readable_style import ReadablePrinter
+from onnxtext.codec.binary.reader import NORMALISED
 from onnxtext.codec.revision import Revision
 from onnxtext.codec.schema import GRAPH
-from onnxtext.codec.storage import DataFile, Storage, digest_of
-from onnxtext.codec.weights import Embedded
+from onnxtext.codec.text.readable_style import ReadablePrinter
+from onnxtext.codec.weights.destination import Destination
+from onnxtext.codec.weights.handles import Embedded
+from onnxtext.codec.weights.storage import DataFile, Storage, digest_of
 from onnxtext.diagnostics import Error, printable
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Scope, Value
+from onnxtext.graph.scope import Scope
 from onnxtext.review.views.neighbourhood import Neighbourhood
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from onnxtext.diagnostics import Code, Error, did_you_mean, quoted
+from onnxtext.graph.members import Node, Value
 from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Node, Value
 from onnxtext.review.spelling import spell_tensor, spell_type
 from onnxtext.review.views.picture import Arrow, Output, Picture, node_box, value_box
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.skeleton import Skeleton
-from onnxtext.codec.storage import DataFile
 from onnxtext.codec.tensors import all_tensors
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Error, counted, printable, quoted
 from onnxtext.graph.model import Model
 from onnxtext.graph.types import ValueType, read_type, spell_dims

@@ -1,1 +1,0 @@
-"""Comparing the numbers of two models in onnxruntime."""

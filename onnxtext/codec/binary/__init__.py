@@ -1,0 +1,1 @@
+"""Reading and writing binary models without holding their weights."""

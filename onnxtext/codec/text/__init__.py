@@ -1,0 +1,1 @@
+"""Reading, printing and updating the text of a model."""

@@ -1,0 +1,173 @@
+"""Where a model's weights go when it is written: the store, data files, or nowhere."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+from onnxtext.codec.schema import EXTERNAL_DATA
+from onnxtext.codec.weights.handles import HANDLE, STORE, THRESHOLD, Embedded, Weight, entry
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.codec.weights.storage import BAD_LOCATION, DataFile, File, digest_of, resolve_location
+from onnxtext.codec.wire import Parts, delimited, records
+from onnxtext.diagnostics import AccessError, Code, Error, quoted
+from onnxtext.files import UNWRITABLE, Transaction, writing
+
+DATA_EXISTS = Code("weights-exist", "A different data file is already where one would be written.")
+
+_PAGE, _WINDOWS_PAGE = 1 << 12, 1 << 16
+
+
+class Destination:
+    """The place of an output file. Without `path` there is no folder, and no file is written.
+
+    With `store`, text refers to tensors over `threshold` by their digests; else it holds them.
+    """
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        transaction: Transaction | None = None,
+        *,
+        store: bool = False,
+        threshold: int = THRESHOLD,
+    ) -> None:
+        self.path = path and path.absolute()
+        self.transaction = transaction
+        self.store = store
+        self.threshold = threshold
+        self._locations: dict[DataFile, str] = {}
+        self._placed: dict[str, Path | None] = {}
+
+    def settle(self, tensor: Parts, weights: dict[str, Weight]) -> Embedded | None:
+        """Give an external tensor its location back. Of an embedded one, return the data."""
+        references = tensor.values.get(EXTERNAL_DATA, [])
+        for index, reference in enumerate(references):
+            if handle := HANDLE.search(reference):
+                weight = weights[handle[0].decode()]
+                if isinstance(weight, Embedded):
+                    return weight
+                location = self.bring(weight).encode(errors="surrogateescape")
+                references[index] = b"".join(
+                    delimited(reference[start : start + 1], location)
+                    if value == handle[0]
+                    else reference[start:end]
+                    for _, _, value, start, end in records(reference)
+                )
+        return None
+
+    def bring(self, file: DataFile) -> str:
+        """Have a data file beside the output, and return its location there."""
+        if file not in self._locations:
+            real, location = file.resolve(), file.wanted_location
+            while self._placed.setdefault(location, real) != real and STORE not in location:
+                location += ".2"
+            self._locations[file] = location
+            if self.path and not self._is_beside(file, location):
+                size = file.size
+                self._place(
+                    location,
+                    size,
+                    lambda: digest_of(file.chunks(0, size)),
+                    lambda stream: file.copy_to(stream, 0, size),
+                )
+        return self._locations[file]
+
+    def keep(self, weight: Embedded) -> str:
+        """Have a tensor's data in the store, and return its location."""
+        if weight.stored:
+            return self.bring(weight.stored)
+        location = f"{STORE}/{weight.digest}"
+        if self.path and location not in self._placed:
+            self._placed[location] = None
+            self._place(location, weight.raw_size, lambda: weight.digest, weight.write_raw)
+        return location
+
+    def gather(self, skeleton: Skeleton, name: Path) -> Skeleton:
+        """A copy of a model whose large and external tensors all lie in one new data file."""
+        if not self.path:
+            message = "a device or pipe has no folder for a data file"
+            raise AccessError(UNWRITABLE(message, file=str(name)))
+        folder = os.path.abspath(self.path.parent)
+        # The user may have named the file from the current folder or from the model's.
+        given = Path(os.path.abspath(name))
+        location = (given.relative_to(folder) if given.is_relative_to(folder) else name).as_posix()
+        result, size = skeleton.copy(), 0
+        extents: list[tuple[int, Embedded]] = []
+        for tensor, _ in list(result.weighty_tensors()):
+            data = result.data_of(tensor)
+            assert data is not None
+            offset = size + -size % (_WINDOWS_PAGE if data.raw_size >= 1 << 20 else _PAGE)
+            extents.append((offset - size, data))
+            size = offset + data.raw_size
+            del tensor.external_data[:]
+            for key, value in [
+                ("location", location),
+                ("offset", offset),
+                ("length", data.raw_size),
+            ]:
+                tensor.external_data.add().MergeFromString(entry(key, str(value)))
+
+        def chunks() -> Iterable[bytes]:
+            for padding, data in extents:
+                yield bytes(padding)
+                yield from data.raw_chunks()
+
+        def write(stream: BinaryIO) -> None:
+            for padding, data in extents:
+                stream.write(bytes(padding))
+                data.write_raw(stream)
+
+        if extents:
+            self._place(location, size, lambda: digest_of(chunks()), write)
+        return result
+
+    def _is_beside(self, file: DataFile, location: str) -> bool:
+        assert self.path
+        if Path(os.path.realpath(self.path.parent / location)) != file.resolve():
+            return False
+        if not file.resolve().is_relative_to(os.path.realpath(self.path.parent)):
+            message = (
+                f"the data file {quoted(location)} links out of the folder, as in a model cache, "
+                "and runtimes refuse that beside a model that is a plain file"
+            )
+            hint = "write to another folder; the data file is copied along"
+            raise Error(BAD_LOCATION(message, file=self.path.name, hint=hint))
+        return self._target(location) == file.resolve()
+
+    def _target(self, location: str) -> Path:
+        assert self.path
+        target = resolve_location(self.path, location)
+        if target == Path(os.path.realpath(self.path.parent)) / self.path.name:
+            message = f"the output would take the place of its own data file {quoted(location)}"
+            raise Error(
+                DATA_EXISTS(message, file=self.path.name, hint="give the two different names")
+            )
+        return target
+
+    def _place(
+        self, location: str, size: int, digest: Callable[[], str], write: Callable[[BinaryIO], None]
+    ) -> None:
+        assert self.path and self.transaction
+        target = self._target(location)
+        if target.exists():
+            present = File(target)
+            if (
+                not target.is_file()
+                or present.size != size
+                or (digest_of(present.chunks(0, size)) != digest())
+            ):
+                message = (
+                    f"{quoted(location)} already exists beside the output, with other contents"
+                )
+                hint = "this or another model may still need it: use another folder or name"
+                raise Error(DATA_EXISTS(message, file=self.path.name, hint=hint))
+            return
+        with writing(self.path):
+            # The output's own folder is never made.
+            os.stat(os.path.join(self.path.parent, os.curdir))
+        self.transaction.make_folder(target.parent)
+        with self.transaction.create(target) as stream:
+            write(stream)

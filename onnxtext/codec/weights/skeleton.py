@@ -1,0 +1,148 @@
+"""A model without its weights: the form in which it is read, edited and checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from onnxtext.codec import datatypes
+from onnxtext.codec.schema import TENSOR
+from onnxtext.codec.tensors import all_tensors, inline_raw
+from onnxtext.codec.weights.handles import THRESHOLD, Embedded, Weight, entry, new_handle
+from onnxtext.codec.weights.storage import DataFile, Memory, digest_of
+from onnxtext.codec.wire import delimited
+from onnxtext.diagnostics import Code, Diagnostic, Error, quoted
+from onnxtext.protos import ModelProto, TensorProto
+
+BAD_RANGE = Code("weights-range", "An external tensor's offset or length does not fit its file.")
+
+_LOCATION_KEY = entry("location", "")[:-2]
+
+
+class Skeleton:
+    """A ModelProto in which each large or external tensor has a handle in place of its data."""
+
+    def __init__(
+        self, proto: ModelProto, weights: dict[str, Weight] | None = None, proto3: bool = False
+    ) -> None:
+        self.proto = proto
+        self.weights = {} if weights is None else weights
+        """By handle. Handles are unique in the process, so two models' tables can be merged."""
+        self.proto3 = proto3
+        """Whether every list of numbers is written packed."""
+        self.warnings: list[Diagnostic] = []
+
+    def copy(self) -> Skeleton:
+        proto = ModelProto()
+        proto.CopyFrom(self.proto)
+        return Skeleton(proto, dict(self.weights), self.proto3)
+
+    def adopt_data_files(self, owner: Path, wire: bytes) -> None:
+        """Give handles to the model's own external tensors. `wire` tells quickly if it has any."""
+        if wire.count(_LOCATION_KEY) <= len(self.weights):
+            return
+        handles: dict[str, str] = {}
+        for tensor in all_tensors(self.proto):
+            reference = _location_entry(tensor)
+            if reference is not None and reference.value not in self.weights:
+                location = reference.value
+                if isinstance(location, bytes):
+                    location = location.decode(errors="surrogateescape")
+                if location not in handles:
+                    handles[location] = self.add(DataFile(owner, location))
+                reference.value = handles[location]
+
+    def add(self, weight: Weight) -> str:
+        handle = new_handle()
+        self.weights[handle] = weight
+        return handle
+
+    def set_aside(self, tensor: TensorProto) -> None:
+        """Replace a new tensor's raw data by a handle, if it is large."""
+        raw = tensor.raw_data
+        if len(raw) > THRESHOLD:
+            explicit = tensor.HasField("data_location")
+            weight = Embedded(Memory(raw), (0, len(raw)), explicit=explicit)
+            tensor.ClearField("raw_data")
+            tensor.external_data.add(key="location", value=self.add(weight))
+            tensor.data_location = TensorProto.EXTERNAL
+
+    def weight_of(self, tensor: TensorProto) -> Weight | None:
+        reference = _location_entry(tensor)
+        return None if reference is None else self.weights.get(reference.value)
+
+    def weighty_tensors(self) -> Iterator[tuple[TensorProto, Weight]]:
+        for tensor in all_tensors(self.proto) if self.weights else ():
+            if (weight := self.weight_of(tensor)) is not None:
+                yield tensor, weight
+
+    def data_of(self, tensor: TensorProto) -> Embedded | None:
+        """The data of a tensor with a handle, be it inside the model or in a data file."""
+        weight = self.weight_of(tensor)
+        if not isinstance(weight, DataFile):
+            return weight
+        keys = {item.key: item.value for item in tensor.external_data}
+        offset = _decimal(keys.get("offset", "0"))
+        length = _decimal(keys["length"]) if "length" in keys else weight.size - offset
+        if offset < 0 or length < 0 or offset + length > weight.size:
+            message = (
+                f"the offset and length of {quoted(tensor.name)} do not lie within "
+                f"{quoted(weight.location)}, which has {weight.size:,} bytes"
+            )
+            raise Error(BAD_RANGE(message, subject=tensor.name, file=weight.owner.name))
+        needed = datatypes.raw_size(tensor.data_type, datatypes.element_count(tensor.dims))
+        if "length" not in keys and needed is not None and 0 <= needed < length:
+            length = needed
+        return Embedded(weight, (offset, length))
+
+    def raw_chunks(self, tensor: TensorProto) -> Iterator[bytes]:
+        """Any tensor's data as raw bytes. Raises ValueError for strings and misfit entries."""
+        data = self.data_of(tensor)
+        return iter([inline_raw(tensor)]) if data is None else data.raw_chunks()
+
+    def digest(self, tensor: TensorProto) -> str:
+        """Equal for equal data, however it is stored. Raises as `raw_chunks` does."""
+        data = self.data_of(tensor)
+        return digest_of([inline_raw(tensor)]) if data is None else data.digest
+
+    def inline(self, tensor: TensorProto) -> TensorProto | None:
+        """A copy of the tensor that holds its data; None if that can't be read."""
+        copy = TensorProto()
+        copy.CopyFrom(tensor)
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return copy
+        try:
+            data = self.data_of(tensor)
+            if data is None:
+                return None
+            payload = b"".join(data.payload_chunks())
+        except Error:
+            return None
+        copy.ClearField("external_data")
+        copy.ClearField("data_location")
+        copy.MergeFromString(delimited(TENSOR.by_number[data.field].packed_tag, payload))
+        return copy
+
+    def numbers(self, tensor: TensorProto) -> list[Any] | None:
+        """A tensor's values; None if they can't be read or are too few or too many."""
+        count = datatypes.element_count(tensor.dims)
+        if tensor.data_type == datatypes.STRING:
+            return tensor.string_data[:] if len(tensor.string_data) == count else None
+        try:
+            raw = b"".join(self.raw_chunks(tensor))
+        except (ValueError, Error):
+            return None
+        if len(raw) != datatypes.raw_size(tensor.data_type, count):
+            return None
+        return datatypes.numbers_from_raw(tensor.data_type, raw, count)
+
+
+def _location_entry(tensor: TensorProto) -> Any:
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return None
+    return next((item for item in reversed(tensor.external_data) if item.key == "location"), None)
+
+
+def _decimal(text: str) -> int:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 20 else -1

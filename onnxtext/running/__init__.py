@@ -1,0 +1,1 @@
+"""Running models in onnxruntime, to tell whether two give the same numbers."""
