@@ -11,9 +11,9 @@ from onnxtext.patch.language.reference import markdown_reference
 # From the lowest layer up, so that a code is listed where it is defined, not where it is imported.
 SECTIONS = {
     "Files and syntax": ("files", "syntax"),
-    "Models and weights": ("codec", "graph"),
-    "Validation and verification": ("check",),
-    "Patches": ("patch",),
+    "Models and weights": ("codec", "graph", "ops", "analysis"),
+    "Validation and verification": ("check", "running."),
+    "Patches": ("transforms", "patch"),
     "Diffs, merges and other commands": ("",),
 }
 INTRODUCTION = """\

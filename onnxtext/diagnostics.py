@@ -92,6 +92,14 @@ class Diagnostic:
         return "\n".join(map(printable, lines))
 
 
+class LaterDiagnostic(Diagnostic):
+    """One that only the second set of rules finds, so that a text from before could not list it."""
+
+
+def rules_of(diagnostic: Diagnostic) -> int:
+    return 2 if isinstance(diagnostic, LaterDiagnostic) else 1
+
+
 class Error(Exception):
     """The input was read and is wrong."""
 
@@ -202,3 +210,13 @@ def _excerpt(span: Span | None) -> list[str]:
         f"{line:>6} | {before}{rest}{cut}",
         f"{'':>6} | {' ' * len(before)}{'^' * max(1, len(marked))}",
     ]
+
+
+def listed(names: Sequence[str], limit: int = 3) -> str:
+    """The first few names, quoted, and how many more there are."""
+    more = [f"{len(names) - limit:,} more"] if len(names) > limit else []
+    return joined([*map(quoted, names[:limit]), *more])
+
+
+def joined(words: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -107,10 +107,10 @@ class PartChecker:
         return ""
 
 
-def infer_shapes(model: bytes, *, strict: bool = False) -> bytes:
-    """The model with inferred types. With `strict` this is the second half of `full_check`."""
+def infer_shapes(model: bytes) -> None:
+    """The second half of `full_check`."""
     with _refusing():
-        return bytes(_extension().shape_inference.infer_shapes(model, strict, strict, False))
+        _extension().shape_inference.infer_shapes(model, True, True, False)
 
 
 def infer_node(

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnxtext.check.findings import REFUSED
 from onnxtext.check.rules import name_rules, type_rules
-from onnxtext.check.rules.reshape_rules import RESHAPE_COUNT
+from onnxtext.check.rules.inference_rules import CANNOT_RUN, RESHAPE_COUNT
 from onnxtext.codec.schema import MODEL
 from onnxtext.codec.text.typos import intended_field
 from onnxtext.diagnostics import Diagnostic, Span
@@ -25,7 +25,7 @@ _ABOUT_TYPES = frozenset(
     code.name
     for code in (
         *(type_rules.WRONG_TYPE, type_rules.INFERENCE, type_rules.TYPE_CONFLICT),
-        *(type_rules.SHAPE_CONFLICT, RESHAPE_COUNT, REFUSED),
+        *(type_rules.SHAPE_CONFLICT, RESHAPE_COUNT, CANNOT_RUN, REFUSED),
     )
 )
 _REACH = 10_000

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onnxtext.codec.revision import DamagedText
-from onnxtext.diagnostics import Diagnostic, Error
+from onnxtext.diagnostics import Diagnostic, Error, rules_of
 
 
 @contextmanager
@@ -27,6 +27,7 @@ def _unrelated_errors(damaged: DamagedText) -> list[Diagnostic]:
     revision = damaged.revision
     assert revision.text
     problems = find_problems(Model(revision.skeleton, revision.provenance))
+    problems = [found for found in problems if rules_of(found) <= revision.text.rules]
     problems = excuse(problems, revision.text.known, {})
     others = without_consequences(problems, revision.text.tree, damaged.diagnostics)
     return [found for found in others if found.severity == "error"]

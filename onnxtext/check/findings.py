@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from google.protobuf.message import Message
 
 from onnxtext import native
-from onnxtext.diagnostics import Code, Diagnostic, Related, Span, counted, quoted
-from onnxtext.graph.members import Node, Value, plain_domain
-from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope
+from onnxtext.diagnostics import Code, Diagnostic, LaterDiagnostic, Related, Span, counted
+from onnxtext.graph.model import Model, Node, Scope, Value, plain_domain
 from onnxtext.protos import IR_VERSION
-from onnxtext.syntax.literals import spell_string
 
 REFUSED = Code("checker", "onnx.checker refuses the model for a reason that no other code covers.")
 
@@ -84,27 +81,8 @@ def scope_subject(scope: Scope) -> str:
     return subject_of(scope.owner.subject, scope.role) if scope.owner else scope.role
 
 
-def set_node(node: Node, change: str) -> str:
-    """The patch step that makes a change to this node."""
-    return f"set_node {{ match {selector_of(node)} {change} }}"
-
-
-def selector_of(node: Node) -> str:
-    return f"{{ {'name' if node.name else 'output'}: {spell_string(node.subject)} }}"
-
-
 def _text(name: str | bytes) -> str:
     return name.decode(errors="surrogateescape") if isinstance(name, bytes) else name
-
-
-def listed(names: Sequence[str], limit: int = MAX_RELATED) -> str:
-    """The first few names, quoted, and how many more there are."""
-    more = [f"{len(names) - limit:,} more"] * (len(names) > limit)
-    return joined([*map(quoted, names[:limit]), *more])
-
-
-def joined(words: Sequence[str], conjunction: str = "and") -> str:
-    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def tidied(reason: str) -> str:
@@ -136,7 +114,6 @@ class Findings:
         self.undeclared: set[Value] = set()
         """Values whose declared types are not to be believed."""
         self.faulty_roots: set[Scope] = set()
-        self.is_unsorted = False
         self._met: set[tuple[Code, str]] = set()
         self._checkers: dict[Scope, native.PartChecker] = {}
 
@@ -151,6 +128,7 @@ class Findings:
         related: Iterable[Related] = (),
         fix: str | None = None,
         as_warning: bool = False,
+        rules: int = 1,
     ) -> None:
         """`as_warning` is for a fault that may do no harm here. `fix` replaces a string literal."""
         span = place.span
@@ -169,7 +147,7 @@ class Findings:
             self.faulty_roots.add(place.scope.root)
         if as_warning or not self.is_binding(place.scope):
             diagnostic = replace(diagnostic, severity="warning")
-        self.diagnostics.append(diagnostic)
+        self.diagnostics.append(LaterDiagnostic(**vars(diagnostic)) if rules > 1 else diagnostic)
 
     def report_refusal(self, reason: str, place: Place, subject: str) -> None:
         self.report(REFUSED, f"onnx.checker refuses this: {tidied(reason)}", place, subject)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cache
 
 from onnxtext import native
-from onnxtext.check.findings import Findings, Place, folded, listed, place_of
+from onnxtext.check.findings import Findings, Place, folded, place_of
 from onnxtext.check.rules import declaration_rules, function_rules, model_rules, name_rules
 from onnxtext.check.rules.attribute_rules import (
     check_option,
@@ -32,11 +32,9 @@ from onnxtext.check.rules.tensor_rules import (
     tensors_in,
 )
 from onnxtext.check.rules.weight_rules import weight_problems
-from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean
-from onnxtext.graph.members import Node
-from onnxtext.graph.model import Model
-from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Scope
+from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean, listed
+from onnxtext.graph.model import Form, Model, Node, Scope
+from onnxtext.ops.schemas import schema_of
 from onnxtext.protos import AttributeProto, TensorProto
 
 UNCHECKED = Code(
@@ -77,7 +75,7 @@ def find_problems(model: Model) -> list[Diagnostic]:
     opaque = _check_foreign_operators(findings, scopes)
     types = check_inference(findings, None if refusal else wire, opaque)
     if refusal:
-        declaration_rules.check_interface(findings, types.of)
+        declaration_rules.check_interface(findings, types.type_of)
         # The checker can't read stubbed sparse indices; the rules on tensors gave it the real ones.
         if not findings.error_count and not weights and "external" not in refusal:
             findings.report_refusal(refusal, Place(model.main, model.proto, ("graph",)), "(model)")
@@ -119,22 +117,22 @@ def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None
     """The rules on tensors and attribute values, in the one pass that every model pays for."""
     for tensor, place in initializers_of(scope):
         check_tensor(findings, tensor, place, ask_onnx=ask_onnx)
-    sound: set[bytes] = set()
+    sound: set[Form] = set()
     for node in scope.nodes:
+        if node.form in sound:
+            continue
+        reported = len(findings.diagnostics)
         for index, attribute in enumerate(node.proto.attribute[:]):
             kind = attribute.type
-            if kind in _SCALAR_FIELDS:
-                if not attribute.HasField(_SCALAR_FIELDS[kind]):
-                    check_value_given(findings, node, index, attribute)
-                elif kind == AttributeProto.STRING:
-                    check_option(findings, node, index, attribute)
-            elif (
-                kind not in _WITHOUT_TENSORS and (key := attribute.SerializeToString()) not in sound
-            ):
+            if kind in _SCALAR_FIELDS and not attribute.HasField(_SCALAR_FIELDS[kind]):
+                check_value_given(findings, node, index, attribute)
+            elif kind in (AttributeProto.STRING, AttributeProto.STRINGS):
+                check_option(findings, node, index, attribute)
+            elif kind not in _SCALAR_FIELDS and kind not in _WITHOUT_TENSORS:
                 for tensor, place in tensors_in(node, index, attribute):
                     check_tensor(findings, tensor, place, ask_onnx=ask_onnx)
-                if node not in findings.masked:
-                    sound.add(key)
+        if len(findings.diagnostics) == reported and node not in findings.masked:
+            sound.add(node.form)
 
 
 def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> None:
@@ -169,7 +167,7 @@ def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[No
         if function := model.function_of(node):
             function_rules.check_call(findings, node, function)
             function_rules.check_call_attributes(findings, node, attribute_types(function))
-            opaque += [node] * (function in findings.faulty_roots)
+            opaque += [node] if function in findings.faulty_roots else []
         elif should_have_schema(node):
             report_unknown_operator(findings, node)
         else:

@@ -32,6 +32,8 @@ class Text(NamedTuple):
     wire: bytes
     """The skeleton that the tree encodes to."""
     known: list[Known]
+    rules: int
+    """The set of rules under which those were listed."""
 
 
 class Revision:
@@ -77,7 +79,7 @@ class Revision:
             return printer.stream(printer.print(self.skeleton, known or ()))
         from onnxtext.codec.text.reconcile import reconcile
 
-        tree, wire, _ = self.text
+        tree, wire, *_ = self.text
         self._bring_files(destination, wire)
         text = reconcile(tree, wire, self.skeleton, self.provenance, printer, known)
         return printer.stream(text, tree.source.encoding)
@@ -144,6 +146,6 @@ def read_tree_leniently(tree: Tree, owner: Path) -> tuple[Revision, list[Diagnos
     """
     from onnxtext.codec.text.reader import read_text
 
-    tree, skeleton, known, errors = read_text(tree, owner)
-    text = Text(tree, skeleton.proto.SerializeToString(), known)
+    tree, skeleton, known, rules, errors = read_text(tree, owner)
+    text = Text(tree, skeleton.proto.SerializeToString(), known, rules)
     return Revision(skeleton, tree.source.name, text), errors

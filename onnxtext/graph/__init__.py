@@ -1,1 +1,1 @@
-"""An ONNX view of a model: scopes, producers, readers, constants and types."""
+"""An ONNX view of a model: scopes, nodes, values and constants, and the builder of new ones."""

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from math import isnan, prod
+from math import prod
 from typing import TYPE_CHECKING, Any
 
-from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, INT32, INT64, STRING
+from onnxtext.codec.datatypes import FLOAT, INT64, STRING
 from onnxtext.codec.tensors import make_tensor
-from onnxtext.graph.types import UNKNOWN, Fact, ValueType
 from onnxtext.protos import NodeProto, SparseTensorProto, TensorProto
 
 if TYPE_CHECKING:
     from onnxtext.codec.weights.skeleton import Skeleton
-    from onnxtext.graph.members import Value
+    from onnxtext.graph.model import Value
 
-TRACKED_ENTRIES = {INT64: 128, INT32: 128, BOOL: 128, FLOAT: 16, DOUBLE: 16}
-"""Up to how many entries a tensor may hold shapes or scales, so that its data is followed."""
 
 _MAX_DENSIFIED_ENTRIES = 1 << 20
 SCALAR_FORMS = {
@@ -30,6 +27,15 @@ LIST_FORMS = {
 }
 
 Stored = TensorProto | SparseTensorProto
+
+
+DROP_DEFAULTS = "strip { what: INITIALIZER_INPUTS } makes constants of inputs that have a default"
+
+
+def has_default(value: Value) -> bool:
+    """Whether a value looks like a constant, but callers of the model may feed other data."""
+    is_stored = value.initializer is not None and not value.scope.owner
+    return is_stored and stored_constant(value) is None
 
 
 def constant_of(value: Value) -> TensorProto | None:
@@ -83,23 +89,6 @@ def constant_in(node: NodeProto) -> Stored | None:
             values = getattr(attribute, field)[:]
             return make_tensor("", data_type, [len(values)], values)
     return None
-
-
-def tensor_fact(tensor: Stored | None, skeleton: Skeleton) -> Fact:
-    if tensor is None:
-        return UNKNOWN
-    sizes = tensor.dims[:]
-    dims = tuple([size if size >= 0 else None for size in sizes])
-    if isinstance(tensor, SparseTensorProto):
-        return Fact(ValueType(tensor.values.data_type, dims))
-    value_type = ValueType(tensor.data_type, dims)
-    if None in dims or prod(sizes) > TRACKED_ENTRIES.get(value_type.elem, -1):
-        return Fact(value_type)
-    numbers: list[Any] | None = skeleton.numbers(tensor)
-    # NaN differs from itself, so it would look like a change on every reading.
-    if numbers is None or len(numbers) != prod(sizes) or any(map(isnan, numbers)):
-        return Fact(value_type)
-    return Fact(value_type, tuple(numbers))
 
 
 def _densify(sparse: SparseTensorProto, skeleton: Skeleton) -> TensorProto | None:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Journal, Model
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Model, Node, Scope, Value
 
 Moves = Mapping[Value, str]
 """The new name of each value. A name that nothing defines counts as a value of its root scope."""
@@ -47,7 +45,7 @@ def _would_collide(inner: Value, outer: Value) -> bool:
 
 
 def rename_values(model: Model, moves: Moves) -> None:
-    """Rename all at once. This changes no meaning, so the journal only follows the new names."""
+    """Rename all at once."""
 
     def renamed(scope: Scope, name: str) -> str:
         return moves.get(scope.find(name) or Value(scope.root, name), name)
@@ -81,21 +79,16 @@ def rename_values(model: Model, moves: Moves) -> None:
             if (name := getattr(holder, field)) in olds:
                 setattr(holder, field, renamed(scope, name))
     _rename_gradient_attributes(model, moves)
-    journal, model.journal = model.journal, Journal()
-    journal.released = {(scope, renamed(scope, name)): None for scope, name in journal.released}
-    journal.retyped = {Value(v.scope, moves.get(v, v.name)): None for v in journal.retyped}
-    for node in nodes:
-        node.scope.unindex(node)
-    for node, (inputs, outputs) in slots.items():
-        _set_slots(node, inputs, outputs)
-    for node in nodes:
-        node.scope.index(node)
-    for scope, names in entries.items():
-        if names:
-            scope.rename_entries(names)
-    model.journal = journal
-    for scope, names in by_scope.items() if model.has_facts else ():
-        model.facts.renamed(scope, names)
+    with model.renaming(moves):
+        for node in nodes:
+            node.scope.unindex(node)
+        for node, (inputs, outputs) in slots.items():
+            _set_slots(node, inputs, outputs)
+        for node in nodes:
+            node.scope.index(node)
+        for scope, names in entries.items():
+            if names:
+                scope.rename_entries(names)
 
 
 def note_former_names(model: Model, names: Mapping[str, str]) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.scope import Scope
+from collections.abc import Iterator
+from heapq import heappop, heappush
+
+from onnxtext.graph.model import Node, Scope, Value
 
 
 def dependency_order(scope: Scope) -> list[Node]:
@@ -28,6 +30,7 @@ def dependency_order(scope: Scope) -> list[Node]:
             else:
                 order.append(node)
                 path.pop()
+    scope.is_sorted = order == scope.nodes
     return order
 
 
@@ -41,3 +44,20 @@ def is_misplaced(node: Node) -> bool:
     return any(producer.rank >= node.rank for producer in producers) or any(
         reader and reader.rank <= node.rank for reader in readers
     )
+
+
+def in_dependency_order(scope: Scope, waiting: list[Node]) -> Iterator[Node]:
+    """Takes the nodes out of a list that may grow meanwhile, each once, which ends a cycle."""
+    places: dict[Node, int] = {}
+    heap: list[tuple[float, int, Node]] = []
+    entered: set[Node] = set()
+    if not scope.is_sorted or any(map(is_misplaced, waiting)):
+        places = {node: place for place, node in enumerate(dependency_order(scope))}
+    while waiting or heap:
+        for node in waiting:
+            if node not in entered:
+                entered.add(node)
+                heappush(heap, (places.get(node, node.rank), len(entered), node))
+        waiting.clear()
+        if heap:
+            yield heappop(heap)[2]

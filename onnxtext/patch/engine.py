@@ -8,10 +8,11 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.check.baseline import excuse, identity_of, known_problems
 from onnxtext.codec.revision import Known, Revision
-from onnxtext.diagnostics import Code, Diagnostic, Related, quoted
-from onnxtext.graph.model import Model
+from onnxtext.diagnostics import Code, Diagnostic, Related, quoted, rules_of
+from onnxtext.graph.model import Model, Value
 from onnxtext.transforms.correspondence import Correspondence
 
 if TYPE_CHECKING:
@@ -57,8 +58,9 @@ class Draft:
     def has_errors(self) -> bool:
         return any(found.severity == "error" for found in self.problems)
 
-    def apply(self, steps: Sequence[Step]) -> Draft:
-        from onnxtext.patch.edit import Edit
+    def apply(self, steps: Sequence[Step], *, is_whole: bool = True) -> Draft:
+        """Without `is_whole` the steps are the beginning of a patch, whose sizes are not judged."""
+        from onnxtext.transforms.edit import Edit
 
         result = Draft(self.revision.fork(), self.origin or self)
         result.steps, result.reports = [*self.steps, *steps], list(self.reports)
@@ -67,22 +69,32 @@ class Draft:
             result.correspondence = self.correspondence.copy()
             model.former_names.update(self.model.former_names)
             model.former_subjects.update(self.model.former_subjects)
+            model.stated = {
+                Value(model.main, n) for s, n in self.model.stated if s is self.model.main
+            }
         edit = Edit(model, result.correspondence)
+        if any(step.changes_sizes for step in steps):
+            edit.sizes.begin()
         for step in steps:
             if step.changes_types:
-                # Declarations follow the changes of facts, so those must precede the step.
-                _ = model.facts
+                # Declarations follow the changes of claims, so those must precede the step.
+                Claims.of(model)
+                edit.has_inferred = True
             try:
-                report = step.apply(edit)
+                with step.locating():
+                    report = step.apply(edit)
                 edit.settle()
             except UnicodeDecodeError as error:
                 # protobuf reads such a name, but does not let it be assigned.
                 step.refuse(f"the step must write {quoted(error.object)}, which is not UTF-8")
             result.reports += [f"{step.block.name}: {report}", *(f"  {d}" for d in edit.details)]
             edit.details.clear()
-        if model.has_facts:
-            model.facts.flush()
-            edit.warnings += [_uncertain(v.name) for v in model.facts.uncertain if v.is_output]
+        edit.update_declarations()
+        if is_whole:
+            edit.sizes.judge()
+        edit.warnings += [
+            _uncertain(name) for name in edit.uncertain if name in model.main.output_names
+        ]
         result.warnings = [*self.warnings, *edit.warnings]
         result.joined = [*self.joined, *map(Draft, edit.joined)]
         return result
@@ -92,6 +104,7 @@ class Draft:
         problems = self.problems
         if self.has_errors:
             baseline = known_problems(self.origin.problems) if self.origin else self.listed()
+            baseline = baseline + self._found_since()
             baseline = baseline + [k for d in self.joined for k in known_problems(d.problems)]
             problems = self._blame(excuse(problems, baseline, *self._namings))
         return [*self.warnings, *problems]
@@ -109,13 +122,18 @@ class Draft:
         first = self.origin or self
         return first.revision.text.known if first.revision.text else known_problems(first.problems)
 
+    def _found_since(self) -> list[Known]:
+        """The problems that a text could not list, because only later rules find them."""
+        text = None if self.origin else self.revision.text
+        return known_problems(it for it in self.problems if text and rules_of(it) > text.rules)
+
     def _blame(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         """Point each new error at its step, found by bisection over replays."""
 
         @cache
         def errors_after(count: int) -> set[Known]:
             assert self.origin
-            draft = self.origin.apply(self.steps[:count])
+            draft = self.origin.apply(self.steps[:count], is_whole=False)
             return {draft._identity(found) for found in draft.problems if found.severity == "error"}
 
         blamed, traced = [], 0

@@ -8,9 +8,7 @@ from contextlib import suppress
 from operator import attrgetter
 
 from onnxtext.codec.tensors import inline_raw
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.protos import AttributeProto, FunctionProto, TensorProto
 from onnxtext.review.vertex_pairing import Matches, Vertex, match, pair_by

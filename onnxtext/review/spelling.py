@@ -13,8 +13,8 @@ from onnxtext.codec.text.readable_style import holds_type
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import abridged, counted, printable, quoted
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.types import ValueType, parse_type
+from onnxtext.graph.model import Node, Value
+from onnxtext.ops.types import ValueType, parse_type
 from onnxtext.protos import GraphProto, TensorProto
 from onnxtext.syntax.literals import spell_float32
 

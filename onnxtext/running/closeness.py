@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxtext.codec import datatypes
-from onnxtext.graph.types import spell_dims
+from onnxtext.ops.types import spell_dims
 
 _TOLERANCES = {
     datatypes.DOUBLE: 1e-9,

@@ -13,7 +13,7 @@ from onnx.numpy_helper import to_array
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Code, Diagnostic, counted, quoted
 from onnxtext.graph.model import Model
-from onnxtext.graph.types import spell_dims
+from onnxtext.ops.types import spell_dims
 from onnxtext.running.closeness import (
     Closeness,
     closeness,

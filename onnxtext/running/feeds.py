@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.codec import datatypes
 from onnxtext.diagnostics import AccessError, Code, did_you_mean, quoted
 from onnxtext.files import reading
-from onnxtext.graph.members import Value
-from onnxtext.graph.operators import attribute_value
-from onnxtext.graph.types import ValueType, spell_dims, unwrap
+from onnxtext.graph.model import Value
+from onnxtext.ops.schemas import attribute_value
+from onnxtext.ops.table import entry_of
+from onnxtext.ops.types import ValueType, spell_dims, unwrap
 from onnxtext.running.runtime import travels_as_float
 
 BAD_INPUTS = Code("bad-inputs", "The data or sizes given for a comparison do not suit the model.")
@@ -25,11 +27,6 @@ SAMPLES = 3
 """The size of a batch that a patch made symbolic."""
 
 _MAX_ELEMENTS = 1 << 30
-_LOOKUPS = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherBlockQuantized"})
-_CARRIERS = frozenset(
-    {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"}
-    | {"Unsqueeze"}
-)
 _WORDS = np.array(["the", "Cat", "sat", "on", "a", "mat", "today", "7"], object)
 
 
@@ -88,7 +85,8 @@ class Slot(NamedTuple):
     def declared(self, axis: int) -> list[int | str]:
         """The sizes and symbols that the data must suit in one axis."""
         sides = self.sides[:1] if axis == self.batch_axis else self.sides
-        return [dim for s in sides if s.tensor.dims and (dim := s.tensor.dims[axis]) is not None]
+        dims = (side.tensor.dims[axis] for side in sides if side.tensor.dims)
+        return [dim for dim in dims if isinstance(dim, int | str)]
 
 
 class Recipe(NamedTuple):
@@ -292,11 +290,14 @@ def _table_size(value: Value) -> int | None:
     while pending:
         value = pending.pop()
         for node in value.readers:
-            if node.op_type in _CARRIERS and node.input(0) == value and node.outputs:
+            entry = entry_of(node)
+            is_lookup = entry.index_slot == 1 or node.op_type == "GatherBlockQuantized"
+            is_carried = entry.keeps_order or 0 in entry.moved_slots
+            if is_carried and node.input(0) == value and node.outputs:
                 pending += {node.output()} - seen
                 seen.add(node.output())
-            elif node.op_type in _LOOKUPS and node.input(1) == value and (table := node.input(0)):
-                dims = value.scope.model.facts.fact_of(table).dims or ()
+            elif is_lookup and node.input(1) == value and (table := node.input(0)):
+                dims = Claims.of(value.scope.model).fact_of(table).dims or ()
                 axis = attribute_value(node, "axis", 0)
                 if isinstance(axis, int) and -len(dims) <= axis < len(dims):
                     sizes.append(dims[axis])

@@ -6,9 +6,8 @@ from collections.abc import Collection, Sequence
 
 from onnxtext.codec.datatypes import STRING
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.members import Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.types import ValueType, read_type, sizes_differ
+from onnxtext.graph.model import Model, Value
+from onnxtext.ops.types import ValueType, read_type, sizes_differ
 from onnxtext.running.feeds import Input, Slot
 from onnxtext.transforms.correspondence import Correspondence
 

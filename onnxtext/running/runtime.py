@@ -10,22 +10,19 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
+from onnxtext.analysis.walk import Analysis
 from onnxtext.codec import datatypes
 from onnxtext.codec.binary.writer import TOO_LARGE, model_pieces, write_pieces
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import AccessError, Code, Error
 from onnxtext.files import Transaction, writing
-from onnxtext.graph.members import Node
-from onnxtext.graph.model import Model
+from onnxtext.graph.model import Model, Node
+from onnxtext.ops.table import entry_of
 from onnxtext.protos import AttributeProto, NodeProto
 
 NO_RUNTIME = Code("no-runtime", "Comparing outputs needs onnxruntime, which is not installed.")
 
-_RANDOM_OPERATORS = frozenset(
-    {"Bernoulli", "Multinomial", "Sampling"}
-    | {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
-)
 _TRAINING_MODE_SLOTS = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|not a registered|No Op registered|Unsupported model IR|[Oo]fficial support"
@@ -65,11 +62,11 @@ def random_node(model: Model) -> Node | None:
     for node in model.nodes():
         if model.function_of(node):
             continue
-        if node.op_type in _RANDOM_OPERATORS:
+        if entry_of(node).is_random or node.op_type == "Sampling":
             return node
         slot = _TRAINING_MODE_SLOTS.get(node.op_type)
         training_mode = None if slot is None else node.input(slot)
-        if training_mode and model.facts.data_of(training_mode) != (0,):
+        if training_mode and Analysis.of(model).fact_of(training_mode).data != (0,):
             return node
     return None
 

@@ -4,12 +4,15 @@ import onnx.parser
 import pytest
 from onnx import helper
 
+from onnxtext.analysis.claims import Claims
+from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.constants import constant_of, numbers_of
-from onnxtext.graph.members import Value
-from onnxtext.graph.model import Journal, Model
-from onnxtext.graph.operators import attribute_value
-from onnxtext.graph.types import ValueType, read_type, write_type
+from onnxtext.graph.model import Model, Value
+from onnxtext.ops.schemas import attribute_value
+from onnxtext.ops.types import ValueType, read_type, write_type
+from onnxtext.transforms.declarations import declare, update_declarations
+from onnxtext.transforms.tidying import tidy
 
 HEADER = '<ir_version: 9, opset_import: ["": 18, "vendor": 1, "local": 1]>\n'
 FLOAT = onnx.TensorProto.FLOAT
@@ -18,30 +21,28 @@ FLOAT = onnx.TensorProto.FLOAT
 def build(text):
     model = Model(Skeleton(onnx.parser.parse_model(HEADER + text)))
     before = model.proto.SerializeToString()
-    assert model.facts
+    Claims.of(model)
     assert model.proto.SerializeToString() == before
     return model
 
 
 def inferred(model, name):
-    return str(model.facts.type_of(Value(model.main, name)))
+    return str(Analysis.of(model).type_of(Value(model.main, name)))
 
 
 def declared(model, name, scope=None):
-    model.facts.flush()
+    update_declarations(model)
     return str(read_type(Value(scope or model.main, name).declarations[0].type))
 
 
-def end_step(model):
-    model.facts.note(model.journal)
-    model.journal = Journal()
+def failures(model):
+    return [node.subject for node in model.nodes() if Analysis.of(model).failure_of(node)]
 
 
 def set_shape(model, name, *dims):
     value = Value(model.main, name)
-    write_type(value.declarations[0].type, ValueType(FLOAT, dims))
-    model.journal.retyped[value] = None
-    end_step(model)
+    declare(value, ValueType(FLOAT, dims))
+    update_declarations(model)
 
 
 def test_writing_a_type_keeps_denotations_and_negative_sizes():
@@ -66,14 +67,14 @@ def test_constants_and_attributes():
 @pytest.mark.parametrize(
     ("nodes", "expected"),
     [
-        ("t = Concat<axis=0>(n, rest, two) y = Reshape(x, t)", "FLOAT[N, ?, 2]"),
+        ("t = Concat<axis=0>(n, rest, two) y = Reshape(x, t)", "FLOAT[N, 3*S, 2]"),
         ("t = Concat<axis=0>(n, s, rest, two) y = Reshape(x, t)", "FLOAT[N, S, 3, 2]"),
         ("y = ConstantOfShape(shape)", "FLOAT[N, S, 6]"),
         ("t = Concat<axis=0>(two, shape) y = Expand(x, t)", "FLOAT[2, N, S, 6]"),
         ("y = Slice(x, zero, end)", "FLOAT[N, S, 6]"),
-        ("y = Slice(x, zero, two)", "FLOAT[?, S, 6]"),
-        ("y = Slice(x, zero, s, two)", "FLOAT[N, S, ?]"),
-        ("t = Concat<axis=0>(one, two, two) y = Tile(x, t)", "FLOAT[N, ?, 12]"),
+        ("y = Slice(x, zero, two)", "FLOAT[min(2, N), S, 6]"),
+        ("y = Slice(x, zero, s, two)", "FLOAT[N, S, min(6, S)]"),
+        ("t = Concat<axis=0>(one, two, two) y = Tile(x, t)", "FLOAT[N, 2*S, 12]"),
         ("t = Concat<axis=0>(n, s, two) y = Resize(x, , , t)", "FLOAT[N, S, 2]"),
         ("a = Squeeze(zero) b = Squeeze(s) c = Squeeze(one) y = Range(a, b, c)", "INT64[S]"),
     ],
@@ -87,7 +88,7 @@ def test_symbols_pass_through_computed_shapes(nodes, expected):
         s = Slice(shape, one, two)
         {nodes}
     }}""")
-    assert not model.facts.failures
+    assert not failures(model)
     assert inferred(model, "y") == expected
 
 
@@ -98,8 +99,7 @@ def test_every_problem_is_found_and_none_cascades():
         y = Add(bad, v)
         z = Relu(x)
     }""")
-    assert [node.subject for node in model.facts.failures] == ["bad"]
-    assert [value.name for value in model.facts.conflicts] == ["z"]
+    assert failures(model) == ["bad"]
 
 
 def test_unsorted_nodes_cycles_and_undefined_names():
@@ -123,7 +123,7 @@ def test_calls_are_inferred_with_their_attributes():
     <domain: "local", opset_import: ["local": 1]>
     Forever (a) => (b) { b = local.Forever(a) }""")
     assert inferred(model, "y") == "FLOAT[3, 2]"
-    assert not model.facts.failures
+    assert not failures(model)
 
 
 def test_only_what_changed_is_rewritten():
@@ -141,16 +141,13 @@ def test_sizes_behind_a_vendor_operator(before, after):
     model = build(f"g (float[{before}] x) => (float[K, 7] y) {{ t = vendor.Op(x) y = Relu(t) }}")
     set_shape(model, "x", 8)
     assert declared(model, "y") == after
-    assert bool(model.facts.uncertain) == ("?" in after)
 
 
 def test_a_declaration_on_purpose_stays_until_it_agrees_and_then_follows():
     model = build("g (float[1] x) => (float[1] y) { y = Relu(x) }")
     set_shape(model, "y", 2)
     assert declared(model, "y") == "FLOAT[2]"
-    assert model.facts.conflicts
     set_shape(model, "x", 2)
-    assert not model.facts.conflicts
     set_shape(model, "x", 3)
     assert declared(model, "y") == "FLOAT[3]"
 
@@ -158,18 +155,17 @@ def test_a_declaration_on_purpose_stays_until_it_agrees_and_then_follows():
 def test_a_passing_failure_loses_nothing():
     model = build("g (float[2] a, float[2] b) => (float[2] y) { t = Add(a, b) y = Relu(t) }")
     set_shape(model, "a", 3)
-    assert model.facts.failures
+    assert failures(model)
     set_shape(model, "b", 3)
     assert declared(model, "y") == "FLOAT[3]"
-    assert not model.facts.failures
-    assert not model.facts.uncertain
+    assert not failures(model)
 
 
 def test_new_constant_data_is_a_change():
     model = build("g (float[6] x) => (float[2, 3] y) <int64[2] t = {2, 3}> { y = Reshape(x, t) }")
     model.main.initializers["t"].int64_data[:] = [3, 2]
-    model.journal.retyped[Value(model.main, "t")] = None
-    end_step(model)
+    Value(model.main, "t").redefine()
+    tidy(model)
     assert declared(model, "y") == "FLOAT[3, 2]"
 
 
@@ -187,16 +183,15 @@ def test_bodies_follow_their_outer_values():
     body = model.main.producers["y"].subgraphs[0]
     assert declared(model, "acc", body) == declared(model, "y") == "FLOAT[8, 3]"
     assert declared(model, "all") == "FLOAT[T, 8, 3]"
-    assert not model.facts.conflicts
 
 
 def test_an_inserted_node_takes_over_a_name_behind_a_vendor_operator():
     model = build("g (float[1] x) => (float[1, 7] y) { y = vendor.Op(x) }")
-    model.facts.copy_fact(model.main, "y", "inner")
+    Claims.of(model).assume(Value(model.main, "inner"), like=Value(model.main, "y"))
     with model.main.producers["y"].editing() as proto:
         proto.output[0] = "inner"
     model.main.add_node(helper.make_node("Transpose", ["inner"], ["y"]))
-    end_step(model)
+    tidy(model)
     assert declared(model, "y") == "FLOAT[7, 1]"
 
 

@@ -325,7 +325,7 @@ def passes(*calls):
 
 native.preload()
 verdicts = [
-    passes(lambda: native.check_model(m, noisy=True), lambda: native.infer_shapes(m, strict=True))
+    passes(lambda: native.check_model(m, noisy=True), lambda: native.infer_shapes(m))
     for m in pickle.load(sys.stdin.buffer)
 ]
 assert "onnx" not in sys.modules and "numpy" not in sys.modules

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from huggingface_hub import hf_hub_download
 
 MODELS = {
@@ -14,3 +15,14 @@ MODELS = {
 
 def download(name):
     return Path(hf_hub_download(*MODELS[name]))
+
+
+def feeds_for(name, length):
+    """The model's inputs in their order, for a text of this length."""
+    tokens = np.arange(1, length + 1)[None]
+    if name == "piper":
+        return [tokens, np.array([length]), np.float32([0.667, 1, 0.8])]
+    if name == "kokoro":
+        return [tokens, np.full((1, 256), 0.01, "f"), np.float32([1])]
+    tokens = np.repeat(tokens, length // 4, 0)
+    return [tokens, np.ones_like(tokens), np.zeros_like(tokens)]

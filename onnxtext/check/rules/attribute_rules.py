@@ -5,19 +5,14 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from onnxtext.check.findings import (
-    Findings,
-    Place,
-    joined,
-    opset_notes,
-    place_of,
-    set_node,
-    subject_of,
-)
-from onnxtext.check.rules.operator_names import histories
-from onnxtext.diagnostics import Code, did_you_mean, nearest, quoted
-from onnxtext.graph.members import Node
-from onnxtext.graph.operators import LIST_FIELDS, SINGLE_FIELDS, schema_of
+from onnxtext.check.findings import Findings, Place, opset_notes, place_of, subject_of
+from onnxtext.codec.datatypes import INT64
+from onnxtext.diagnostics import Code, did_you_mean, joined, nearest, quoted
+from onnxtext.graph.builder import derived_name
+from onnxtext.graph.hints import set_node_step
+from onnxtext.graph.model import Node
+from onnxtext.ops.schemas import LIST_FIELDS, SINGLE_FIELDS, allows, histories, schema_of
+from onnxtext.ops.table import entry_for
 from onnxtext.protos import AttributeProto
 from onnxtext.syntax.literals import spell_string
 
@@ -36,35 +31,17 @@ _FIELDS: dict[int, str] = {**SINGLE_FIELDS, **LIST_FIELDS}  # type: ignore[dict-
 _TYPES = {field: number for number, field in _FIELDS.items()}
 _MESSAGE_FIELDS = ("t", "g", "sparse_tensor", "tp")
 
-# Schemas state these in prose only. Each entry holds the words of all opsets.
-_OPTIONS = {
-    "approximate": "none tanh",
-    "auto_pad": "NOTSET SAME_UPPER SAME_LOWER VALID",
-    "case_change_action": "LOWER UPPER NONE",
-    "direction": "forward reverse bidirectional",
-    "keep_aspect_ratio_policy": "stretch not_larger not_smaller",
-    "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
-    "padding_mode": "zeros border reflection",
-    "pixel_format": "RGB BGR Grayscale",
-    "post_transform": "NONE SOFTMAX LOGISTIC SOFTMAX_ZERO PROBIT",
-    "reduction": "none add mul max min",
-    "round_mode": "up down nearest",
-    "BitShift.direction": "LEFT RIGHT",
-    "DepthToSpace.mode": "DCR CRD",
-    "GridSample.mode": "linear bilinear nearest cubic bicubic",
-    "NegativeLogLikelihoodLoss.reduction": "none sum mean",
-    "Pad.mode": "constant reflect edge wrap",
-    "Resize.coordinate_transformation_mode": "half_pixel half_pixel_symmetric pytorch_half_pixel "
-    "align_corners asymmetric tf_half_pixel_for_nn tf_crop_and_resize",
-    "Resize.mode": "nearest linear cubic",
-    "RoiAlign.coordinate_transformation_mode": "half_pixel output_half_pixel",
-    "RoiAlign.mode": "avg max",
-    "SoftmaxCrossEntropyLoss.reduction": "none sum mean",
-    "SpaceToDepth.mode": "DCR CRD",
-    "TensorScatter.mode": "linear circular",
-    "TfIdfVectorizer.mode": "TF IDF TFIDF",
-    "Upsample.mode": "nearest linear bilinear",
-}
+_OPTIONS_OF_RULES_2 = frozenset(
+    {
+        "activation",
+        "activations",
+        "aggregate_function",
+        "kernel_type",
+        "nodes_modes",
+        "norm",
+        "update_rule",
+    }
+)
 
 
 def check_value_given(
@@ -86,28 +63,39 @@ def check_value_given(
 
 def check_option(findings: Findings, node: Node, index: int, attribute: AttributeProto) -> None:
     """The words that a string attribute allows, which onnx.checker never looks at."""
-    name = attribute.name
-    words = (_OPTIONS.get(f"{node.op_type}.{name}") or _OPTIONS.get(name, "")).split()
-    value = attribute.s.decode(errors="replace")
-    if not words or value in words or attribute.ref_attr_name or (name, value) == ("auto_pad", ""):
+    name, schema = attribute.name, schema_of(node)
+    words = entry_for(schema).options.get(name, "").split()
+    specified = schema.attributes.get(name) if schema and words else None
+    if specified is None or attribute.ref_attr_name:
         return
-    schema = schema_of(node)
-    specified = schema.attributes.get(name) if schema else None
-    # A newer opset may have added the word.
-    if specified is None or value in re.findall(r"['\"`](\w+)['\"`]", specified.description):
+    is_list = attribute.type == AttributeProto.STRINGS
+    given = [
+        word.decode(errors="replace") for word in (attribute.strings if is_list else [attribute.s])
+    ]
+    allowed = {*words, *re.findall(r"['\"`](\w+)['\"`]", specified.description)}
+    # Runtimes take an activation in any case, and an empty auto_pad.
+    spell = str.lower if name == "activations" else str
+    allowed = {*map(spell, allowed), *([""] if name == "auto_pad" else [])}
+    wrong = [word for word in given if spell(word) not in allowed]
+    if not wrong:
         return
-    meant = nearest(value, words)
-    choices = f"it takes {joined([*map(quoted, words)], 'or')}"
-    step = set_node(node, f"attrs {{ {name}: {spell_string(meant or '')} }}")
+    meant = {word: nearest(word, words) for word in set(wrong)}
+    hint = f"it takes {joined([*map(quoted, words)], 'or')}"
+    if all(meant.values()):
+        mended = ", ".join(spell_string(meant.get(word) or word) for word in given)
+        change = f"attrs {{ {name}: {f'[{mended}]' if is_list else mended} }}"
+        hint = f"did you mean {quoted(meant[wrong[0]] or '')}? {set_node_step(node, change)}"
+    field = ("strings", given.index(wrong[0])) if is_list else ("s",)
     findings.report(
         BAD_OPTION,
-        f"the attribute {quoted(name)} of {node.op_type} can't be {quoted(value)}",
-        place_of(node, "attribute", index, "s"),
-        subject_of(node.subject, f"{name}={value}"),
-        hint=f"did you mean {quoted(meant)}? {step}" if meant else choices,
-        fix=meant and spell_string(meant),
+        f"the attribute {quoted(name)} of {node.op_type} can't be {quoted(wrong[0])}",
+        place_of(node, "attribute", index, *field),
+        subject_of(node.subject, f"{name}={wrong[0]}"),
+        hint=hint,
+        fix=(first := meant[wrong[0]]) and spell_string(first),
+        rules=2 if name in _OPTIONS_OF_RULES_2 else 1,
     )
-    findings.masked.add(node)
+    findings.masked.update([] if name in _OPTIONS_OF_RULES_2 else [node])
 
 
 def check_tolerated_attributes(findings: Findings, node: Node) -> None:
@@ -159,7 +147,7 @@ def explain_attributes(findings: Findings, node: Node, schema: OpSchema | None) 
             f"{node.op_type} requires the attribute {quoted(name)}, of type {kind}",
             place_of(node, "op_type"),
             subject_of(node.subject, name),
-            hint=f"add it: {set_node(node, f'attrs {{ {name}: ... }}')}",
+            hint=f"add it: {set_node_step(node, f'attrs {{ {name}: ... }}')}",
         )
 
 
@@ -175,10 +163,11 @@ def _report_unknown(
         message, meant = f"{message} at opset {opset}", None
     if name in inputs:
         hint = f"{name} is an input here, number {inputs.index(name) + 1}: give it as a constant"
+        hint += _as_input_steps(node, name, schema.inputs[inputs.index(name)], schema)
     elif having and having[0] > opset:
         hint = f"it exists from opset {having[0]} on: set_opset {{ to: {having[0]} }}"
     elif having:
-        hint = f"later opsets dropped it: {set_node(node, f'unset: {spell_string(name)}')}"
+        hint = f"later opsets dropped it: {set_node_step(node, f'unset: {spell_string(name)}')}"
     elif meant:
         hint = f"did you mean {quoted(meant)}?"
     else:
@@ -186,6 +175,24 @@ def _report_unknown(
     subject, fix = subject_of(node.subject, name), meant and spell_string(meant)
     notes = opset_notes(node) if having else []
     findings.report(UNKNOWN_ATTRIBUTE, message, place, subject, related=notes, hint=hint, fix=fix)
+
+
+def _as_input_steps(
+    node: Node, name: str, formal: OpSchema.FormalParameter, schema: OpSchema
+) -> str:
+    """The steps that turn a list of integers from an attribute into an input."""
+    attribute = node.attribute(name)
+    if (
+        attribute is None
+        or not attribute.ints
+        or not allows(schema, formal, INT64)
+        or node.scope.role
+    ):
+        return ""
+    constant = spell_string(node.scope.model.fresh_name(derived_name(node.subject, name)))
+    change = f"inputs {{ {name}: {constant} }} unset: {spell_string(name)}"
+    tensor = f"initializer {{ name: {constant} values: {attribute.ints[:]} }}"
+    return f": insert {{ {tensor} }} {set_node_step(node, change)}"
 
 
 def _type_fault(

@@ -9,9 +9,8 @@ from onnxtext.check.findings import Findings, Place
 from onnxtext.check.rules.tensor_rules import BAD_DATA_TYPE, report_type_too_new
 from onnxtext.codec.datatypes import NAMES, NUMBERS
 from onnxtext.diagnostics import Code, quoted
-from onnxtext.graph.members import Value
-from onnxtext.graph.scope import Scope
-from onnxtext.graph.types import ValueType, read_type
+from onnxtext.graph.model import Scope, Value
+from onnxtext.ops.types import ValueType, read_type
 from onnxtext.protos import ValueInfoProto
 from onnxtext.syntax.literals import spell_string
 

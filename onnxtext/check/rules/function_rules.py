@@ -10,9 +10,8 @@ from onnxtext.check.rules.attribute_rules import ATTRIBUTE_TYPE
 from onnxtext.check.rules.name_rules import UNDEFINED_VALUE
 from onnxtext.check.rules.operator_rules import INPUT_COUNT, OUTPUT_COUNT
 from onnxtext.diagnostics import Code, counted, quoted
-from onnxtext.graph.members import Node
-from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Node, Scope
+from onnxtext.ops.schemas import schema_of
 from onnxtext.protos import AttributeProto, FunctionProto
 
 DUPLICATE_FUNCTION = Code("duplicate-function", "Two functions have the same domain and name.")

@@ -1,223 +1,188 @@
-"""Finding each node at which type and shape inference fails, and none that merely follows one."""
+"""Finding each node that can't take its inputs, and none that merely follows such a one."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Container
 from typing import NamedTuple
 
 from onnxtext import native
-from onnxtext.check.findings import Findings, Place
-from onnxtext.check.rules.reshape_rules import check_reshape
-from onnxtext.check.rules.trial import InferredTypes, Trial, Verdict
+from onnxtext.analysis.frames import Frame, Reach
+from onnxtext.analysis.walk import Analysis
+from onnxtext.check.findings import Findings, Place, definition_of, place_of, tidied
+from onnxtext.check.rules.checked_walks import MaskedWalk, OnnxView
 from onnxtext.check.rules.type_rules import (
     check_defaults,
-    declared_outputs,
+    input_notes,
     report_conflict,
     report_failure,
     wrong_types,
 )
-from onnxtext.graph.members import Node, Value
+from onnxtext.diagnostics import Code, Related, quoted
+from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.hints import within_clause
+from onnxtext.graph.model import Node
+from onnxtext.ops.dims import exact_quotient, is_known, symbols_in
+from onnxtext.ops.families.reshape import CountMisfit
+from onnxtext.ops.inference import Outcome
+from onnxtext.ops.types import spell_dims
+from onnxtext.ops.view import Misfit, NodeView, Strictness
+from onnxtext.syntax.literals import spell_string
 
-_MAX_ROUNDS = 24
-_RETYPING = ("Cast", "Constant", "Shape")
+RESHAPE_COUNT = Code("reshape-count", "A Reshape's target holds another number of elements.")
+CANNOT_RUN = Code("cannot-run", "A node's sizes or indices do not fit, although onnx passes it.")
+FIXED_RESHAPE = Code(
+    "fixed-reshape", "A Reshape's constant target fits only one size of a symbolic dim.", "warning"
+)
+
 _NEEDS_DATA = "Cannot parse data from external tensors"
-_BREAKS_CONSTRAINT = re.compile("has (unsupported|inconsistent) type")
-_CONFLICT = re.compile(r"\[\w+\] (Inferred .* existing|type case mismatch|key type mismatch)")
-_LACKS_TYPE = re.compile(r"is null|expected to have (tensor )?type|was not a tensor")
 
 
-class Failure(NamedTuple):
-    reason: str
-    types: InferredTypes
+class _Fault(NamedTuple):
+    frame: Frame
+    node: Node
+    outcome: Outcome
+
+    @property
+    def outermost(self) -> Node:
+        """The node itself, or the call that leads to it."""
+        return self.frame.calls[0] if self.frame.calls else self.node
+
+    @property
+    def reason(self) -> str:
+        inner = f"at {self.node.label}: " if self.frame.calls else ""
+        return inner + str(self.outcome.failure)
 
 
-def check_inference(findings: Findings, wire: bytes | None, opaque: list[Node]) -> InferredTypes:
+def check_inference(findings: Findings, wire: bytes | None, opaque: list[Node]) -> Analysis:
     """`wire` is the model if onnx.checker has passed it so far. `opaque` nodes have no schema."""
     model, refusal, errors_before = findings.model, "", findings.error_count
+    is_sound = wire is not None and not errors_before and not findings.masked
     if wire is not None and not errors_before:
         try:
-            types = InferredTypes(native.infer_shapes(wire, strict=True))
+            native.infer_shapes(wire)
         except native.Refusal as error:
             refusal = str(error)
-        else:
-            if not opaque and not findings.masked:
-                _check_reshapes(findings, types)
-                return types
-    for scope in model.main.walk():
+    for scope in model.main.walk() if refusal or opaque or not is_sound else ():
         if findings.is_binding(scope):
             check_defaults(findings, scope)
-    search = _Search(findings, opaque, needs_data=_NEEDS_DATA in refusal)
-    failures, types = search.run()
-    conflicts = {node: declared_outputs(node) for node in failures if _is_conflict(node, failures)}
-    if conflicts and len(failures) > 1:
-        # Either the declaration is wrong or the graph is. A fault of its own shows both ways.
-        first = _independent(conflicts, lambda value: False)
-        others, _ = search.run(value for node in first for value in conflicts[node])
-        confirmed = {*first, *others}
-        failures = {node: each for node, each in failures.items() if node in confirmed}
-    if conflicts:
-        undeclared = [value for node in failures for value in conflicts.get(node, ())]
-        types = search.trial(search.masked_at_start, undeclared).types()
-    misshapen = _check_reshapes(findings, types)
-    for node, failure in failures.items():
-        if node in misshapen:
-            continue
-        if node in conflicts:
-            report_conflict(findings, node, failure.reason, types)
-        else:
-            report_failure(findings, node, *failure)
-    if _NEEDS_DATA in refusal or findings.error_count > errors_before:
-        refusal = ""
-    if search.unplaced or refusal:
-        place = Place(model.main, model.proto, ("graph",))
-        findings.report_refusal(search.unplaced or refusal, place, "(inference)")
-    return types
+    masked = {*findings.masked, *opaque}
+    is_whole = not findings.masked and not findings.undeclared
+    proven = Analysis.of(model) if is_whole else MaskedWalk(findings, masked)
+    notable = _notable(proven, masked)
+    misfits = [fault for fault in notable if fault.outcome.failure]
+    if refusal or opaque or misfits or not is_sound:
+        failed = _report_refused(findings, OnnxView(findings, masked), proven, masked)
+        if refusal and _NEEDS_DATA not in refusal and findings.error_count == errors_before:
+            place = Place(model.main, model.proto, ("graph",))
+            findings.report_refusal(refusal, place, "(inference)")
+        for fault in misfits:
+            if fault.frame.reach and fault.outermost not in failed:
+                failed.add(fault.outermost)
+                report = _report_count if _is_miscounted(fault) else _report_misfit
+                report(findings, fault, proven, rules=2)
+    for fault in notable:
+        _warn_of_fixed_size(findings, fault)
+    return proven
 
 
-class _Search:
-    """Runs trials, each without the nodes that have failed so far, until one gets to the end."""
-
-    def __init__(self, findings: Findings, opaque: list[Node], *, needs_data: bool) -> None:
-        self.masked_at_start = {*findings.masked, *opaque}
-        self.unplaced = ""
-        self._findings = findings
-        self._loaded: set[Value] | None = set() if needs_data else None
-
-    def trial(self, masked: set[Node], undeclared: Iterable[Value]) -> Trial:
-        findings = self._findings
-        return Trial(findings, masked, [*findings.undeclared, *undeclared], self._loaded)
-
-    def run(self, undeclared: Iterable[Value] = ()) -> tuple[dict[Node, Failure], InferredTypes]:
-        masked, undeclared = set(self.masked_at_start), list(undeclared)
-        found: dict[Node, Failure] = {}
-        for _ in range(_MAX_ROUNDS):
-            verdict = self.trial(masked, undeclared).run()
-            if verdict.unplaced:
-                # onnx gives up without naming a node when some rules meet an input without type.
-                starved = _descendants(masked) - masked
-                if not starved:
-                    self.unplaced = verdict.unplaced
-                    break
-                masked |= starved
-            elif not self._load_missing_data(verdict):
-                self._sort_out(verdict, masked, found)
-                if verdict.is_complete:
-                    break
-        else:
-            self.unplaced = "there are more faults than one run can tell apart"
-        return found, verdict.types
-
-    def _load_missing_data(self, verdict: Verdict) -> bool:
-        wanting = [node for node, reason in verdict.failures.items() if _NEEDS_DATA in reason]
-        inputs = (node.input(slot) for node in wanting for slot in range(len(node.inputs)))
-        wanted = {value for value in inputs if value and _may_hold_sizes(value, verdict.types)}
-        if not wanting or (self._loaded is not None and wanted <= self._loaded):
-            return False
-        self._loaded = wanted | (self._loaded or set())
-        return True
-
-    def _sort_out(self, verdict: Verdict, masked: set[Node], found: dict[Node, Failure]) -> None:
-        """Mask the nodes that failed, and note those that did so for a reason of their own."""
-        failures, types = verdict.failures, verdict.types
-        shadow = _descendants(masked) if failures else set()
-        deepest = max((len(node.scope.ancestry) for node in failures), default=0)
-        for node, reason in failures.items():
-            is_starved = node in shadow and _is_starved(node, reason, types)
-            _descendants([node], shadow)
-            # Its input may come from a node that failed only for a fault in a subgraph.
-            if not is_starved or len(node.scope.ancestry) == deepest:
-                masked.add(node)
-            if not is_starved and _NEEDS_DATA not in reason:
-                found[node] = Failure(reason, types)
-        if any(map(_BREAKS_CONSTRAINT.search, failures.values())):
-            # onnx stops at the first of these.
-            nodes = (node for scope in self._findings.model.main.walk() for node in scope.nodes)
-            wrong = [node for node in nodes if node not in masked and wrong_types(node, types)]
-            for node in _independent([*failures, *wrong], _has_own_data_type):
-                if node not in failures:
-                    found[node] = Failure("", types)
-                    masked.add(node)
+def _notable(analysis: Analysis, masked: Container[Node]) -> list[_Fault]:
+    """The nodes that fail, or that demand something of free sizes."""
+    return [
+        _Fault(frame, node, outcome)
+        for frame in analysis.main.walk(masked)
+        for node, outcome in frame.outcomes.items()
+        if (outcome.failure or outcome.demands) and node not in masked and node.is_attached
+    ]
 
 
-def _may_hold_sizes(value: Value, types: InferredTypes) -> bool:
-    """Whether inference may read a constant: a list of sizes, or else the indices of a OneHot."""
-    value_type = types.of(value)
-    is_list = value_type is not None and len(value_type.dims or ()) <= 1
-    return is_list or any(reader.op_type == "OneHot" for reader in value.readers)
-
-
-def _is_conflict(node: Node, failures: dict[Node, Failure]) -> bool:
-    return bool(_CONFLICT.match(failures[node].reason) and declared_outputs(node))
-
-
-def _is_starved(node: Node, reason: str, types: InferredTypes) -> bool:
-    """Whether a node fails for want of its inputs' types."""
-    if _BREAKS_CONSTRAINT.search(reason):
-        return False
-    values = [node.scope.find(name) for name in node.inputs if name]
-    values += [Value(body, name) for body in node.subgraphs for name in body.output_names]
-    is_typed = all(each and (each.elem or each.other) for each in map(types.of, values))
-    return not is_typed or bool(_LACKS_TYPE.search(reason))
-
-
-def _has_declared_type(value: Value) -> bool:
-    return any(entry.type.tensor_type.elem_type for entry in value.declarations)
-
-
-def _has_own_data_type(value: Value) -> bool:
-    producer = value.producer
-    return _has_declared_type(value) or bool(producer and producer.op_type in _RETYPING)
-
-
-def _descendants(
-    nodes: Iterable[Node],
-    reached: set[Node] | None = None,
-    stops_at: Callable[[Value], bool] = _has_declared_type,
+def _report_refused(
+    findings: Findings, view: OnnxView, proven: Analysis, masked: set[Node]
 ) -> set[Node]:
-    """The nodes whose input types depend on those given, added to `reached`."""
-    reached = set() if reached is None else reached
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        scope = node.scope
-        following = [inner for body in node.subgraphs for inner in body.nodes]
-        for name in filter(None, node.outputs):
-            if scope.owner and name in scope.output_names:
-                following.append(scope.owner)
-            if not stops_at(Value(scope, name)):
-                following += Value(scope, name).readers
-        for each in following:
-            if each not in reached:
-                reached.add(each)
-                pending.append(each)
-    return reached
-
-
-def _independent(nodes: Iterable[Node], stops_at: Callable[[Value], bool]) -> list[Node]:
-    """Those of the nodes that depend on no earlier one."""
-    shadow: set[Node] = set()
-    found = []
-    for node in sorted(nodes, key=_position):
-        if node not in shadow:
-            found.append(node)
-            _descendants([node], shadow, stops_at)
-    return found
-
-
-def _position(node: Node) -> list[float]:
-    owners = (scope.owner for scope in reversed(node.scope.ancestry))
-    return [*(owner.rank for owner in owners if owner), node.rank]
-
-
-def _check_reshapes(findings: Findings, types: InferredTypes) -> set[Node]:
-    """Returns the faulty Reshape nodes, with the nodes that get a wrong shape from them."""
-    spoiled: set[Node] = set()
-    for scope in findings.model.main.walk():
-        for node in scope.nodes:
-            if node.op_type != "Reshape" or node.domain or node in spoiled:
+    """Report what onnx's inference refuses. Returns the nodes at fault."""
+    failed = set()
+    for frame in view.main.walk(masked):
+        for node, outcome in frame.outcomes.items():
+            fault = _Fault(frame, node, outcome)
+            if node in masked or fault.outermost in failed:
                 continue
-            if node not in findings.masked and check_reshape(findings, node, types):
-                spoiled.add(node)
-                _descendants([node], spoiled)
-    return spoiled
+            is_untyped = not frame.calls and any(it and not it.elem for it in outcome.inputs)
+            if isinstance(outcome.failure, CountMisfit):
+                source = proven.type_of(node.input(0))
+                is_open = not (
+                    source and source.dims is not None and all(map(is_known, source.dims))
+                )
+                if _is_miscounted(fault) and (is_open or proven.failure_of(node)):
+                    failed.add(node)
+                    _report_count(findings, fault, view, rules=1)
+            elif outcome.failure or (is_untyped and wrong_types(node, view)):
+                failed.add(fault.outermost)
+                report_failure(findings, fault.outermost, fault.reason, view)
+    for value, actual in view.conflicts.items():
+        if not any(scope.owner in masked for scope in value.scope.ancestry):
+            report_conflict(findings, value, actual, view, proven)
+    return failed
+
+
+def _is_miscounted(fault: _Fault) -> bool:
+    target = fault.node.input(1)
+    is_count = isinstance(fault.outcome.failure, CountMisfit) and not fault.frame.calls
+    return is_count and target is not None and stored_constant(target) is not None
+
+
+def _report_count(findings: Findings, fault: _Fault, types: Analysis, *, rules: int) -> None:
+    node, target = fault.node, fault.node.input(1)
+    assert target
+    view = NodeView(fault.outcome.operator, fault.outcome.inputs)
+    name = spell_string(target.name) + within_clause(target.scope)
+    note = Related(f"the target is {quoted(target.name)}", definition_of(target).span)
+    findings.report(
+        RESHAPE_COUNT,
+        f"can't reshape {view.fact().type} to {spell_dims(view.sizes(1))}: {fault.reason}",
+        place_of(node, "input", 1),
+        node.subject,
+        related=[*input_notes(node, types, [0]), note],
+        hint="correct the target, where -1 stands for the rest: "
+        f"set_tensor {{ name: {name} values: [...] }}",
+        as_warning=fault.frame.reach is Reach.MAYBE,
+        rules=rules,
+    )
+
+
+def _report_misfit(findings: Findings, fault: _Fault, proven: Analysis, *, rules: int) -> None:
+    node, failure = fault.outermost, fault.outcome.failure
+    slots = list(failure.slots) if isinstance(failure, Misfit) and node is fault.node else []
+    given = [slot for slot in slots if slot < len(node.inputs)]
+    findings.report(
+        CANNOT_RUN,
+        f"{node.op_type} can never run: {tidied(fault.reason)}",
+        place_of(node, "input", given[-1]) if given else place_of(node, "op_type"),
+        node.subject,
+        related=input_notes(node, proven, given or None),
+        as_warning=fault.frame.reach is Reach.MAYBE,
+        rules=rules,
+    )
+
+
+def _warn_of_fixed_size(findings: Findings, fault: _Fault) -> None:
+    """Warn once for each symbol of the inputs that a Reshape's target pins to one size."""
+    operator, inputs = fault.outcome.operator, fault.outcome.inputs
+    for has, takes, _, strictness in fault.outcome.demands:
+        if strictness is not Strictness.SIZE or not isinstance(takes, int) or fault.frame.calls:
+            continue
+        symbol, *others = symbols_in(has) or [None]
+        if others or not isinstance(symbol, str) or symbol.isdigit() or symbol.startswith("unk__"):
+            continue
+        factor, node = exact_quotient(has, symbol), NodeView(operator, inputs)
+        if (
+            isinstance(factor, int)
+            and fault.frame.reach
+            and findings.is_first(FIXED_RESHAPE, symbol)
+        ):
+            change = f"{node.fact().type} to {spell_dims(node.sizes(1, 'shape'))}"
+            findings.report(
+                FIXED_RESHAPE,
+                f"reshaping {change} works only while {symbol} is {takes // factor}",
+                place_of(fault.node, "input", 1),
+                fault.node.subject,
+                hint="write -1 for that axis; set_batch does so throughout a model",
+            )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from onnxtext.check.findings import Findings, Place, listed, place_of
-from onnxtext.diagnostics import Code, counted, quoted
-from onnxtext.graph.scope import Scope
+from onnxtext.check.findings import Findings, Place, place_of
+from onnxtext.diagnostics import Code, counted, listed, quoted
+from onnxtext.graph.model import Scope
 
 UNUSED_NODE = Code("unused-node", "Nothing reads any output of a node.", "warning")
 UNUSED_INITIALIZER = Code("unused-initializer", "Nothing reads an initializer.", "warning")

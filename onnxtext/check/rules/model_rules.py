@@ -7,8 +7,7 @@ from google.protobuf.message import Message
 from onnxtext import native
 from onnxtext.check.findings import Findings, Place, subject_of
 from onnxtext.diagnostics import Code, quoted
-from onnxtext.graph.members import plain_domain
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Scope, plain_domain
 from onnxtext.protos import IR_VERSION
 
 BAD_IR_VERSION = Code("ir-version", "The IR version is missing, unknown or too low for imports.")

@@ -7,13 +7,13 @@ from onnxtext.check.findings import (
     Findings,
     Place,
     definition_of,
-    listed,
     place_of,
     scope_subject,
+    subject_of,
 )
-from onnxtext.diagnostics import Code, Related, counted, nearest, quoted
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.scope import Scope
+from onnxtext.diagnostics import Code, Related, counted, listed, nearest, quoted
+from onnxtext.graph.hints import within_clause
+from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.protos import FunctionProto
 from onnxtext.syntax.literals import spell_string
@@ -48,7 +48,8 @@ def check_node_names(findings: Findings, scope: Scope) -> None:
             if first.op_type == "Constant":
                 first_of[name] = node
             output = spell_string(next(filter(None, node.outputs), ""))
-            step = f'set_node {{ match {{ output: {output} }} name: "..." }}'
+            free = spell_string(findings.model.fresh_name(subject_of(name)))
+            step = f"set_node {{ match {{ output: {output} }} name: {free} }}"
             verdict = "" if is_harmless else ", which onnxruntime refuses"
             findings.report(
                 DUPLICATE_NODE_NAME,
@@ -83,7 +84,9 @@ def check_values(findings: Findings, scopes: list[Scope]) -> None:
                 findings.masked.add(scope.owner)
             if scope.find(name):
                 message = f"the output {quoted(name)} is a value of an outer graph"
-                hint = "pass it through an Identity node in the subgraph"
+                identity = 'node { op_type: "Identity" input: "@in" output: "@out" }'
+                step = f"insert {{ after: {spell_string(name)}{within_clause(scope)} {identity} }}"
+                hint = f"pass it through a node of the subgraph: {step}"
                 findings.report(OUTER_OUTPUT, message, place, name, hint=hint)
             else:
                 undefined.setdefault((scope.root, name), []).append(place)
@@ -127,6 +130,8 @@ def _check_definitions(findings: Findings, scope: Scope) -> None:
     if not scope.proto.name:
         kind = "function" if scope.is_function else "graph"
         place, hint = Place(scope, scope.proto), 'add a name to its block, such as name: "main"'
+        if scope is findings.model.main:
+            hint = 'name it: amend { set { at { graph { } } old { } new { name: "main" } } }'
         subject = scope_subject(scope)
         findings.report(MISSING_NAME, f"the {kind} has no name", place, subject, hint=hint)
     groups = {
@@ -252,7 +257,6 @@ def _may_resemble(first: str, second: str) -> bool:
 
 
 def _report_order(findings: Findings, scope: Scope, reads: list[_Read]) -> None:
-    findings.is_unsorted = True
     if not _report_cycles(findings, scope, reads):
         _report_unsorted(findings, scope, reads)
 

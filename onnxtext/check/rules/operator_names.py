@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from functools import lru_cache
 
-from onnxtext import native
 from onnxtext.diagnostics import nearest
-
-if TYPE_CHECKING:
-    from onnx.defs import OpSchema
+from onnxtext.ops.schemas import histories
 
 EXPERIMENTAL = frozenset(
     {
@@ -87,15 +83,6 @@ _FOREIGN_NAMES = {
     "Where": "Select SelectV2",
     "Xor": "LogicalXor",
 }
-
-
-@cache
-def histories() -> dict[str, dict[str, list[OpSchema]]]:
-    """Every version of every operator, oldest first, by domain and name."""
-    found: dict[str, dict[str, list[OpSchema]]] = {}
-    for schema in sorted(native.all_schemas(), key=lambda schema: schema.since_version):
-        found.setdefault(schema.domain, {}).setdefault(schema.name, []).append(schema)
-    return found
 
 
 @lru_cache(maxsize=256)

@@ -11,19 +11,17 @@ from onnxtext import native
 from onnxtext.check.findings import (
     Findings,
     Place,
-    joined,
     opset_notes,
     place_of,
-    set_node,
     subject_of,
     usable_opsets,
 )
 from onnxtext.check.rules.attribute_rules import explain_attributes
-from onnxtext.check.rules.operator_names import EXPERIMENTAL, histories, likely_operator
-from onnxtext.diagnostics import Code, Related, counted, nearest, quoted
-from onnxtext.graph.members import Node
-from onnxtext.graph.operators import schema_of
-from onnxtext.graph.scope import Scope
+from onnxtext.check.rules.operator_names import EXPERIMENTAL, likely_operator
+from onnxtext.diagnostics import Code, Related, counted, joined, nearest, quoted
+from onnxtext.graph.hints import set_node_step
+from onnxtext.graph.model import Node, Scope
+from onnxtext.ops.schemas import histories, schema_of
 from onnxtext.protos import GraphProto, NodeProto, SparseTensorProto, TensorProto
 from onnxtext.syntax.literals import spell_string
 
@@ -90,8 +88,7 @@ def _form_of(node: Node) -> Hashable:
     """All that the checker's verdict on one node depends on. Most nodes share it with others."""
     if node.subgraphs or "" in node.inputs or "" in node.outputs:
         return node
-    attributes = [attribute.SerializeToString() for attribute in node.proto.attribute[:]]
-    return node.op_type, node.proto.domain, len(node.inputs), len(node.outputs), *attributes
+    return node.form, len(node.inputs)
 
 
 def _on_its_own(node: Node) -> NodeProto:
@@ -146,12 +143,14 @@ def report_unknown_operator(findings: Findings, node: Node) -> None:
     homes += [home for home, name, _ in findings.model.functions if name == op_type]
     meant = None if homes else likely_operator(op_type, domain)
     if homes:
-        step = set_node(node, f"domain: {spell_string(homes[0])}")
+        step = set_node_step(node, f"domain: {spell_string(homes[0])}")
         hint = f"it belongs to the domain {quoted(homes[0])}: {step}"
     elif meant:
         since = histories()[domain][meant][0].since_version
         later = f" (from opset {since} on)" * (since > (opset or 0))
-        hint = f"did you mean {meant}{later}? {set_node(node, f'op_type: {spell_string(meant)}')}"
+        hint = (
+            f"did you mean {meant}{later}? {set_node_step(node, f'op_type: {spell_string(meant)}')}"
+        )
     else:
         hint = "an operator of a runtime or plug-in needs its own domain, and an import of that"
     message = f"{f'the domain {quoted(domain)}' if domain else 'ONNX'} has no operator"
@@ -210,8 +209,7 @@ def _report_unimported(findings: Findings, root: Scope, domain: str, nodes: list
         related += [Place(root, entry, ("domain",)).note("this is imported") for entry in entries]
     else:
         version = native.opset_ranges().get(domain, (1, 1))[1] if domain else 17
-        named = f"domain: {spell_string(domain)} " if domain else ""
-        hint = f"add an import, such as opset_import {{ {named}version: {version} }}"
+        hint = f"import it, at the version that the nodes were written for: {_set_opset(domain, version)}"
     findings.report(
         MISSING_OPSET,
         f"the {f'domain {quoted(domain)}' if domain else 'default domain'} is not imported",

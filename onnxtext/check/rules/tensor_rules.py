@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxtext.check.findings import Findings, Place, joined, place_of, subject_of
+from onnxtext.check.findings import Findings, Place, place_of, subject_of
 from onnxtext.check.rules.weight_rules import tensor_weight_problems
 from onnxtext.codec import datatypes
 from onnxtext.codec.datatypes import FORMATS, STRING, type_name
 from onnxtext.codec.schema import ALL_DATA, TENSOR
 from onnxtext.codec.weights.storage import DataFile
-from onnxtext.diagnostics import Code, counted, quoted
+from onnxtext.diagnostics import Code, counted, joined, quoted
 from onnxtext.graph.constants import Stored
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope
-from onnxtext.graph.types import spell_dims
+from onnxtext.graph.model import Model, Node, Scope, Value
+from onnxtext.ops.types import spell_dims
 from onnxtext.protos import AttributeProto, SparseTensorProto, TensorProto
 
 BAD_DATA_TYPE = Code("bad-data-type", "A tensor or a type has no data type, or an unknown one.")

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from onnxtext.analysis.walk import Analysis
 from onnxtext.check.findings import (
+    MAX_RELATED,
     Findings,
     Place,
     definition_of,
-    joined,
     opset_notes,
     place_of,
-    selector_of,
     subject_of,
     tidied,
 )
-from onnxtext.check.rules.operator_names import histories
-from onnxtext.check.rules.trial import InferredTypes
+from onnxtext.check.rules.checked_walks import as_checked
 from onnxtext.codec.datatypes import NAMES, type_name
-from onnxtext.diagnostics import Code, Related, quoted
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.operators import allows, schema_of
-from onnxtext.graph.scope import Scope
-from onnxtext.graph.types import ValueType, contradicts, read_type
+from onnxtext.diagnostics import Code, Related, joined, quoted
+from onnxtext.graph.hints import selector_of, set_node_step, within_clause
+from onnxtext.graph.model import Node, Scope, Value
+from onnxtext.ops.schemas import allows, histories, schema_of
+from onnxtext.ops.types import (
+    ValueType,
+    contradicts,
+    declared_type,
+    without_shape,
+    written,
+)
 from onnxtext.protos import ValueInfoProto
 from onnxtext.syntax.literals import spell_string
 
@@ -34,8 +38,8 @@ TYPE_CONFLICT = Code("type-conflict", "A declared data type is not the one that 
 SHAPE_CONFLICT = Code("shape-conflict", "A declared shape is not the one that the value has.")
 
 _MAX_INPUT_NOTES = 6
-_INVENTED_SYMBOL = re.compile(r"\bunk__\d+")
-_INNER_NODE = re.compile(r"\(op_type:([^,)]*)(?:, node name: (.*?))?\): ")
+_MOST_CONFLICT_HINTS = 10
+"""Each takes a pass over the declarations."""
 
 
 class WrongType(NamedTuple):
@@ -49,28 +53,27 @@ class WrongType(NamedTuple):
 
 
 def spell_type(value_type: ValueType | None) -> str:
-    return _INVENTED_SYMBOL.sub("?", str(value_type)) if value_type else "of unknown type"
+    return str(value_type) if value_type else "of unknown type"
 
 
-def wrong_types(node: Node, types: InferredTypes) -> list[WrongType]:
+def wrong_types(node: Node, types: Analysis) -> list[WrongType]:
     """The tensor inputs whose types break the schema's constraints, or else such outputs."""
     schema = schema_of(node)
     if schema is None:
         return []
     faults = _misfits("input", schema, map(node.input, range(len(node.inputs))), types)
-    if faults or (node.inputs and declared_outputs(node)):
-        # With a declaration, an output's type may be that one's fault.
+    if faults or node.inputs:
         return faults
     outputs = _misfits("output", schema, map(node.scope.find, node.outputs), types)
     return [fault for fault in outputs if fault.partner is None]
 
 
 def _misfits(
-    side: str, schema: Any, values: Iterable[Value | None], types: InferredTypes
+    side: str, schema: Any, values: Iterable[Value | None], types: Analysis
 ) -> list[WrongType]:
     found, formals = [], getattr(schema, f"{side}s")
     bound: dict[str, tuple[int, int]] = {}
-    for slot, given in enumerate(map(types.of, values) if formals else ()):
+    for slot, given in enumerate(map(types.type_of, values) if formals else ()):
         if given is None or not given.elem:
             continue
         formal = formals[min(slot, len(formals) - 1)]
@@ -84,15 +87,14 @@ def _misfits(
     return found
 
 
-def report_failure(findings: Findings, node: Node, reason: str, types: InferredTypes) -> None:
+def report_failure(findings: Findings, node: Node, reason: str, types: Analysis) -> None:
     if faults := wrong_types(node, types):
         _report_wrong_type(findings, node, faults, types)
         return
-    detail = _INNER_NODE.sub(lambda inner: f"at {' '.join(filter(None, inner.groups()))}: ", reason)
-    message, hint = f"{node.op_type} can't be computed: {tidied(detail)}", ""
-    if tidied(detail) == "Incompatible dimensions":
+    message, hint = f"{node.op_type} can't be computed: {tidied(reason)}", ""
+    if tidied(reason) == "Incompatible dimensions":
         values = map(node.input, range(min(len(node.inputs), _MAX_INPUT_NOTES)))
-        shapes = [spell_type(types.of(value)) for value in values]
+        shapes = [spell_type(types.type_of(value)) for value in values]
         message = f"{node.op_type} can't broadcast {joined(shapes)}"
         hint = "counted from the last axis, sizes must be equal or 1"
         inputs = (entry.type.tensor_type.shape for entry in findings.model.proto.graph.input)
@@ -102,17 +104,19 @@ def report_failure(findings: Findings, node: Node, reason: str, types: InferredT
     findings.report(INFERENCE, message, place, node.subject, related=notes, hint=hint)
 
 
-def input_notes(node: Node, types: InferredTypes, slots: list[int] | None = None) -> list[Related]:
+def input_notes(node: Node, types: Analysis, slots: list[int] | None = None) -> list[Related]:
     """The type of each input, at the place where it is defined."""
     values = filter(None, map(node.input, range(len(node.inputs)) if slots is None else slots))
     return [
-        Related(f"{quoted(value.name)} is {spell_type(types.of(value))}", definition_of(value).span)
+        Related(
+            f"{quoted(value.name)} is {spell_type(types.type_of(value))}", definition_of(value).span
+        )
         for value in list(dict.fromkeys(values))[:_MAX_INPUT_NOTES]
     ]
 
 
 def _report_wrong_type(
-    findings: Findings, node: Node, faults: list[WrongType], types: InferredTypes
+    findings: Findings, node: Node, faults: list[WrongType], types: Analysis
 ) -> None:
     side, slot, formal, elem, allowed, partner = faults[0]
     given, hint = type_name(elem), ""
@@ -132,12 +136,34 @@ def _report_wrong_type(
         hint = f"opset {since} allows it: set_opset {{ to: {since} }}"
         notes += opset_notes(node)
     elif allowed and side == "input":
-        wiring = f'input: "@in" output: "@out" attrs {{ to: {type_name(allowed[0])} }}'
-        cast = f'input: {slot} node {{ op_type: "Cast" {wiring} }}'
-        hint = f"convert it: insert {{ before {selector_of(node)} {cast} }}"
+        hint = _conversion_hint(node, faults[0], types)
     subject = subject_of(node.subject, ",".join(f"{f.formal}={type_name(f.elem)}" for f in faults))
     place = place_of(node, side, slot)
     findings.report(WRONG_TYPE, message, place, subject, related=notes, hint=hint)
+
+
+def _conversion_hint(node: Node, fault: WrongType, types: Analysis) -> str:
+    """Mend a Cast that gives the odd type to this node alone, or else add one."""
+    sides = [(fault.slot, fault.allowed[0])]
+    if fault.partner is not None:
+        sides.append((fault.partner, fault.elem))
+        # The node's declared result tells which of the two types was meant.
+        result = types.type_of(node.scope.find(next(iter(node.outputs), "")))
+        sides.sort(key=lambda side: not (result and result.elem == side[1]))
+    for slot, elem in sides:
+        value = node.input(slot)
+        cast = value and value.producer
+        if (
+            value
+            and cast
+            and cast.op_type == "Cast"
+            and value.readers == [node]
+            and not value.declarations
+        ):
+            return f"if its Cast is out of date: {set_node_step(cast, f'attrs {{ to: {type_name(elem)} }}')}"
+    slot, elem = sides[0]
+    wiring = f'input: "@in" output: "@out" attrs {{ to: {type_name(elem)} }}'
+    return f'convert it: insert {{ before {selector_of(node)} input: {slot} node {{ op_type: "Cast" {wiring} }} }}'
 
 
 def _opset_that_allows(node: Node, fault: WrongType) -> int | None:
@@ -149,28 +175,59 @@ def _opset_that_allows(node: Node, fault: WrongType) -> int | None:
     return None
 
 
-def declared_outputs(node: Node) -> list[Value]:
-    return [
-        Value(node.scope, name) for name in node.outputs if name and name in node.scope.declared
-    ]
-
-
-def report_conflict(findings: Findings, node: Node, reason: str, types: InferredTypes) -> None:
-    """`types` are those that inference gives without the declarations of the node's outputs."""
+def report_conflict(
+    findings: Findings, value: Value, actual: ValueType, types: Analysis, proven: Analysis
+) -> None:
+    """`actual` is what inference gives for a value that is declared otherwise."""
+    entry, node = _contradicting(value, actual), value.producer or value.scope.owner
+    assert entry is not None and node
+    verb = "gives" if value.producer else "passes in"
     notes = [place_of(node, "op_type").note("it is written here"), *input_notes(node, types)]
-    conflicts = [
-        (value, entry, actual)
-        for value in declared_outputs(node)
-        if (actual := types.of(value)) and (entry := _contradicting(value, actual)) is not None
+    is_early = findings.error_count < _MOST_CONFLICT_HINTS
+    hint = _conflict_hint(value, declared_type([entry]), actual, proven) if is_early else ""
+    _report_declaration(findings, value, entry, actual, f"{node.op_type} {verb}", notes, hint)
+
+
+def _conflict_hint(
+    value: Value, declared: ValueType | None, actual: ValueType, proven: Analysis
+) -> str:
+    node = value.producer
+    is_cast = node and node.op_type == "Cast" and declared and declared.elem not in (0, actual.elem)
+    if (
+        node
+        and declared
+        and is_cast
+        and (value.is_output or any(wrong_types(it, proven) for it in value.readers))
+    ):
+        return f"if the Cast is out of date: {set_node_step(node, f'attrs {{ to: {type_name(declared.elem)} }}')}"
+    # One stale declaration hides those behind it, so the steps mend them all.
+    stale = {value: actual}
+    for scope in value.scope.model.main.walk():
+        for other in (Value(scope, name) for name in scope.declared if name in scope.producers):
+            if (found := proven.type_of(other)) and _contradicting(other, found) is not None:
+                stale.setdefault(other, found)
+    steps = [
+        _declaring_step(*pair) for pair in stale.items() if pair[0].is_output or pair[0].is_input
     ]
-    for value, entry, actual in conflicts:
-        _report_declaration(findings, value, entry, actual, f"{node.op_type} gives", notes)
-    if not conflicts:
-        value = declared_outputs(node)[0]
-        message = f"{quoted(value.name)} is not as declared: {tidied(reason)}"
-        place = Place(node.scope, value.declarations[0], ("name",))
-        code = SHAPE_CONFLICT if "shape differ" in reason else TYPE_CONFLICT
-        findings.report(code, message, place, value.name, related=notes)
+    inner = [
+        _declaring_step(*pair)
+        for pair in stale.items()
+        if not (pair[0].is_output or pair[0].is_input)
+    ]
+    steps = (
+        ["strip { what: VALUE_INFO }"] if len(inner) > MAX_RELATED or "" in inner else inner
+    ) + steps
+    return f"if the graph is right: {' '.join(steps)}" if all(steps) else ""
+
+
+def _declaring_step(value: Value, actual: ValueType) -> str:
+    if actual.dims is None:
+        return ""
+    sizes = (written(dim) for dim in actual.dims)
+    dims = ", ".join(
+        str(it) if isinstance(it, int) else spell_string(str(it or "?")) for it in sizes
+    )
+    return f"set_shape {{ name: {spell_string(value.name)}{within_clause(value.scope)} dims: [{dims}] }}"
 
 
 def check_defaults(findings: Findings, scope: Scope) -> None:
@@ -182,21 +239,13 @@ def check_defaults(findings: Findings, scope: Scope) -> None:
             and (entry := _contradicting(value, actual)) is not None
         ):
             notes = [Place(scope, tensor, ("name",)).note("the initializer")]
-            _report_declaration(findings, value, entry, actual, "its initializer is", notes)
+            hint = f"if the initializer is right: {_declaring_step(value, actual)}"
+            _report_declaration(findings, value, entry, actual, "its initializer is", notes, hint)
             findings.discredit(value)
 
 
-def _as_checked(entry: ValueInfoProto) -> ValueType | None:
-    """A declared type as onnx reads it, to which a negative dim is a size like any other."""
-    declared = read_type(entry.type)
-    if declared is None or not declared.dims:
-        return declared
-    pairs = zip(entry.type.tensor_type.shape.dim, declared.dims, strict=True)
-    return declared._replace(dims=tuple(raw.dim_value or dim for raw, dim in pairs))
-
-
 def _contradicting(value: Value, actual: ValueType) -> ValueInfoProto | None:
-    return next((e for e in value.declarations if contradicts(_as_checked(e), actual)), None)
+    return next((e for e in value.declarations if contradicts(as_checked(e), actual)), None)
 
 
 def _report_declaration(
@@ -206,24 +255,18 @@ def _report_declaration(
     actual: ValueType,
     source: str,
     notes: list[Related],
+    hint: str,
 ) -> None:
-    declared = _as_checked(entry)
+    declared = as_checked(entry)
     assert declared
-    place, code, hint = Place(value.scope, entry, ("type", "tensor_type")), TYPE_CONFLICT, ""
+    place, code = Place(value.scope, entry, ("type", "tensor_type")), TYPE_CONFLICT
     if declared.other or actual.other:
         place = Place(value.scope, entry, ("type",))
+        code = code if contradicts(without_shape(declared), actual) else SHAPE_CONFLICT
     elif declared.elem and actual.elem and declared.elem != actual.elem:
         place = place.at("elem_type")
-        hint = f"if the graph is right, declare elem_type: {type_name(actual.elem)}"
     else:
         place, code = place.at("shape"), SHAPE_CONFLICT
-        spelled = (
-            str(dim) if isinstance(dim, int) else spell_string(dim or "?")
-            for dim in actual.dims or ()
-        )
-        dims = _INVENTED_SYMBOL.sub("?", ", ".join(spelled))
-        step = f"set_shape {{ name: {spell_string(value.name)} dims: [{dims}] }}"
-        hint = f"if the graph is right: {step}"
-    message = f"{quoted(value.name)} is declared as {declared}, but {source} {spell_type(actual)}"
+    message = f"{quoted(value.name)} is declared as {declared}, but {source} {actual}"
     related = [note for note in notes if note.span or value.producer]
     findings.report(code, message, place, value.name, related=related, hint=hint)

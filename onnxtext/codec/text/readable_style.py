@@ -35,6 +35,8 @@ from onnxtext.codec.wire import MASK64, TOKEN, Parts, pack_run, signed
 from onnxtext.syntax.literals import escape, spell_string
 
 HEADER = ("# proto-file: onnx.proto", "# proto-message: onnx.ModelProto")
+RULES = "#@ rules 2"
+"""The set of rules under which a text lists its model's known problems."""
 VALUES_COMMENT = "# values: "
 
 # The fields of the opening line. Messages that are not listed have all their scalars there.
@@ -136,7 +138,12 @@ class ReadablePrinter(Printer):
         self._printed: dict[tuple[FieldInfo, bytes], list[str]] = {}
 
     def print(self, skeleton: Skeleton, known: Iterable[tuple[str, str]] = ()) -> str:
-        header = [*HEADER, *["#@ proto3"] * skeleton.proto3, *known_comments(known)]
+        header = [
+            *HEADER,
+            RULES,
+            *(["#@ proto3"] if skeleton.proto3 else []),
+            *known_comments(known),
+        ]
         _, _, body = self._lay_out(MODEL, skeleton.proto.SerializeToString())
         return "\n".join([*header, *body, ""])
 

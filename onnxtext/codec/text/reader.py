@@ -56,6 +56,7 @@ class ModelText(NamedTuple):
     skeleton: Skeleton
     known: list[tuple[str, str]]
     """The code and subject of each problem that the text lists as inherited."""
+    rules: int
     errors: list[Diagnostic]
     """If there are any, the skeleton lacks the fields that they point at."""
 
@@ -92,7 +93,7 @@ def _read_as_parsed(tree: Tree, owner: Path) -> ModelText:
         from onnxtext.syntax.slips import merge_errors
 
         errors = merge_errors(tree.errors, errors)
-    return ModelText(tree, skeleton, encoder.known, errors)
+    return ModelText(tree, skeleton, encoder.known, encoder.rules, errors)
 
 
 class Encoder:
@@ -116,6 +117,7 @@ class Encoder:
         self.diagnostics: list[Diagnostic] = []
         self.weights: dict[str, Weight] = {}
         self.proto3 = False
+        self.rules = 1
         self.known: list[tuple[str, str]] = []
         self._literals = source.literals if isinstance(source, HollowSource) else {}
         self._faulty_list: Brackets | None = None
@@ -207,6 +209,8 @@ class Encoder:
     def _read_header(self, directive: str, span: Span) -> bool:
         if directive == "proto3":
             self.proto3 = True
+        elif match := re.fullmatch(r"rules ([0-9]{1,9})", directive):
+            self.rules = int(match[1])
         elif match := _KNOWN.fullmatch(directive):
             subject = literals.parse_string(match[2]) if match[2] else b""
             self.known.append((match[1], subject.decode(errors="surrogateescape")))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from onnxtext.check.rules.operator_names import histories
+from onnxtext.analysis.claims import Claims
 from onnxtext.codec import datatypes
 from onnxtext.codec.text.reader import wants_type
 from onnxtext.diagnostics import printable
@@ -21,11 +21,11 @@ from onnxtext.editor.lsp.operators import (
     signature,
     type_of,
 )
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.scope import Scope
-from onnxtext.graph.symbols import symbolic_dims
+from onnxtext.graph.model import Node, Scope, Value
+from onnxtext.ops.schemas import histories
 from onnxtext.review.spelling import spell_type
 from onnxtext.syntax.literals import spell_string
+from onnxtext.transforms.symbols import symbolic_dims
 
 _MOST_CANDIDATES = 300
 
@@ -173,7 +173,7 @@ class _Completer:
         self.is_narrowed = bool(typed)
         for value in values:
             if isinstance(value.name, str) and typed in value.name.lower():
-                detail = spell_type(scope.model.facts.type_of(value))
+                detail = spell_type(Claims.of(scope.model).type_of(value))
                 yield Candidate(printable(value.name), spell_string(value.name), "value", detail)
 
 

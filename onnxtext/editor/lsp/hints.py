@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.editor.lsp.open_text import Analysis
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.operators import schema_of
+from onnxtext.graph.model import Node, Value
+from onnxtext.ops.schemas import schema_of
 from onnxtext.review.spelling import spell_type
 from onnxtext.syntax.tree import Field
 
@@ -43,7 +44,7 @@ def _of_node(node: Node, block: Field | None) -> Iterator[Hint]:
     schema = schema_of(node)
     for item, name in zip(block.all("input"), _input_names(schema) if schema else (), strict=False):
         yield Hint(item.value_start, f"{name}:", "parameter")
-    facts = node.scope.model.facts
+    facts = Claims.of(node.scope.model)
     for item, name in zip(block.all("output"), node.outputs, strict=False):
         if name and (value_type := facts.type_of(Value(node.scope, name))):
             yield Hint(item.end, spell_type(value_type), "type")

@@ -7,6 +7,7 @@ from inspect import cleandoc
 from typing import TYPE_CHECKING
 
 from onnxtext import native
+from onnxtext.analysis.claims import Claims
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE
 from onnxtext.codec.weights.skeleton import Skeleton
@@ -16,8 +17,7 @@ from onnxtext.editor.lsp.navigation import value_at
 from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.editor.lsp.operators import formal_at, option_of, schema_around, signature, type_of
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.members import Value
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Scope, Value
 from onnxtext.protos import ModelProto, TensorProto
 from onnxtext.review.spelling import FEW, listed, spell_message, spell_type, tensor_values, word
 from onnxtext.syntax.tree import Field
@@ -115,7 +115,7 @@ def _about_scalar(analysis: Analysis, path: Sequence[Field]) -> str:
 
 def _about_value(value: Value) -> list[str]:
     model = value.scope.model
-    fact = model.facts.fact_of(value)
+    fact = Claims.of(model).fact_of(value)
     lines = [f"{quoted(value.name)}: {spell_type(fact.type)}"]
     constant = constant_of(value)
     tensor = value.initializer if constant is None else constant

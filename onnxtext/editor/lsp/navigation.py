@@ -12,12 +12,12 @@ from onnxtext.diagnostics import Error, Span, quoted
 from onnxtext.editor.grammar import string_in, string_of
 from onnxtext.editor.lsp.buffer import differences
 from onnxtext.editor.lsp.open_text import Analysis
-from onnxtext.graph.members import Value
+from onnxtext.graph.model import Value
 from onnxtext.graph.renaming import clashes, note_former_names, rename_values
 from onnxtext.patch.engine import Draft
-from onnxtext.patch.language.definition import REFUSED
 from onnxtext.syntax.splices import Splice
 from onnxtext.syntax.tree import Field
+from onnxtext.transforms.refusals import REFUSED
 
 _VALUE_NAMES = {
     *(("node", side) for side in ("input", "output")),

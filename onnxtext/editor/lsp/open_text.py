@@ -14,9 +14,7 @@ from onnxtext.diagnostics import Diagnostic, Error, Source
 from onnxtext.editor.grammar import Definition, Patch, language_of, parse_text, string_in
 from onnxtext.editor.lsp.reparsing import reparse
 from onnxtext.editor.lsp.rereading import ModelReader
-from onnxtext.graph.members import Node
-from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Model, Node, Scope
 from onnxtext.patch.engine import Draft
 from onnxtext.patch.language.program import read_steps
 from onnxtext.patch.language.reader import BAD_PARAMETER, Reader

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from onnxtext.check.rules.operator_names import histories
 from onnxtext.editor.grammar import string_in
 from onnxtext.editor.lsp.open_text import Analysis
-from onnxtext.graph.members import plain_domain
-from onnxtext.graph.operators import schema_at
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Scope, plain_domain
+from onnxtext.ops.schemas import histories, schema_at
 from onnxtext.syntax.tree import Field
 
 if TYPE_CHECKING:

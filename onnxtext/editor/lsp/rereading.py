@@ -6,7 +6,7 @@ from bisect import bisect_left
 from pathlib import Path
 from typing import Any
 
-from onnxtext.codec.revision import Revision, Text, read_tree_leniently
+from onnxtext.codec.revision import Revision, read_tree_leniently
 from onnxtext.codec.schema import MODEL, TENSOR, MessageInfo
 from onnxtext.codec.weights.handles import HANDLE, Weight
 from onnxtext.diagnostics import Diagnostic
@@ -48,7 +48,9 @@ class ModelReader:
         # Past the limit, a block may have faults that were not reported.
         self._wires = wires if len(remarks) < MAX_ERRORS else {}
         self._weights = skeleton.weights
-        return Revision(skeleton, revision.name, Text(tree, wire, revision.text.known)), errors
+        return Revision(
+            skeleton, revision.name, revision.text._replace(tree=tree, wire=wire)
+        ), errors
 
     def _hollow(self, block: Field, message: MessageInfo) -> Field:
         fields = []

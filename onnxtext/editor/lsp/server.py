@@ -21,6 +21,7 @@ from pygls.lsp.server import LanguageServer
 from pygls.protocol import LanguageServerProtocol, lsp_method
 from pygls.uris import to_fs_path
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import Diagnostic, Error, printable
 from onnxtext.editor.formatting import format_tree
 from onnxtext.editor.lsp import navigation
@@ -95,7 +96,7 @@ class OpenFile:
     def infer_types(self) -> None:
         """Do ahead of time what the next hover would have to."""
         if model := self.analysis.model:
-            _ = model.facts
+            Claims.of(model)
 
     def schedule(self, seconds: float, work: Callable[[], None]) -> None:
         """This takes the place of any work that is still waiting."""

@@ -70,6 +70,8 @@ class Place:
         self.skeleton = skeleton
         self.entry = entry
         self.trail = trail
+        self.ignores_shapes = False
+        """Whether a declared shape within it may differ from what the patch expects."""
         self._lists: dict[FieldInfo, list[Entry]] = {}
         self._positions: dict[FieldInfo, dict[Hashable, list[int]]] = {}
         self._inner: dict[tuple[FieldInfo, int], Place] = {}
@@ -106,9 +108,19 @@ class Place:
             self._checked.add(check)
             # The identity of a sparse tensor is a part of its `values`.
             names = None if whole else fields_of(pattern).keys() - {"values"}
-            if name := drift(self.skeleton, pattern, self.entries(field)[position], names):
+            if name := drift(
+                self.skeleton,
+                pattern,
+                self.entries(field)[position],
+                names,
+                self._is_lenient(field),
+            ):
                 drifted(f"{reference} in {self} differs in its {name}", span)
         return position
+
+    def _is_lenient(self, field: FieldInfo) -> bool:
+        """No step infers the shapes of the model's own inputs."""
+        return self.ignores_shapes and not (field.name == "input" and len(self.trail) == 1)
 
     def follow(self, path: Sequence[Reference]) -> Place:
         place = self
@@ -117,6 +129,7 @@ class Place:
             if key not in place._inner:
                 trail = (*place.trail, str(reference))
                 place._inner[key] = Place(self.skeleton, place.entries(field)[position], trail)
+                place._inner[key].ignores_shapes = place._is_lenient(field)
             place = place._inner[key]
         return place
 

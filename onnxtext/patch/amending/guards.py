@@ -22,7 +22,11 @@ from onnxtext.protos import TensorProto
 
 
 def drift(
-    skeleton: Skeleton, expected: Entry, found: Entry, names: Iterable[str] | None = None
+    skeleton: Skeleton,
+    expected: Entry,
+    found: Entry,
+    names: Iterable[str] | None = None,
+    ignores_shapes: bool = False,
 ) -> str | None:
     """The first of the fields that differs, if any. Without `names`, all fields count.
 
@@ -35,13 +39,15 @@ def drift(
         field = message.by_name.get(name)
         if wanted.get(name) == present.get(name) or (message is TENSOR and name in STORAGE):
             continue
+        if ignores_shapes and (name == "shape" or message.name.endswith("Dimension")):
+            continue
         if field is None or field.message is None:
             return name if field else "unknown fields or packing"
         ours, theirs = entries_of(expected, field), entries_of(found, field)
         if len(ours) != len(theirs):
             return name
         for one, other in zip(ours, theirs, strict=True):
-            if inner := drift(skeleton, one, other):
+            if inner := drift(skeleton, one, other, None, ignores_shapes):
                 return f"{label(field, one)} > {inner}"
     if message is TENSOR and STORAGE & wanted.keys():
         data = _fingerprint(skeleton, expected)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar, cast
 
-from onnxtext.diagnostics import Code, Diagnostic, Error, Related, Span, nearest, quoted
+from onnxtext.diagnostics import Code, Diagnostic, Error, Span, nearest, quoted
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.syntax.tree import Field
+from onnxtext.transforms.refusals import NO_MATCH, REFUSED, notes_on
 
 if TYPE_CHECKING:
-    from onnxtext.graph.members import Node
-    from onnxtext.patch.edit import Edit
+    from onnxtext.graph.model import Node
+    from onnxtext.transforms.edit import Edit
 
 BAD_STEP = Code("bad-step", "A step is unknown, or has a wrong, missing or unknown field.")
-NO_MATCH = Code("no-match", "A step matches nothing, or not as often as its count says.")
-REFUSED = Code("step-refused", "A step can't be applied without breaking the model.")
 
 T = TypeVar("T")
 B = TypeVar("B", bound="Block")
@@ -128,6 +129,21 @@ class Block:
         """The block can't be applied to this model. `nodes` stand in the way."""
         raise Error(REFUSED(message, self.span(field), related=notes_on(nodes), hint=hint))
 
+    @contextmanager
+    def locating(self, field: str = "") -> Iterator[None]:
+        """Around a transform: point its refusals at this block."""
+        try:
+            yield
+        except Error as error:
+            own = (REFUSED.name, NO_MATCH.name)
+            error.diagnostics = error.args = tuple(
+                replace(found, span=self.span(field))
+                if found.code in own and not found.span
+                else found
+                for found in error.diagnostics
+            )
+            raise
+
     def _unknown_fields(self) -> list[Diagnostic]:
         found = []
         unknown = {f.name: f for f in self.block.fields or () if f.name not in self.options}
@@ -149,15 +165,12 @@ class Step(Block):
     example: ClassVar[str]
     changes_types: ClassVar[bool] = True
     """Whether declared types may have to follow the step. If not, nothing is inferred for it."""
+    changes_sizes: ClassVar[bool] = False
+    """Whether it may give an input another size, which is judged at the end of the patch."""
 
     def apply(self, edit: Edit) -> str:
         """Change the model, and say in one line what was done."""
         raise NotImplementedError
-
-
-def notes_on(nodes: Sequence[Node], limit: int = 8) -> list[Related]:
-    notes = [Related(node.path, node.scope.model.span(node.proto)) for node in nodes[:limit]]
-    return notes + [Related(f"and {len(nodes) - limit:,} more")] * (len(nodes) > limit)
 
 
 def step_names() -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from onnxtext.codec import datatypes
 from onnxtext.diagnostics import Code, Error, quoted
-from onnxtext.graph.types import Dim
+from onnxtext.ops.dims import Dim
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.syntax import literals
 from onnxtext.syntax.tree import Field

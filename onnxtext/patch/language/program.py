@@ -36,7 +36,7 @@ from onnxtext.syntax.parser import parse
 from onnxtext.syntax.quick_parser import MAX_ERRORS
 from onnxtext.syntax.tree import Field, Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Param(Block):
@@ -72,8 +72,11 @@ def read_steps(tree: Tree, reader: Reader) -> list[Step]:
     raise_errors(tree.errors)
     root, problems = tree.root, list[Diagnostic]()
     for version in reader.read_all(INTEGER, root.all("version"), problems):
-        if version != FORMAT_VERSION:
-            message = f"the patch has version {version}, and this onnxtext reads {FORMAT_VERSION}"
+        reader.version = version
+        if not 1 <= version <= FORMAT_VERSION:
+            message = (
+                f"the patch has version {version}, and this onnxtext reads 1 to {FORMAT_VERSION}"
+            )
             span = root.all("version")[0].span(tree.source)
             raise Error(NEWER_FORMAT(message, span, hint="upgrade onnxtext" * (version > 1)))
     for param in reader.read_all(block_of(Param), root.all("param"), problems):

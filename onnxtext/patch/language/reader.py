@@ -44,6 +44,12 @@ class Reader:
         self.named: set[str] = set()
         """The parameters that the patch declares or uses."""
         self.weights: dict[str, Weight] = {}
+        self.version = 1
+
+    @property
+    def is_old_recording(self) -> bool:
+        """Whether the first release recorded the patch. It must give the model that it gave then."""
+        return self.version == 1 and self.source.text.startswith("# Recorded from ")
 
     @property
     def owner(self) -> Path:

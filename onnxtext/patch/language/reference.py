@@ -51,5 +51,9 @@ def _rows(block: type[Block], prefix: str = "") -> Iterator[tuple[str, str, str]
         has_default = option.default is not None and option.default is not False
         yield prefix + name, kind + f", default {option.default}" * has_default, option.doc
         contents = option.kind.contents
-        if isinstance(contents, type) and not issubclass(contents, Selector):
+        if (
+            isinstance(contents, type)
+            and issubclass(contents, Block)
+            and not issubclass(contents, Selector)
+        ):
             yield from _rows(contents, f"{prefix}{name}.")

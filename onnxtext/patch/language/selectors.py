@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onnxtext.diagnostics import Error, Related, counted, did_you_mean, nearest, quoted
-from onnxtext.graph.members import Node, Value, plain_domain
-from onnxtext.graph.model import Model
-from onnxtext.graph.operators import attribute_value, read_attribute, schema_of
-from onnxtext.graph.scope import Scope
-from onnxtext.patch.language.definition import (
-    NO_MATCH,
-    Block,
-    block_of,
-    defaulted,
-    many,
-    notes_on,
-    optional,
-)
+from onnxtext.graph.model import Model, Node, Scope, Value, plain_domain
+from onnxtext.ops.schemas import attribute_value, read_attribute, schema_of, spell_attribute
+from onnxtext.patch.language.definition import Block, block_of, defaulted, many, optional
 from onnxtext.patch.language.kinds import INTEGER, NAME, REGEX, TEXT
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.patch.language.shorthand import ATTRS, Expander
 from onnxtext.syntax.tree import Field
+from onnxtext.transforms.refusals import NO_MATCH, notes_on
 
 
 class Count(NamedTuple):
@@ -204,11 +195,3 @@ def _attribute_differences(reader: Reader, attrs: Field, node: Node) -> Iterator
         found = attribute_value(node, attribute.name)
         if found != read_attribute(attribute):
             yield f"its {attribute.name} is {spell_attribute(found)}"
-
-
-def spell_attribute(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(spell_attribute, value[:16]))}]"
-    if isinstance(value, int | float):
-        return f"{value:g}" if isinstance(value, float) else str(value)
-    return quoted(value) if isinstance(value, bytes) else "not set" if value is None else "another"

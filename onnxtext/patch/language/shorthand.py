@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from onnxtext.check.rules.operator_names import histories
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE, GRAPH, MESSAGES, NODE, TENSOR, MessageInfo
 from onnxtext.codec.text.directives import BAD_DIRECTIVE
@@ -16,22 +15,22 @@ from onnxtext.codec.text.reader import Encoder
 from onnxtext.codec.weights.handles import HANDLE
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Diagnostic, Error, nearest, quoted, raise_errors
-from onnxtext.graph.members import plain_domain
-from onnxtext.graph.operators import schema_at
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.builder import add_constant
+from onnxtext.graph.model import Scope, plain_domain
+from onnxtext.ops.schemas import histories, schema_at
 from onnxtext.patch.language.definition import BAD_STEP
 from onnxtext.patch.language.kinds import LITERAL, TEXT
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.patch.language.tensor_data import TensorData
-from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from onnxtext.syntax.literals import is_string, parse_string, spell_string
 from onnxtext.syntax.tree import Field
+from onnxtext.transforms.tidying import opset_for
 
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
 
-    from onnxtext.patch.edit import Edit
+    from onnxtext.transforms.edit import Edit
 
 M = TypeVar("M", bound=Message)
 
@@ -213,7 +212,7 @@ class Expander(Encoder):
         if schema.name == "Resize" and schema.since_version == 11 and slot and self.edit:
             assert self.scope
             empty = TensorProto(dims=[0], data_type=datatypes.FLOAT, raw_data=b"")
-            return self.edit.add_constant(self.scope, f"empty_{formal.name}", empty)
+            return add_constant(self.scope, f"empty_{formal.name}", empty)
         message = f"{schema.name} needs the input {formal.name} at this opset"
         raise Error(BAD_STEP(message, block.span(self.source)))
 

@@ -9,7 +9,7 @@ from onnxtext.codec import datatypes
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import counted
 from onnxtext.files import reading
-from onnxtext.graph.types import spell_dims
+from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import Block, many, optional
 from onnxtext.patch.language.kinds import INTEGER, LITERAL, PATH, TYPE
 from onnxtext.protos import TensorProto

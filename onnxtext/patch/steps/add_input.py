@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.members import Value
-from onnxtext.graph.types import ValueType, write_type
-from onnxtext.patch.edit import Edit
+from onnxtext.graph.model import Value
+from onnxtext.ops.types import ValueType, write_type
 from onnxtext.patch.language.definition import Step, many, optional, required
 from onnxtext.patch.language.kinds import DIM, NAME, TYPE
+from onnxtext.transforms.edit import Edit
 
 
 class AddInput(Step):
@@ -29,7 +29,7 @@ class AddInput(Step):
         model, main = edit.model, edit.model.main
         value, given = Value(main, self.name), tuple(self.dims) if self.has("dims") else None
         constant = self._constant(value)
-        known = (constant and model.facts.type_of(constant)) or ValueType(0, None)
+        known = (constant and edit.updated_claims().type_of(constant)) or ValueType(0, None)
         wanted = ValueType(self.type or known.elem, known.dims if given is None else given)
         if not wanted.elem or wanted.dims is None:
             message = f"there is no constant {quoted(self.name)} to take the type and dims from"
@@ -41,7 +41,8 @@ class AddInput(Step):
         for declaration in value.declarations:
             write_type(declaration.type, wanted)
         model.take_name(self.name)
-        model.journal.retyped[value] = None
+        value.redefine()
+        edit.sizes.note_set([self.name])
         edit.correspondence.inputs.pop(self.name, None)
         return f"{quoted(self.name)} {wanted}" + ", in place of a constant" * bool(constant)
 
@@ -74,4 +75,4 @@ def _drop(constant: Value) -> None:
     if scope.owner and constant.declarations:
         scope.remove_entries("value_info", [name])
     for reader in scope.uses.get(name, ()):
-        scope.model.journal.touched[reader] = None
+        reader.touch()

@@ -1,14 +1,23 @@
 from __future__ import annotations
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import abridged, counted, quoted
-from onnxtext.graph.members import Value
-from onnxtext.graph.types import ValueType, contradicts, merge, write_type
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.interface import find_outer_values, require_outer
-from onnxtext.patch.edits.unknown_types import is_complete, refuse_unknown
+from onnxtext.graph.model import Value
+from onnxtext.ops.types import (
+    ValueType,
+    contradicts,
+    is_complete,
+    map_dims,
+    merge,
+    write_type,
+    written,
+)
 from onnxtext.patch.language.definition import Step, many, optional
 from onnxtext.patch.language.kinds import DIM, NAME, TYPE
+from onnxtext.patch.language.ports import find_outer_values, require_outer
 from onnxtext.patch.language.selectors import SELECTOR, count_field
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.unknown_types import refuse_unknown
 
 
 class AddOutput(Step):
@@ -32,6 +41,7 @@ class AddOutput(Step):
 
     def apply(self, edit: Edit) -> str:
         model, added = edit.model, []
+        edit.update_declarations()
         for value in self._values(edit):
             if value.is_output:
                 edit.details.append(f"{quoted(value.name)} is an output already")
@@ -39,7 +49,7 @@ class AddOutput(Step):
             value_type = self._type_of(value)
             write_type(model.main.add_declaration("output", value.name).type, value_type)
             if self.type or self.has("dims"):
-                model.journal.retyped[value] = None
+                edit.declare(value, value_type)
             added.append(f"{quoted(value.name)} {value_type}")
         return abridged(added) or "nothing"
 
@@ -59,7 +69,7 @@ class AddOutput(Step):
         return values
 
     def _type_of(self, value: Value) -> ValueType:
-        inferred = value.scope.model.facts.type_of(value)
+        inferred = Claims.of(value.scope.model).type_of(value)
         given = ValueType(self.type or 0, tuple(self.dims) if self.has("dims") else None)
         is_given = bool(self.type) or self.has("dims")
         if is_given and contradicts(given, inferred):
@@ -70,5 +80,5 @@ class AddOutput(Step):
         # With a type and no shape the model still runs, so --no-check may write it.
         if found is None or not (self.type or is_complete(found)):
             example = 'dims: ["N", "?"]' if found and found.elem else 'type: FLOAT dims: ["N", "?"]'
-            refuse_unknown(self, value, f"give it here, as in {example}")
-        return found
+            refuse_unknown(value, f"give it here, as in {example}")
+        return map_dims(found, written)

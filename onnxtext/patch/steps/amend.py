@@ -6,8 +6,9 @@ from typing import NamedTuple
 from onnxtext.codec.schema import MODEL, TENSOR, FieldInfo
 from onnxtext.codec.text.provenance import Origin
 from onnxtext.codec.weights.equality import WeightPool
-from onnxtext.diagnostics import counted
+from onnxtext.diagnostics import Error, counted
 from onnxtext.patch.amending.addresses import (
+    DRIFTED,
     Place,
     Reference,
     drifted,
@@ -26,11 +27,12 @@ from onnxtext.patch.amending.entries import (
     type_of,
 )
 from onnxtext.patch.amending.guards import drift
-from onnxtext.patch.edit import Edit
 from onnxtext.patch.language.definition import Block, Step, block_of, many, optional, required
 from onnxtext.patch.language.kinds import BOOLEAN
 from onnxtext.patch.language.reader import Kind
 from onnxtext.patch.language.shorthand import raw_block
+from onnxtext.protos import GraphProto, NodeProto, TensorProto
+from onnxtext.transforms.edit import Edit
 
 _PATH = Kind("path block", raw_block)
 _FIELDS = Kind("block of fields", raw_block)
@@ -55,6 +57,19 @@ class _Change(Block):
     def plan(self, place: Place, plan: _Plan) -> None:
         raise NotImplementedError
 
+    @property
+    def is_about_shape(self) -> bool:
+        return "tensor_type" in (reference.field.name for reference in self.path)
+
+    def names_set(self, root: Place) -> list[str]:
+        """The constants that it changes or adds, and the outputs of such nodes."""
+        around = [root.follow(self.path[: depth + 1]).entry for depth in range(len(self.path))]
+        nodes = [entry for entry in around if isinstance(entry, NodeProto | GraphProto)][-1:]
+        added = [it.pattern for it in self.entries] if isinstance(self, _Add) else []
+        entries = [*nodes, *around[-1:], *added]
+        names = [name for entry in entries if isinstance(entry, NodeProto) for name in entry.output]
+        return names + [entry.name for entry in entries if isinstance(entry, TensorProto)]
+
 
 class _Set(_Change):
     old = required(_FIELDS, "The fields as they must be. One that only `new` has must be absent.")
@@ -77,6 +92,9 @@ class _Set(_Change):
         fields = self.message.by_name
         oneofs = {fields[name].oneof for name in self.names - {LAYOUT}} - {""}
         guarded = self.names | {name for name, field in fields.items() if field.oneof in oneofs}
+        guarded = (
+            set() if place.ignores_shapes and self.message.name.endswith("Dimension") else guarded
+        )
         if name := drift(place.skeleton, self.before, place.entry, sorted(guarded)):
             drifted(f"{place} differs in its {name}", self.span("old"))
         plan.assignments.append((place, self))
@@ -121,6 +139,8 @@ class _Add(_Placement):
 
     def plan(self, place: Place, plan: _Plan) -> None:
         for entry, item in zip(self.entries, self.new.fields or (), strict=True):
+            if place.ignores_shapes and entry.field.name == "shape" and place.entries(entry.field):
+                plan.take_out(self, place, entry.field, 0)
             origin = Origin(self.reader.source, self.new, item)
             plan.lists[place, entry.field].gaps[self.gap(place, entry.field)].append(
                 (entry, origin)
@@ -160,7 +180,8 @@ class _Plan:
         )
 
     def take_out(self, change: _Change, place: Place, field: FieldInfo, position: int) -> None:
-        if position in (taken_out := self.lists[place, field].taken_out):
+        taken_out = self.lists[place, field].taken_out
+        if position in taken_out and not (place.ignores_shapes and field.name == "shape"):
             change.reject("an entry is dropped or moved twice")
         taken_out.add(position)
 
@@ -222,15 +243,27 @@ class Amend(Step):
 
     def apply(self, edit: Edit) -> str:
         model, skeleton = edit.model, edit.model.skeleton
-        if model.has_facts:
-            model.facts.flush()
+        edit.update_declarations()
         pool = WeightPool(skeleton.weights, self.reader.weights)
         skeleton.weights.update(self.reader.weights)
         changes: list[_Change] = [*self.set_, *self.drop, *self.add, *self.move]
         changes.sort(key=lambda change: change.block.start)
         root, plan = Place(skeleton, model.proto), _Plan()
+        # Steps now declare shapes more exactly than when such a patch was written.
+        root.ignores_shapes = self.reader.version == 1 and edit.has_inferred
         for change in changes:
-            change.plan(root.follow(change.path), plan)
+            try:
+                change.plan(root.follow(change.path), plan)
+            except Error as error:
+                # The shape that the recording met is gone, and a more exact one stands there.
+                if not (
+                    root.ignores_shapes
+                    and change.is_about_shape
+                    and error.diagnostics[0].code == DRIFTED.name
+                ):
+                    raise
+            else:
+                edit.sizes.note_set(change.names_set(root))
         plan.check_additions()
         plan.carry_out(edit, pool)
         if self.proto3 is not None:

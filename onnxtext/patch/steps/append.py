@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from onnxtext.patch.joining.join import Join
+from onnxtext.patch.join_step import Join
 
 
 class Append(Join):

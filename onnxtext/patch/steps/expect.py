@@ -2,19 +2,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.codec.datatypes import STRING, type_name
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import Code, Error, Related, counted, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
-from onnxtext.graph.members import Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.types import ValueType, spell_dims, unwrap
+from onnxtext.graph.model import Model, Value
+from onnxtext.ops.declared_dims import input_symbols, meaning_of
+from onnxtext.ops.dims import Dims, same
+from onnxtext.ops.types import ValueType, declared_type, spell_dims, unwrap
 from onnxtext.patch.amending.guards import drift
-from onnxtext.patch.edit import Edit
 from onnxtext.patch.language.definition import Step, many, optional
 from onnxtext.patch.language.kinds import DIM, INTEGER, LITERAL, NAME, TEXT, TYPE
 from onnxtext.patch.language.selectors import SELECTOR, count_field, find_value, within_field
 from onnxtext.protos import TensorProto
+from onnxtext.transforms.edit import Edit
 
 UNMET = Code("unmet-expectation", "What an `expect` step asserts does not hold.")
 UNPROVEN = Code("unproven-expectation", "An `expect` step could not see every value.", "warning")
@@ -48,6 +50,7 @@ class Expect(Step):
 
     def apply(self, edit: Edit) -> str:
         model, held = edit.model, []
+        edit.update_declarations()
         if self.match:
             held.append(counted(len(self.match.select(model, self.count)), "matching node"))
         if self.name is not None:
@@ -70,20 +73,29 @@ class Expect(Step):
         return ", ".join(held)
 
     def _check_value(self, value: Value) -> str:
-        found = value.scope.model.facts.type_of(value) or ValueType(0, None)
+        found = Claims.of(value.scope.model).type_of(value) or ValueType(0, None)
         state = f"{quoted(value.name)} is {found}"
         if self.type not in (None, found.elem):
             raise Error(UNMET(f"{state}, not {type_name(self.type or 0)}", self.span("type")))
-        if self.has("dims") and (
-            found.dims is None
-            or len(found.dims) != len(self.dims)
-            or any(dim not in (None, has) for dim, has in zip(self.dims, found.dims, strict=True))
-        ):
+        if self.has("dims") and not self._has_dims(value, found.dims):
             raise Error(UNMET(f"{state}, not {spell_dims(self.dims)}", self.span("dims")))
         if self.has("values") and not self._has_values(value):
             message = f"{quoted(value.name)} is no constant with these values"
             raise Error(UNMET(message, self.span("values")))
         return state
+
+    def _has_dims(self, value: Value, found: Dims | None) -> bool:
+        """A symbol also fits where the value is declared with it."""
+        if found is None or len(found) != len(self.dims):
+            return False
+        symbols, declared = input_symbols(value.scope.model), declared_type(value.declarations)
+        names = declared.dims if declared and len(declared.dims or ()) == len(found) else None
+        return all(
+            dim is None
+            or same(meaning_of(dim, symbols), has)
+            or (isinstance(dim, str) and dim == name)
+            for dim, has, name in zip(self.dims, found, names or found, strict=True)
+        )
 
     def _has_values(self, value: Value) -> bool:
         tensor = stored_constant(value) if value.producer else stored_initializer(value)
@@ -132,7 +144,7 @@ def _tensor_types(model: Model) -> Iterator[tuple[Value, ValueType]]:
     for scope in model.scopes():
         for name in scope.names():
             value = Value(scope, name)
-            found = model.facts.type_of(value)
+            found = Claims.of(model).type_of(value)
             while found and found.other:
                 found = unwrap(found)[1]
             yield value, found or ValueType(0, None)

@@ -3,19 +3,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 
-from onnxtext.check.findings import listed
-from onnxtext.diagnostics import counted, quoted
-from onnxtext.graph.members import Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope
-from onnxtext.graph.types import ValueType, write_type
+from onnxtext.analysis.claims import Claims
+from onnxtext.diagnostics import counted, listed, quoted
+from onnxtext.graph.model import Model, Scope, Value
+from onnxtext.ops.types import ValueType, is_complete, write_type
 from onnxtext.patch.amending.entries import arrange, type_of
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits import liveness
-from onnxtext.patch.edits.interface import find_outer_values
-from onnxtext.patch.edits.unknown_types import is_complete, refuse_unknown
 from onnxtext.patch.language.definition import Step, many
 from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.ports import find_outer_values
+from onnxtext.transforms import liveness
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.unknown_types import refuse_unknown
 
 _MOST_MISSING = 20
 
@@ -48,6 +46,7 @@ class Extract(Step):
         if model.proto.training_info:
             hint = "delete the training_info blocks from the model's text first"
             self.refuse("the model's training_info would not fit a part of it", hint=hint)
+        edit.update_declarations()
         inputs = dict.fromkeys(find_outer_values(model, self, "inputs"))
         reached = liveness.downstream(main, inputs)
         outputs = find_outer_values(model, self, "outputs") or self._reached_outputs(main, reached)
@@ -103,11 +102,11 @@ class Extract(Step):
     def _types(self, values: list[Value]) -> dict[str, ValueType]:
         types = {}
         for value in values:
-            found = value.scope.model.facts.type_of(value)
+            found = Claims.of(value.scope.model).type_of(value)
             if found is None or not is_complete(found):
                 more = "" if found and found.elem else " type: FLOAT"
                 example = f'set_shape {{ name: {quoted(value.name)}{more} dims: ["N", "?"] }}'
-                refuse_unknown(self, value, f"declare it first, as in {example}")
+                refuse_unknown(value, f"declare it first, as in {example}")
             types[value.name] = found
         return types
 

@@ -2,20 +2,20 @@ from __future__ import annotations
 
 from math import prod
 
+from onnxtext.analysis.walk import Analysis
 from onnxtext.diagnostics import abridged, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
-from onnxtext.graph.declared_types import declared_type
-from onnxtext.graph.members import Value
-from onnxtext.graph.types import ValueType, contradicts
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.constant_data import set_constant
-from onnxtext.patch.edits.inlining import inline_decided, taken_branch
-from onnxtext.patch.edits.interface import find_ports
-from onnxtext.patch.edits.liveness import downstream
+from onnxtext.graph.model import Value
+from onnxtext.ops.types import ValueType, contradicts, declared_type
 from onnxtext.patch.language.definition import Step, required
 from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.ports import find_ports
 from onnxtext.patch.language.tensor_data import TensorData
 from onnxtext.protos import TensorProto
+from onnxtext.transforms.constant_data import set_constant
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.inlining import inline_decided, taken_branch
+from onnxtext.transforms.liveness import downstream
 
 
 class Freeze(TensorData, Step):
@@ -37,11 +37,13 @@ class Freeze(TensorData, Step):
     def apply(self, edit: Edit) -> str:
         model, main = edit.model, edit.model.main
         [value] = find_ports(model, self, "name", "input")
+        edit.update_declarations()
         ifs = [node for scope in main.walk() for node in scope.nodes if node.op_type == "If"]
         undecided = [node for node in ifs if not taken_branch(node)]
         needed = [name for name in main.input_names if Value(main, name).is_used] if ifs else []
         self._make_constant(edit, value)
-        frozen = model.facts.type_of(value)
+        frozen = Analysis.of(model).type_of(value) if main.defines(value.name) else None
+        edit.sizes.note_set([value.name])
         edit.details += inline_decided(edit, [node for node in undecided if node.is_attached])
         edit.settle()
         if stayed := _depending_ifs(value):
@@ -67,8 +69,10 @@ class Freeze(TensorData, Step):
         edit.correspondence.inputs.pop(value.name, None)
         if model.proto.ir_version > 3:
             main.remove_entries("input", [value.name])
-        model.journal.retyped[value] = model.journal.released[value] = None
+        value.redefine()
+        value.release()
         edit.settle()
+        edit.update_declarations()
 
     def _data_for(self, value: Value) -> TensorProto:
         declared = declared_type(value.declarations) or ValueType(0, None)

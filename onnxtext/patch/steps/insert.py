@@ -1,20 +1,22 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted, quoted
-from onnxtext.graph.members import Node
-from onnxtext.graph.operators import schema_of
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.splicing import Fragment
+from onnxtext.graph.builder import set_output
+from onnxtext.graph.model import Node, Scope, Value
+from onnxtext.ops.schemas import schema_of
 from onnxtext.patch.language.definition import Step, optional
+from onnxtext.patch.language.fragments import Fragment
 from onnxtext.patch.language.kinds import LITERAL, NAME
 from onnxtext.patch.language.selectors import SELECTOR, count_field, find_value, within_field
+from onnxtext.transforms.edit import Edit
 
 
 class Insert(Fragment, Step):
     """Adds nodes and constants: behind a value, on one edge into a node, or as they are written.
 
     With `after` or `before`, the blocks read `"@in"` and write `"@out"`. Inputs and outputs keep
-    their public names, and the blocks keep their own names unless those clash.
+    their public names, and the blocks keep their own names unless those clash. With `within`,
+    `after` may also name an outer value that the subgraph gives as its output.
     """
 
     example = """insert {
@@ -64,6 +66,15 @@ class Insert(Fragment, Step):
 
     def _insert_after(self, edit: Edit) -> None:
         model = edit.model
+        bodies = self.within.scopes(model) if self.within else []
+        if outer := [
+            body
+            for body in bodies
+            if self.after in body.output_names and not body.defines(self.after)
+        ]:
+            for body in outer:
+                self._insert_on_output(edit, body, str(self.after))
+            return
         value = find_value(model, self, "after", within=self.within)
         scope, name = value
         producer, readers = value.producer, value.readers
@@ -72,6 +83,7 @@ class Insert(Fragment, Step):
         if not value.is_output:
             result = model.fresh_name(f"{name}_{self._last_operator()}")
             self.splice(edit, scope, {"@in": name, "@out": result}, near)
+            edit.sizes.note_stand_in(result, name)
             for reader in readers:
                 reader.rewire(name, result)
             return
@@ -81,14 +93,21 @@ class Insert(Fragment, Step):
                 f"the output {quoted(name)} is an input or constant itself", "after", hint=hint
             )
         source = model.fresh_name(f"{name}_before_{self._last_operator()}")
-        model.facts.flush()
-        model.facts.copy_fact(scope, name, source)
+        edit.updated_claims().assume(Value(scope, source), like=value)
         model.former_names[source] = model.former_names.get(name, name)
         with producer.editing() as proto:
             proto.output[producer.outputs.index(name)] = source
-        model.journal.released[scope, source] = None
+        Value(scope, source).release()
         own = {} if name in self.written_names() else {name: source}
         self.splice(edit, scope, {**own, "@in": source, "@out": name}, near)
+
+    def _insert_on_output(self, edit: Edit, body: Scope, name: str) -> None:
+        """For a subgraph that gives a value of an outer graph."""
+        result = edit.model.fresh_name(f"{name}_{self._last_operator()}")
+        self.splice(edit, body, {"@in": name, "@out": result})
+        for slot, output in enumerate(body.output_slots()):
+            if output == name:
+                set_output(body, slot, result)
 
     def _insert_before(self, edit: Edit, node: Node) -> None:
         slot, formal = self.input or (0, None)
@@ -103,6 +122,7 @@ class Insert(Fragment, Step):
         name = node.inputs[slot]
         result = edit.model.fresh_name(f"{name}_{self._last_operator()}")
         self.splice(edit, node.scope, {"@in": name, "@out": result}, node)
+        edit.sizes.note_stand_in(result, name)
         node.rewire(name, result, [slot])
 
     def _last_operator(self) -> str:

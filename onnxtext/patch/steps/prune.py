@@ -2,11 +2,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxtext.graph.members import Value
-from onnxtext.graph.model import Model
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits import liveness
+from onnxtext.graph.model import Model, Value
 from onnxtext.patch.language.definition import Step
+from onnxtext.transforms import liveness
+from onnxtext.transforms.edit import Edit
 
 
 class Prune(Step):

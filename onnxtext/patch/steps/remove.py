@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.members import Node, Value
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.rewiring import bypass, bypass_obstacle
+from onnxtext.graph.model import Node, Value
 from onnxtext.patch.language.definition import Step, required
 from onnxtext.patch.language.selectors import SELECTOR, count_field, summary_of
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.rewiring import bypass, bypass_obstacle
 
 
 class Remove(Step):
@@ -34,7 +34,7 @@ class Remove(Step):
                 self.refuse(f"the node can't be removed: {reason}", nodes=[node], hint=hint)
             if lost := _lost_data(node):
                 losses.append(f"{quoted(lost.name)} at {node.path}")
-            bypass(node)
+            bypass(edit, node)
         if losses:
             note = f"the first input was a constant, so this is cut off: {abridged(losses)}"
             edit.details.append(f"{note}; replace can keep another input")

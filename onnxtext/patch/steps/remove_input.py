@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.members import Value
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.interface import find_ports
+from onnxtext.graph.model import Value
 from onnxtext.patch.language.definition import Step, many
 from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.ports import find_ports
+from onnxtext.transforms.edit import Edit
 
 
 class RemoveInput(Step):
@@ -22,7 +22,7 @@ class RemoveInput(Step):
         for value in find_ports(model, self, "name", "input"):
             self._check_unused(value)
             edit.correspondence.inputs.pop(value.name, None)
-            model.journal.released[value] = model.journal.unwritten[value] = None
+            value.release()
         model.main.remove_entries("input", self.name)
         return abridged([*map(quoted, self.name)]) or "nothing"
 

@@ -5,15 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onnxtext.diagnostics import Code, abridged, counted, did_you_mean, quoted
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
+from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.renaming import clashes, rename_nodes
-from onnxtext.graph.scope import Scope
-from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
-from onnxtext.patch.edit import Edit
 from onnxtext.patch.language.definition import Step, defaulted, many, optional
 from onnxtext.patch.language.kinds import NAME, REGEX, choice
 from onnxtext.patch.language.selectors import find_value, within_field
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.symbols import substitute_symbols, symbolic_dims
 
 NAME_IN_STRING = Code(
     "name-in-string", "Metadata or a vendor's attribute holds a name that was changed.", "warning"
@@ -102,12 +100,25 @@ class Rename(Step):
 
     def _rename_dims(self, edit: Edit) -> dict[str, str]:
         symbols = dict.fromkeys(dim.dim_param for dim in symbolic_dims(edit.model))
-        names = self._new_names(symbols, "symbolic dim")
+        # An earlier step may have rewritten an expression that this one still names.
+        former = {
+            text: edit.former_dims[text]
+            for text in self.from_
+            if text not in symbols and text in edit.former_dims
+        }
+        names = self._new_names([*symbols, *former], "symbolic dim")
         for name, times in Counter(names.get(symbol, symbol) for symbol in symbols).items():
             if times > 1:
                 hint = "to say that they are equal, use set_dim { symbol: ... to: ... }"
                 self.refuse(f"two dims would be called {quoted(name)}", "to", hint=hint)
-        substitute_symbols(edit.model, names)
+        present = {
+            dim.dim_param: names[text]
+            for text, dims in former.items()
+            for dim in dims
+            if dim.dim_param
+        }
+        with edit.keeping_declarations():
+            substitute_symbols(edit.model, present | names, edit.former_dims)
         return names
 
     def _scopes(self, model: Model) -> list[Scope]:

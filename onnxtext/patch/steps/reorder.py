@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, quoted
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.interface import find_ports
 from onnxtext.patch.language.definition import Step, many
 from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.ports import find_ports
+from onnxtext.transforms.edit import Edit
 
 
 class Reorder(Step):

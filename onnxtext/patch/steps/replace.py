@@ -1,12 +1,11 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, counted
-from onnxtext.patch.edit import Edit
 from onnxtext.patch.language.definition import Step, block_of, required
+from onnxtext.patch.language.find import Find, find_matches
+from onnxtext.patch.language.replacement import Replacement
 from onnxtext.patch.language.selectors import count_field
-from onnxtext.patch.patterns.find import Find
-from onnxtext.patch.patterns.replacement import Replacement
-from onnxtext.patch.patterns.search import find_matches
+from onnxtext.transforms.edit import Edit
 
 
 class Replace(Step):
@@ -37,7 +36,7 @@ class Replace(Step):
 
     def apply(self, edit: Edit) -> str:
         edit.model.skeleton.weights.update(self.reader.weights)
-        edit.model.facts.flush()
+        edit.update_declarations()
         matches = find_matches(edit, self, [self._pattern], self.count)
         # A match may hold a subgraph with further matches, which therefore come first.
         for match in sorted(matches, key=lambda match: -len(match.anchor.scope.ancestry)):

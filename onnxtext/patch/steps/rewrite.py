@@ -1,19 +1,20 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, counted
-from onnxtext.graph.operators import schema_at
-from onnxtext.patch.edit import Edit
+from onnxtext.graph.builder import add_node, make_attribute, make_node
+from onnxtext.ops.schemas import schema_at
 from onnxtext.patch.language.definition import Step, required
+from onnxtext.patch.language.find import find_matches
 from onnxtext.patch.language.kinds import TEXT
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.patch.language.selectors import count_field
-from onnxtext.patch.patterns.pattern import Match
-from onnxtext.patch.patterns.pixel_shuffle import RULES, Shuffle, six_sizes
-from onnxtext.patch.patterns.search import cut_out, find_matches
-from onnxtext.patch.patterns.size_factors import product
-from onnxtext.protos import AttributeProto, NodeProto
+from onnxtext.protos import NodeProto
 from onnxtext.syntax.literals import is_string
 from onnxtext.syntax.tree import Field
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.patterns.pattern import Match
+from onnxtext.transforms.patterns.pixel_shuffle import RULES, Shuffle, six_sizes
+from onnxtext.transforms.patterns.search import cut_out
 
 _FIRST_OPSET_WITH_MODE = {"DepthToSpace": 11, "SpaceToDepth": 28}
 
@@ -31,8 +32,8 @@ class Rewrite(Step):
     `pixel_shuffle` turns a Reshape to six axes, a Transpose and a Reshape to four into
     DepthToSpace, and `pixel_unshuffle` turns the reverse into SpaceToDepth. Both know the two
     channel orders, and match only where the shapes prove the result equal. PyTorch's order needs
-    opset 11 for the former, and for the latter opset 28 or a single channel. In a function, whose
-    inputs have no shapes, there is usually no such proof.
+    opset 11 for the former, and for the latter opset 28 or a single channel. In a function, all its
+    calls must agree on the shapes.
     """
 
     example = 'rewrite { rule: "pixel_shuffle" }'
@@ -41,6 +42,7 @@ class Rewrite(Step):
     count = count_field()
 
     def apply(self, edit: Edit) -> str:
+        edit.update_declarations()
         shuffles = {shuffle.pattern(): shuffle for shuffle in RULES[self.rule]}
         matches = find_matches(edit, self, list(shuffles), self.count)
         # Shapes are read before any change can blur them.
@@ -49,19 +51,19 @@ class Rewrite(Step):
             if match.anchor.name:
                 proto.name = edit.model.fresh_name(proto.op_type)
             edit.model.provenance.inherit(proto, match.nodes[match.pattern.parts[0]].proto)
-            edit.add_node(match.anchor.scope, proto, cut_out(match))
+            add_node(match.anchor.scope, proto, cut_out(match))
         kinds = abridged(list(dict.fromkeys(map(_described, nodes))))
         return f"{self.rule}, {counted(len(matches), 'time')}" + f", as {kinds}" * bool(kinds)
 
     def _node_for(self, shuffle: Shuffle, match: Match) -> NodeProto:
         op_type, opset = shuffle.op_type, match.anchor.scope.opset() or 0
-        proto = NodeProto(op_type=op_type, input=[match.names["@in"]], output=[match.names["@out"]])
-        sizes = six_sizes(match)
-        block_size, _ = product(sizes[shuffle.block_axes[0]])
-        proto.attribute.add(name="blocksize", type=AttributeProto.INT, i=block_size)
+        sizes, names = six_sizes(match), match.names
+        proto = make_node(
+            op_type, [names["@in"]], [names["@out"]], blocksize=sizes[shuffle.block_axes[0]]
+        )
         schema = schema_at(op_type, "", opset)
         # One channel has no order. That spares SpaceToDepth an opset which few runtimes have.
-        if shuffle.mode == "DCR" or (op_type == "SpaceToDepth" and sizes[1] == [1]):
+        if shuffle.mode == "DCR" or (op_type == "SpaceToDepth" and sizes[1] == 1):
             return proto
         if not schema or "mode" not in schema.attributes:
             message = (
@@ -69,7 +71,7 @@ class Rewrite(Step):
             )
             hint = f"put set_opset {{ to: {_FIRST_OPSET_WITH_MODE[op_type]} }} before this step"
             self.refuse(message, "rule", nodes=match.doomed[::-1], hint=hint)
-        proto.attribute.add(name="mode", type=AttributeProto.STRING, s=b"CRD")
+        proto.attribute.append(make_attribute("mode", b"CRD"))
         return proto
 
 

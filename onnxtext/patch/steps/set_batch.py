@@ -1,14 +1,17 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import Error, abridged, counted, did_you_mean, quoted
-from onnxtext.graph.types import Dim, Dims, spell_dims
-from onnxtext.patch.batch.binding import OpenBatch
-from onnxtext.patch.batch.changes import Obstacle
-from onnxtext.patch.batch.inputs import input_shapes, likely_batched
-from onnxtext.patch.batch.layout import Batch
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.language.definition import REFUSED, Step, defaulted, many, notes_on, required
+from onnxtext.ops.batching.changes import Obstacle
+from onnxtext.ops.batching.layout import Batch
+from onnxtext.ops.declared_dims import is_nameless
+from onnxtext.ops.dims import Dim, Dims
+from onnxtext.ops.types import spell_dims
+from onnxtext.patch.language.definition import Step, defaulted, many, required
 from onnxtext.patch.language.kinds import DIM, INTEGER, NAME
+from onnxtext.transforms.batch.inputs import input_shapes, likely_batched
+from onnxtext.transforms.batch.open_batch import OpenBatch
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.refusals import REFUSED, notes_on
 
 
 class SetBatch(Step):
@@ -20,24 +23,27 @@ class SetBatch(Step):
     """
 
     example = 'set_batch { to: "N" }'
-    # The analysis knows more than inference does, and sets the declared shapes itself.
-    changes_types = False
 
     to = required(DIM, "The new size, or a symbol.")
     input = many(NAME, "The inputs that have a batch. By default, those that agree on its size.")
     axis = defaulted(INTEGER, 0, "The batch's axis in the inputs.")
 
     def validate(self) -> None:
-        if not self.to or (isinstance(self.to, int) and self.to >= 2**31):
+        if (
+            not self.to
+            or (isinstance(self.to, str) and is_nameless(self.to))
+            or (isinstance(self.to, int) and self.to >= 2**31)
+        ):
             self.reject("a batch is a symbol, or a size of at least 1 that fits int32", "to")
 
     def apply(self, edit: Edit) -> str:
-        model, new = edit.model, self.to
-        assert new
-        if model.has_facts:
-            # Declarations catch up with earlier steps, and from here on this one sets them.
-            model.facts.flush()
-        model.forget_facts()
+        edit.update_declarations()
+        with edit.sizes.adapting():
+            return self._change(edit)
+
+    def _change(self, edit: Edit) -> str:
+        new = self.to
+        assert isinstance(new, int | str)
         shapes, axes = self._inputs(edit)
         leader = next(iter(axes))
         old = shapes[leader][axes[leader]]
@@ -46,20 +52,21 @@ class SetBatch(Step):
         self._require_unused_symbol(shapes, axes)
         story = f"from {_spell(old)} to {_spell(new)}"
         if not isinstance(old, int):
-            batch = OpenBatch(model, shapes, axes)
+            batch = OpenBatch(edit, shapes, axes)
             if batch.works_at(new):
                 batch.bind(new)
                 return f"{story} in {_listed(list(axes))}"
             shapes, old = batch.shapes_at(1), 1
             story += ", with constants made for 1,"
             batch.bind(1)
+            edit.update_declarations()
         names = self._rebatch(edit, Batch(old, new), shapes, axes)
         return f"{story} in {_listed(names)}; {counted(len(edit.details), 'edit')}"
 
     def _rebatch(
         self, edit: Edit, batch: Batch, shapes: dict[str, Dims], axes: dict[str, int]
     ) -> list[str]:
-        from onnxtext.patch.batch.rebatch import Request, rebatch
+        from onnxtext.transforms.batch.rebatch import Request, rebatch
 
         for name in axes:
             if batch.old not in shapes[name] or not batch.old:

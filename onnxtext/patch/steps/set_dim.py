@@ -1,20 +1,20 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted, did_you_mean, quoted
-from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
-from onnxtext.graph.types import spell_dims
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.declaring import declare, tensor_type
-from onnxtext.patch.language.definition import Step, optional, required
+from onnxtext.ops.types import declared_type, read_dim, sizes_differ, spell_dims
+from onnxtext.patch.language.definition import optional, required
 from onnxtext.patch.language.kinds import DIM, INTEGER, NAME, TEXT
 from onnxtext.patch.language.selectors import find_value, within_field
+from onnxtext.patch.shape_step import ShapeStep
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.symbols import substitute_symbols, symbolic_dims
 
 
-class SetDim(Step):
+class SetDim(ShapeStep):
     """Binds a symbolic dim everywhere, or sets one axis of a value.
 
-    Declared shapes downstream follow. Where constants have the old size baked in, the step is
-    refused; for a batch size, `set_batch` changes those too.
+    Declared shapes downstream follow, and so does a dim such as `"past + 1"`. Where constants have
+    the old size baked in, the patch is refused; for a batch size, `set_batch` changes those too.
     """
 
     example = 'set_dim { symbol: "batch_size" to: 1 }'
@@ -34,7 +34,16 @@ class SetDim(Step):
         return self._set_axis(edit) if self.symbol is None else self._bind(edit, self.symbol)
 
     def _bind(self, edit: Edit, symbol: str) -> str:
-        places = substitute_symbols(edit.model, {symbol: self.to})
+        main = edit.model.main
+        types = {name: declared_type(main.declared[name]) for name in main.input_names}
+        places = substitute_symbols(edit.model, {symbol: self.to}, edit.former_dims)
+        for dim in edit.former_dims.get(symbol, ()):
+            if sizes_differ(read_dim(dim), self.to):
+                self.refuse(f"an earlier step has made {quoted(symbol)} {read_dim(dim)}", "to")
+            if isinstance(read_dim(dim), str):
+                places += substitute_symbols(edit.model, {dim.dim_param: self.to}) - 1
+            places += 1
+        self.note_resized(edit, [n for n in types if types[n] != declared_type(main.declared[n])])
         if not places:
             symbols = dict.fromkeys(dim.dim_param for dim in symbolic_dims(edit.model))
             listed = ", ".join(map(quoted, list(symbols)[:8])) or "none"
@@ -46,12 +55,12 @@ class SetDim(Step):
 
     def _set_axis(self, edit: Edit) -> str:
         value = find_value(edit.model, self, "name", within=self.within)
-        elem, old, _ = tensor_type(self, value)
+        elem, old, *_ = self.tensor_type(edit, value)
         if old is None:
             self.refuse(f"{quoted(value.name)} has no shape", "name", hint="set_shape gives it one")
         if self.axis is None or not -len(old) <= self.axis < len(old):
             self.miss(f"{quoted(value.name)} is {spell_dims(old)}, and has no such axis", "axis")
         dims = list(old)
         dims[self.axis] = self.to
-        declare(self, value, elem, tuple(dims))
+        self.declare(edit, value, elem, tuple(dims))
         return f"{quoted(value.name)} from {spell_dims(old)} to {spell_dims(dims)}"

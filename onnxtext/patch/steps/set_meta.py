@@ -1,10 +1,9 @@
 from __future__ import annotations
 
-from onnxtext.check.findings import listed
-from onnxtext.diagnostics import did_you_mean, quoted
-from onnxtext.patch.edit import Edit
+from onnxtext.diagnostics import did_you_mean, listed, quoted
 from onnxtext.patch.language.definition import Step, many, optional
 from onnxtext.patch.language.kinds import TEXT
+from onnxtext.transforms.edit import Edit
 
 
 class SetMeta(Step):

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted, quoted
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.ir_versions import DEFAULTS_IR, greatest_need, set_ir_version
 from onnxtext.patch.language.definition import Step, optional
 from onnxtext.patch.language.kinds import INTEGER, TEXT
 from onnxtext.protos import IR_VERSION
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.ir_versions import DEFAULTS_IR, greatest_need, set_ir_version
 
 
 class SetModel(Step):

@@ -1,18 +1,19 @@
 from __future__ import annotations
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import did_you_mean, quoted
-from onnxtext.graph.members import Node, plain_domain
-from onnxtext.graph.operators import schema_at
+from onnxtext.graph.model import Node, plain_domain
 from onnxtext.graph.renaming import rename_nodes
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.rewiring import first_dependency
-from onnxtext.patch.edits.splicing import escaped, unescaped
+from onnxtext.ops.schemas import schema_at
 from onnxtext.patch.language.definition import Step, many, optional, required
 from onnxtext.patch.language.kinds import NAME, TEXT
 from onnxtext.patch.language.selectors import SELECTOR, count_field, summary_of
 from onnxtext.patch.language.shorthand import ATTRS, INPUTS, Expander
-from onnxtext.patch.tidying import opset_for
 from onnxtext.protos import AttributeProto, NodeProto
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.patterns.pattern import escaped, unescaped
+from onnxtext.transforms.rewiring import first_dependency
+from onnxtext.transforms.tidying import opset_for
 
 _SETTINGS = ("op_type", "domain", "name", "input", "inputs", "attrs", "unset")
 
@@ -55,13 +56,15 @@ class SetNode(Step):
             self.input or self.inputs
         )
         if is_translation:
-            edit.model.facts.flush()
+            edit.update_declarations()
         # A new subgraph attribute would detach the matches within the old one.
         for node in reversed(nodes):
             self._check_name(node)
             self._change(edit, node)
+            if any(self.has(field) for field in _SETTINGS if field != "name"):
+                edit.sizes.note_set(node.outputs)
             if is_translation:
-                edit.model.facts.assume_types(node)
+                Claims.of(edit.model).assume_unchanged(node)
         return f"{', '.join(filter(self.has, _SETTINGS))} for {summary}"
 
     def _check_unset(self, nodes: list[Node]) -> None:

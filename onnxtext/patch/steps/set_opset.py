@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from onnxtext import native
 from onnxtext.diagnostics import quoted
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.ir_versions import IMPORTS_IR
 from onnxtext.patch.language.definition import Step, defaulted, required
 from onnxtext.patch.language.kinds import INTEGER, TEXT
-from onnxtext.patch.opsets.conversion import convert, spell_changes
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.ir_versions import IMPORTS_IR
+from onnxtext.transforms.opsets.conversion import convert, spell_changes
 
 
 class SetOpset(Step):
@@ -15,8 +15,8 @@ class SetOpset(Step):
     Only the nodes whose operator has changed between the two are rewritten, and they give the same
     numbers. On the way down, LayerNormalization, Gelu, HardSwish, Mish, Swish, CastLike,
     GreaterOrEqual and LessOrEqual are spelt out where the opset lacks them. A node that can't keep
-    its meaning is named, and the step refused. Within a function, only the types on which all its
-    calls agree are known. The IR version stays; `set_model` changes it.
+    its meaning is named, and the step refused. Only proven shapes count, and within a function
+    only those on which all its calls agree. The IR version stays; `set_model` changes it.
     """
 
     example = "set_opset { to: 13 }"
@@ -41,7 +41,7 @@ class SetOpset(Step):
         if 0 < model.proto.ir_version < IMPORTS_IR:
             hint = f"put set_model {{ ir_version: {IMPORTS_IR} }} in front"
             self.refuse(f"IR version {model.proto.ir_version} has no opset imports", hint=hint)
-        changed = convert(self, edit, self.domain, self.to)
+        changed = convert(edit, self.domain, self.to, as_recorded=self.reader.is_old_recording)
         what = f"{quoted(self.domain)} " if self.domain else ""
         if old is None:
             return f"{what}imported at {self.to}"

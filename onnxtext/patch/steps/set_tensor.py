@@ -5,15 +5,15 @@ from typing import NoReturn
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import counted, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
-from onnxtext.graph.members import Value
-from onnxtext.graph.types import ValueType
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.constant_data import set_constant
+from onnxtext.graph.model import Value
+from onnxtext.ops.types import ValueType
 from onnxtext.patch.language.definition import Step, required
 from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.selectors import find_value, within_field
 from onnxtext.patch.language.tensor_data import TensorData
 from onnxtext.protos import TensorProto
+from onnxtext.transforms.constant_data import set_constant
+from onnxtext.transforms.edit import Edit
 
 
 class SetTensor(TensorData, Step):
@@ -42,6 +42,7 @@ class SetTensor(TensorData, Step):
             self.refuse(message, "file", hint=hint)
         before, after = ValueType(elem, (*old.dims,)), ValueType(data.data_type, (*data.dims,))
         set_constant(value, data)
+        edit.sizes.note_set([value.name])
         change = f"{after}" if before == after else f"from {before} to {after}"
         return f"{quoted(value.name)}, {change}, for {counted(len(value.readers), 'reader')}"
 

@@ -1,17 +1,18 @@
 from __future__ import annotations
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import abridged, counted, quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.members import Value
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.casts import can_cast, converted
-from onnxtext.patch.edits.constant_data import set_constant
-from onnxtext.patch.edits.interface import find_ports
-from onnxtext.patch.edits.retyping import Retyping
-from onnxtext.patch.edits.unknown_types import refuse_unknown
+from onnxtext.graph.model import Value
 from onnxtext.patch.language.definition import Step, many, required
 from onnxtext.patch.language.kinds import NAME, TYPE
+from onnxtext.patch.language.ports import find_ports
+from onnxtext.transforms.casts import can_cast, converted
+from onnxtext.transforms.constant_data import set_constant
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.retyping import Retyping
+from onnxtext.transforms.unknown_types import refuse_unknown
 
 
 class SetType(Step):
@@ -34,6 +35,7 @@ class SetType(Step):
     to = required(TYPE, "The new type.")
 
     def apply(self, edit: Edit) -> str:
+        edit.update_declarations()
         groups: dict[int, list[Value]] = {}
         for value in find_ports(edit.model, self, "name", "input", "output"):
             groups.setdefault(self._present_type(value), []).append(value)
@@ -48,12 +50,12 @@ class SetType(Step):
         return "; ".join(reports) or "nothing"
 
     def _present_type(self, value: Value) -> int:
-        name, found = quoted(value.name), value.scope.model.facts.type_of(value)
+        name, found = quoted(value.name), Claims.of(value.scope.model).type_of(value)
         if found and found.other:
             hint = "insert nodes that convert the tensors in it"
             self.refuse(f"{name} is {found}, not a tensor", "name", hint=hint)
         if not found or not found.elem:
-            refuse_unknown(self, value, "declare it first, with set_shape and its field type")
+            refuse_unknown(value, "declare it first, with set_shape and its field type")
         if not value.producer and stored_constant(value) is not None:
             hint = "set_tensor with data_type gives a constant another type"
             self.refuse(f"{name} is a constant", "name", hint=hint)

@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted
-from onnxtext.graph.scope import Scope
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.ordering import Edges, count_moved, least_changed_order
+from onnxtext.graph.model import Scope
 from onnxtext.patch.language.definition import Step
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.sorting import Edges, count_moved, least_changed_order
 
 
 class Sort(Step):

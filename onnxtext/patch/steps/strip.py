@@ -7,11 +7,11 @@ from typing import Any
 from google.protobuf.message import Message
 
 from onnxtext.graph.model import Model
-from onnxtext.patch.edit import Edit
-from onnxtext.patch.edits.ir_versions import DEFAULTS_IR
-from onnxtext.patch.edits.liveness import spell_counts
 from onnxtext.patch.language.definition import Step, many
 from onnxtext.patch.language.kinds import choice
+from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.ir_versions import DEFAULTS_IR
+from onnxtext.transforms.liveness import spell_counts
 
 _KINDS = choice("DOC_STRINGS", "NODE_METADATA", "VALUE_INFO", "INITIALIZER_INPUTS")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 
-from onnxtext.graph.members import Node, Value
+from onnxtext.graph.model import Node, Value
 from onnxtext.review.diffing.findings import Change
 from onnxtext.review.pairing import Pairing
 from onnxtext.review.spelling import operator

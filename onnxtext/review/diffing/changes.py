@@ -9,10 +9,8 @@ from typing import Any
 from onnxtext.codec.revision import Revision
 from onnxtext.codec.schema import message_info
 from onnxtext.diagnostics import counted, printable, quoted
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope
-from onnxtext.graph.types import read_type
+from onnxtext.graph.model import Model, Node, Scope, Value
+from onnxtext.ops.types import read_type
 from onnxtext.protos import SparseTensorProto
 from onnxtext.review import spelling
 from onnxtext.review.diffing.fields import FieldComparer, pair_entries

@@ -10,7 +10,7 @@ from onnxtext.codec.schema import DATA_TYPE, DIMS, GRAPH, TENSOR, FieldInfo, Mes
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.types import parse_type, write_type
+from onnxtext.ops.types import parse_type, write_type
 from onnxtext.protos import TypeProto
 from onnxtext.review.diffing.findings import Detail
 from onnxtext.review.diffing.tensor_data import TensorData, compare_data

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-from onnxtext.graph.members import Node
+from onnxtext.graph.model import Node
 
 Action = Literal["added", "removed", "changed", "unread", "renamed", "reordered", "stored"]
 

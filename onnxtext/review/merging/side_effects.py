@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.symbols import substitute_symbols, symbolic_dims
-from onnxtext.graph.types import Dim
+from onnxtext.graph.model import Model, Node, Value
+from onnxtext.ops.dims import Dim
+from onnxtext.ops.schemas import histories
 from onnxtext.review.merging.sides import Sides
 from onnxtext.review.pairing import Pairing, interface_names
+from onnxtext.transforms.symbols import substitute_symbols, symbolic_dims
 
 
 def unify_symbols(models: Sides[Model], ours: Pairing, theirs: Pairing) -> None:
@@ -43,10 +43,16 @@ def outdated_nodes(base: Model, side: Model, other: Model, pairing: Pairing) -> 
     source, target = side.main.opset(), other.main.opset()
     if not source or not target or source == target or source != base.main.opset():
         return
-    from onnxtext.patch.opsets import resizing, upward
 
     low, high = sorted((source, target))
-    changed = {op for op, version in (*upward.UPWARD, *resizing.UPWARD) if low < version <= high}
+    from onnxtext.ops.table import entry_for
+
+    def has_changed(op_type: str) -> bool:
+        versions = histories()[""].get(op_type, [])
+        between = (schema for schema in versions if low < schema.since_version <= high)
+        return any(schema.since_version in entry_for(schema).upgrades for schema in between)
+
+    changed = set(filter(has_changed, {node.op_type for node in side.nodes()}))
     origins = {new: old for old, new in pairing.nodes.items()}
     for node in side.nodes():
         if node.op_type in changed and not node.domain:

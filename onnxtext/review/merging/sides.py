@@ -9,8 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 from onnxtext.codec.weights.equality import data_digest
 from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Error, quoted
-from onnxtext.graph.members import Value
-from onnxtext.graph.model import Model
+from onnxtext.graph.model import Model, Value
 from onnxtext.graph.renaming import clashes, rename_values
 from onnxtext.review.pairing import Digests, Pairing, data_reference, pair
 

@@ -17,9 +17,8 @@ from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import HANDLE, THRESHOLD
 from onnxtext.codec.wire import Parts
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.operators import schema_of
+from onnxtext.graph.model import Model, Node, Value
+from onnxtext.ops.schemas import schema_of
 from onnxtext.patch.amending.entries import STORAGE, Entry
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 from onnxtext.review.recording.amend_text import is_weight, replaces_weights

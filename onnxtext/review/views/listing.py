@@ -12,9 +12,7 @@ from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import Embedded
 from onnxtext.codec.weights.storage import DataFile, Storage, digest_of
 from onnxtext.diagnostics import Error, printable
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.review.views.neighbourhood import Neighbourhood
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import Code, Error, did_you_mean, quoted
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.model import Model
+from onnxtext.graph.model import Model, Node, Value
 from onnxtext.review.spelling import spell_tensor, spell_type
 from onnxtext.review.views.picture import Arrow, Output, Picture, node_box, value_box
 
@@ -86,7 +86,7 @@ def draw(model: Model, part: Neighbourhood) -> Picture:
         picture.boxes[node] = node_box(node, "focus" if node in centre else "plain")
 
     def connect(value: Value, target: Node | Output) -> None:
-        label = "" if value.initializer is not None else spell_type(model.facts.type_of(value))
+        label = "" if value.initializer is not None else spell_type(Claims.of(model).type_of(value))
         picture.arrows[value.producer or value, target] = Arrow("" if label == "?" else label)
 
     for value in part.values:

@@ -12,7 +12,7 @@ from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Error, counted, printable, quoted
 from onnxtext.graph.model import Model
-from onnxtext.graph.types import ValueType, read_type, spell_dims
+from onnxtext.ops.types import ValueType, read_type, spell_dims
 from onnxtext.protos import TensorProto, ValueInfoProto
 from onnxtext.review.spelling import as_text, word
 

@@ -7,8 +7,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from onnxtext.diagnostics import printable
-from onnxtext.graph.members import Node, Value
-from onnxtext.graph.scope import Scope
+from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.review.spelling import as_text, operator
 
 _HEAD, _TAIL = 20, 24

@@ -57,7 +57,7 @@ def test_what_is_expected_changes_nothing():
         ('set_dim { simbol: "N" to: 1 }', "did you mean symbol?"),
         ('set_dim { symbol: "N" to: $size }', "pass --set size=VALUE"),
         ('param { name: "size" }', "pass --set size=VALUE"),
-        ("version: 2", "upgrade onnxtext"),
+        ("version: 3", "upgrade onnxtext"),
     ],
 )
 def test_refusals(steps, message):

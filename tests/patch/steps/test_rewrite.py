@@ -67,7 +67,7 @@ def test_targets_computed_from_an_open_shape(image, result):
     }}""")
     rewritten(model, SHUFFLE, 2, 4, 3, 5)
     swapped = patched(model, 'set_node { match { output: "t" } input: ["n", "one", "ww", "hh"] }')
-    assert "*2], and must be" in refusal(swapped, SHUFFLE)
+    assert "], and must be" in refusal(swapped, SHUFFLE)
 
 
 @pytest.mark.parametrize(

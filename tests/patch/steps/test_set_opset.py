@@ -275,7 +275,7 @@ def test_later_steps_see_the_new_opset():
         ("y = RoiAlign(x, r, b)", ROIS, 16, 15, '"half_pixel"'),
         ("b = Cast <to = 2> (x) s = Add(b, b) y = Cast <to = 1> (s)", "", 14, 13, "has no UINT8"),
         ("y = Clip(x, a, b)", "float a = {2}, float b = {1}", 13, 10, "min is above its max"),
-        (f"y = MaxPool <{POOL}> (x)", "", 12, 22, "last window starts in the padding"),
+        (f"y = MaxPool <{POOL}> (x)", "", 12, 22, "last window may start in the padding"),
         ("y = Add(x, x)", "", 13, 6, "opsets before 7"),
         ("y = ImageScaler <scale = 2.0> (x)", "", 8, 13, "experimental"),
         ("y = Squeeze(x, x)", "", 13, 11, "is no constant"),

@@ -7,7 +7,7 @@ import pytest
 from support import build, patched, refusal, run
 
 import onnxtext
-from onnxtext.patch.edits import ordering
+from onnxtext.transforms import sorting
 
 X = np.float32([-1, 2])
 
@@ -60,11 +60,11 @@ def test_no_valid_order_moves_fewer_nodes():
         hidden = rng.sample(range(6), 6)
         earlier = (hidden[: hidden.index(node)] for node in range(6))
         needs = [[other for other in others if rng.random() < 0.4] for others in earlier]
-        order = ordering.least_changed_order(needs)
+        order = sorting.least_changed_order(needs)
         assert sorted(order) == list(range(6))
         assert is_valid(order, needs)
         valid = (other for other in permutations(range(6)) if is_valid(other, needs))
-        assert ordering.count_moved(order) == min(map(ordering.count_moved, valid))
+        assert sorting.count_moved(order) == min(map(sorting.count_moved, valid))
 
 
 @pytest.mark.parametrize("stray", ["writer", "reader"])
@@ -75,7 +75,7 @@ def test_one_stray_node_in_a_large_graph_moves_alone(stray):
         needs[0] = list(range(1, count))
     else:
         needs[: count // 2] = [[count - 1]] * (count // 2)
-    assert ordering.count_moved(ordering.least_changed_order(needs)) == 1
+    assert sorting.count_moved(sorting.least_changed_order(needs)) == 1
 
 
 def test_prune_drops_what_no_output_needs():

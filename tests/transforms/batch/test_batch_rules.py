@@ -1,7 +1,6 @@
 """One small model for each way in which an operator takes the batch."""
 
 import numpy as np
-import onnx
 import pytest
 from batch_oracle import assert_per_sample, check, constants, operators, rebatched
 from onnx import helper, numpy_helper
@@ -9,8 +8,6 @@ from random_graphs import RandomGraph
 from support import build, dims, noise, session
 
 import onnxtext
-from onnxtext.graph.operators import schema_at
-from onnxtext.patch.batch.rules import RULES
 
 
 def model_of(inputs, body, opset=17, **tensors):
@@ -216,12 +213,6 @@ def test_a_state_that_is_an_input_gets_the_batch_on_its_own_axis(directions):
     inputs = f"{TOKENS}, float[{directions}, 1, 2] h"
     static, _ = check(model_of(inputs, body, w=(directions, 2, 4), r=(directions, 2, 2)))
     assert dims(static.graph.input[1]) == [directions, 5, 2]
-
-
-def test_each_rule_is_for_an_operator_that_exists():
-    names = [kind.rpartition(".") for kind in RULES if not kind.startswith("<")]
-    missing = [name for domain, _, name in names if not schema_at(name, domain, 1000)]
-    assert not missing or onnx.__version__ < "1.21"
 
 
 @pytest.mark.parametrize(("batch", "least"), [(1, 100), (2, 30)])

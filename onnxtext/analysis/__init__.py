@@ -1,0 +1,1 @@
+"""What is known about the values of a model. Nothing here changes the model."""

@@ -1,0 +1,272 @@
+"""What is proven, completed by the declared types that still hold after the model's edits.
+
+This is for declarations and for display. Nothing that decides numbers may rest on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from onnxtext.analysis.frames import Frame
+from onnxtext.analysis.walk import Analysis, in_all, rename_keys, with_unknowns
+from onnxtext.codec.datatypes import INT32, INT64
+from onnxtext.graph.model import Model, Node, Pinned, Scope, Value
+from onnxtext.ops.dims import is_known
+from onnxtext.ops.entries import is_number
+from onnxtext.ops.inference import Outcome
+from onnxtext.ops.schemas import schema_of
+from onnxtext.ops.table import entry_for
+from onnxtext.ops.types import (
+    Entry,
+    Fact,
+    ValueType,
+    contradicts,
+    innermost,
+    map_dims,
+    merge,
+    without_shape,
+)
+
+
+class Loss(IntEnum):
+    """How much of a declaration an edit has made void, where inference cannot confirm it."""
+
+    NONE = 0
+    SIZES = 1
+    RANK = 2
+
+
+class Renewal(NamedTuple):
+    old: ValueType | None
+    new: ValueType
+    lost_sizes: bool
+    """Whether a declared size is now unknown."""
+
+
+class Claims(Analysis):
+    """It must be made before an edit, to tell afterwards which declarations are out of date."""
+
+    def __init__(self, model: Model) -> None:
+        self.renewals: dict[Value, Renewal] = {}
+        """The declarations that are out of date. Whoever writes them takes them out."""
+        self._assumed: dict[Value, ValueType] = {}
+        self._pinned: dict[Value, None] = {}
+        """Declared on purpose, and not yet found to agree with inference."""
+        self._held: dict[Node, Outcome] = {}
+        """The last sound outcome of each node that an edit has broken."""
+        self._former: dict[Scope, list[Frame]] | None = None
+        self._doubted: set[Value] = set()
+        """Values whose unknown sizes may have changed."""
+        self._round: dict[Value, Renewal | None] = {}
+        super().__init__(model)
+
+    def fact_of(self, value: Value) -> Fact:
+        fact = super().fact_of(value)
+        declared = self._claimed(value) if value.scope.root.is_function else None
+        return (
+            fact
+            if contradicts(fact.type, declared)
+            else fact._replace(type=merge(fact.type, declared))
+        )
+
+    def assume(self, value: Value, like: Value) -> None:
+        """Let a value have the type that another has now, as if that were declared for it."""
+        if found := self.type_of(like):
+            self._assumed[value] = found
+            if value.scope is self.model.main:
+                self._main.facts[value.name] = self.fact_of(like)
+
+    def assume_unchanged(self, node: Node) -> None:
+        """If ONNX does not know an edited node's operator, let its outputs keep their types."""
+        if schema_of(node) is None and not self.model.function_of(node):
+            for frame in self._indexed().get(node.scope, ())[:1]:
+                for name in node.outputs:
+                    if (fact := frame.facts.get(name)) and fact.type:
+                        self._assumed[Value(node.scope, name)] = fact.type
+
+    def _claimed(self, value: Value) -> ValueType | None:
+        if value in self.renewals:
+            return self.renewals[value].new
+        return self._declared(value.declarations) or self._assumed.get(value)
+
+    def _note(self, change: Value | Pinned) -> None:
+        if isinstance(change, Pinned):
+            self._pinned[change.value] = None
+            self.renewals.pop(change.value, None)
+
+    def _rename(self, moves: Mapping[Value, str], pending: dict[Value, None]) -> None:
+        super()._rename(moves, pending)
+        for table in (self.renewals, self._assumed, self._pinned):
+            rename_keys(table, moves)
+
+    def _revisit(self, nodes: dict[Node, None], values: dict[Value, None]) -> None:
+        former = self._former = self._indexed()
+        self.reviews_all = True
+        super()._revisit(nodes, values)
+        self.reviews_all, self._former = False, None
+        for scope, frames in former.items():
+            for name in scope.declared if scope.root.is_function and scope.is_attached else ():
+                value = Value(scope, name)
+                old = in_all(frames, name).type
+                new = super().fact_of(value)
+                if old != new.type and scope.defines(name):
+                    is_unranked = old and old.dims is not None and new.dims is None
+                    self._renewed(
+                        value, old, new, Loss.RANK if is_unranked else _loss_of_shape(old, new.type)
+                    )
+        for value, renewal in self._round.items():
+            if renewal is None:
+                self._pinned.pop(value, None)
+            elif value.declarations:
+                self.renewals[value] = renewal._replace(old=self.renewals.get(value, renewal).old)
+            else:
+                self._assumed[value] = renewal.new
+        self._round.clear()
+        self._doubted.clear()
+
+    def _is_doubted(self, value: Value) -> bool:
+        return value in self._doubted
+
+    def _former_frame(self, frame: Frame) -> Frame | None:
+        frames = None if self._former is None or frame.calls else self._former.get(frame.scope)
+        return frames[0] if frames else None
+
+    def _source(self, frame: Frame, name: str) -> Fact:
+        fact, value = super()._source(frame, name), Value(frame.scope, name)
+        former = self._former_frame(frame)
+        old = former and former.facts.get(name)
+        if old and fact.type and old.type != fact.type and len(value.declarations) > value.is_input:
+            self._round[value] = Renewal(old.type, fact.type, False)
+        return fact
+
+    def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
+        if self._former is None or frame.calls:
+            return super()._outputs(frame, node, outcome)
+        former = self._former_frame(frame)
+        last = self._held.pop(node, None) or (former.outcomes.get(node) if former else None)
+        olds = [former.facts.get(name) if former else None for name in node.outputs]
+        inner = (each for body in frame.bodies.get(node, ()) if body.calls for each in body.walk())
+        has_failed = outcome.failure or any(
+            it.failure for each in inner for it in each.outcomes.values()
+        )
+        if (has_failed and not (last and last.failure)) or not all(
+            map(node.scope.find, filter(None, node.inputs))
+        ):
+            # A later step may repair the node, and what was dropped meanwhile would stay lost.
+            if last:
+                self._held[node] = last
+            present = super()._outputs(frame, node, outcome)
+            return [old or fact for old, fact in zip(olds, present, strict=False)]
+        loss = _loss_of_inputs(last, outcome) if last else Loss.NONE
+        if self._doubted and not loss:
+            values = [*map(node.scope.find, node.inputs)]
+            values += [body.find(name) for body in node.subgraphs for name in body.output_names]
+            loss = Loss(not self._doubted.isdisjoint(values))
+        is_doubted = loss is not Loss.NONE
+        if outcome.operator.schema:
+            if last is None or last.operator.op_type != node.op_type:
+                loss = Loss.RANK
+            elif last.operator.form[3:] != outcome.operator.form[3:]:
+                loss = max(loss, Loss.SIZES)
+        facts = []
+        for name, old, fact in zip(node.outputs, olds, outcome.outputs, strict=False):
+            facts.append(
+                self._renewed(Value(frame.scope, name), old.type if old else None, fact, loss)
+            )
+            if is_doubted and _hides_sizes(fact):
+                self._doubted.add(Value(frame.scope, name))
+        return facts
+
+    def _completed(self, frame: Frame, name: str, fact: Fact) -> Fact:
+        value, former = Value(frame.scope, name), self._former_frame(frame)
+        if (
+            former
+            and (old := former.facts.get(name))
+            and value.is_input
+            and (owner := frame.scope.owner)
+        ):
+            outer = self._former[owner.scope][0]  # type: ignore[index]
+            was = (outer.outcomes[owner].inputs if owner in outer.outcomes else ())[
+                : len(owner.inputs)
+            ]
+            slot = list(frame.scope.input_names).index(name)
+            now = (
+                frame.facts.outer[owner.inputs[slot]]
+                if slot < len(was) and frame.facts.outer
+                else None
+            )
+            fed = was[slot] if slot < len(was) else None
+            return self._renewed(
+                value, old.type, fact, _loss_of_shape(fed and fed.type, now and now.type)
+            )
+        claimed = None if frame.calls else self._claimed(value)
+        found = fact.type if contradicts(fact.type, claimed) else merge(fact.type, claimed)
+        return fact._replace(type=with_unknowns(found))
+
+    def _renewed(self, value: Value, old: ValueType | None, fact: Fact, loss: Loss) -> Fact:
+        """A value's fact after an edit. Notes what its declarations must become."""
+        claimed = kept = self._claimed(value)
+        self._round.pop(value, None)
+        is_pinned = value in self._pinned
+        if claimed and old and not is_pinned:
+            is_public = value.scope is self.model.main and value.is_output
+            kept = _loosened(claimed, min(loss, Loss.SIZES) if is_public else loss)
+        clashes = contradicts(fact.type, kept)
+        new = fact.type if clashes and (is_pinned or old == fact.type) else merge(fact.type, kept)
+        if is_pinned and not clashes:
+            self._round[value] = None
+        elif new and claimed and not is_pinned and (old != new if old else clashes):
+            pairs = zip(claimed.dims or (), new.dims or (), strict=False)
+            lost_sizes = any(isinstance(size, int) and not is_known(dim) for size, dim in pairs)
+            self._round[value] = Renewal(old, new, lost_sizes)
+        return fact._replace(type=with_unknowns(new))
+
+
+def _loss_of_inputs(last: Outcome, outcome: Outcome) -> Loss:
+    """What a node's inputs have lost. Becoming more specific is no loss."""
+    if len(last.inputs) != len(outcome.inputs):
+        return Loss.RANK
+    worst, size_slots = Loss.NONE, entry_for(outcome.operator.schema).size_slots
+    gives_integers = any(fact.elem in (INT32, INT64) for fact in outcome.outputs)
+    for slot, (old, new) in enumerate(zip(last.inputs, outcome.inputs, strict=True)):
+        if old == new:
+            continue
+        if old is None or new is None:
+            return Loss.RANK
+        worst = max(worst, _loss_of_shape(old.type, new.type))
+        if old.data is not None and (slot in size_slots or gives_integers):
+            worst = max(worst, _loss_of_entries(old.data, new.data))
+    return worst
+
+
+def _loss_of_shape(old: ValueType | None, new: ValueType | None) -> Loss:
+    dims = old and innermost(old).dims
+    return Loss.NONE if dims is None else _loss_of_entries(dims, new and innermost(new).dims)
+
+
+def _loss_of_entries(old: Sequence[Entry], new: Sequence[Entry] | None) -> Loss:
+    if new is None:
+        return Loss.SIZES
+    if len(old) != len(new):
+        return Loss.RANK
+    return Loss(any(is_number(a) and a != b for a, b in zip(old, new, strict=True)))
+
+
+def _hides_sizes(fact: Fact) -> bool:
+    """Whether a value's shape, or a shape that it holds, could change while its fact does not."""
+    if fact.dims is None or not all(map(is_known, fact.dims)):
+        return True
+    if fact.data is None:
+        return fact.elem in (INT32, INT64) and len(fact.dims) <= 1
+    return None in fact.data
+
+
+def _loosened(declared: ValueType, loss: Loss) -> ValueType:
+    """The part of a declaration that outlives a loss."""
+    if loss is Loss.NONE:
+        return declared
+    if loss is Loss.RANK:
+        return without_shape(declared)
+    return map_dims(declared, lambda dim: dim if isinstance(dim, str) else None)

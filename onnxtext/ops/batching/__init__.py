@@ -1,0 +1,1 @@
+"""The terms in which the table says how an operator carries a batch."""

@@ -1,0 +1,71 @@
+"""What the operator table holds for one operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import NamedTuple
+
+from onnxtext.ops.batching.changes import BatchRule
+from onnxtext.ops.conversion import Conversion
+from onnxtext.ops.dims import Dims
+from onnxtext.ops.types import Entry
+from onnxtext.ops.view import NodeView
+
+Shapes = Dims | list[Dims | None] | None
+"""The shape of all outputs, or a list with that of each. None leaves it to onnx's inference."""
+
+ALL_SLOTS = range(1 << 31)
+
+
+class OperatorEntry(NamedTuple):
+    shape: Callable[[NodeView], Shapes] | None = None
+    """Gives the outputs' shapes, and states what the node demands of its inputs."""
+    value: Callable[[NodeView, tuple[int, ...]], Iterable[Entry] | None] | None = None
+    """The entries of a small output of this shape."""
+    follow: Callable[[NodeView, Dims], Dims] | None = None
+    """For an input with a resized axis, and the shape that results: demands what the node has
+    baked in of the old size, and gives the shape that was meant."""
+    batch: BatchRule | None = None
+    """The ways in which the node can carry a batch."""
+    upgrades: Mapping[int, Conversion] = {}
+    """What keeps the meaning on the way up to a version. One without a rule only accepts more."""
+    downgrades: Mapping[int, Conversion] = {}
+    """The same on the way down from a version. A new attribute that has its default needs none."""
+    options: Mapping[str, str] = {}
+    """The words that string attributes allow, in any version. Schemas state them in prose only."""
+    size_slots: Container[int] = ()
+    """The inputs whose numbers decide the outputs' shapes."""
+    moved_slots: Container[int] = ()
+    """If the node only moves data, the inputs that it takes that from."""
+    moved_types: Container[int] | None = None
+    """The types for which onnxruntime can do so, where those are not all the common ones."""
+    keeps_order: bool = False
+    """Whether the first input's elements come out in the order that they had."""
+    repeats_slot: int | None = None
+    """The input that says how often a part is repeated to fill the output."""
+    index_slot: int | None = None
+    """The input that holds indices into the first one."""
+    any_type_slot: int | None = None
+    """The input whose type says nothing about the result."""
+    family: str = ""
+    """One of "elementwise", "reduction", "layer", "measure" for what reads only a shape, and
+    "mixing" for what lets each sample depend on the others, wherever the batch is."""
+    commutes: bool = False
+    is_random: bool = False
+
+
+class Row(NamedTuple):
+    domain: str
+    op_type: str
+    versions: range
+    entry: OperatorEntry
+
+
+def rows(operators: str, entry: OperatorEntry, domain: str = "") -> list[Row]:
+    """`operators` lists names with the versions that the entry was written for: "Abs 1-13, Not 1"."""
+    found = []
+    for item in operators.split(","):
+        op_type, versions = item.split()
+        first, _, last = versions.partition("-")
+        found.append(Row(domain, op_type, range(int(first), int(last or first) + 1), entry))
+    return found

@@ -1,0 +1,1 @@
+"""The rows of the operator table. Each file ends with its own, behind the rules that they name."""

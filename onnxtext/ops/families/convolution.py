@@ -1,0 +1,252 @@
+"""Convolutions and pools: a window that slides over an image."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from onnxtext.ops.batching.lanes import Lane, lanes, leading
+from onnxtext.ops.batching.sites import Site
+from onnxtext.ops.conversion import NodeDraft, NotConvertible
+from onnxtext.ops.dims import (
+    Dim,
+    Dims,
+    add,
+    at_most,
+    ceil_divide,
+    differ,
+    floor_divide,
+    is_resized,
+    minimum,
+    multiply,
+    old_size,
+    same,
+    subtract,
+    total,
+)
+from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.types import spell_dims
+from onnxtext.ops.view import NodeView, Strictness
+
+
+class _Window(NamedTuple):
+    """Along one axis."""
+
+    extent: Dim
+    stride: int
+    before: int
+    behind: int
+    is_dilated: bool
+
+    def room(self, size: Dim) -> Dim:
+        return subtract(add(size, self.before + self.behind), self.extent)
+
+    @property
+    def may_start_in_padding(self) -> bool:
+        """Whether rounding up can add a window that lies wholly behind the image."""
+        return not at_most(self.behind + self.stride, self.extent)
+
+
+def _per_axis(node: NodeView, name: str, length: int, default: int) -> list[int]:
+    numbers: list[int] = node.attribute(name) or [default] * length
+    node.require(
+        len(numbers) == length, f"{name} has {len(numbers)} entries, and needs {length}", 0
+    )
+    node.require(min(numbers, default=1) >= default, f"{name} must be at least {default}")
+    return numbers
+
+
+def _windows(node: NodeView, kernel: Dims) -> list[_Window]:
+    rank = len(node.dims(0, len(kernel) + 2, len(kernel) + 2)) - 2
+    strides, dilations = (_per_axis(node, name, rank, 1) for name in ("strides", "dilations"))
+    pads = _per_axis(node, "pads", 2 * rank, 0) if _padding(node) == b"NOTSET" else [0] * 2 * rank
+    extents = (add(multiply(subtract(k, 1), d), 1) for k, d in zip(kernel, dilations, strict=True))
+    return list(map(_Window, extents, strides, pads, pads[rank:], (d > 1 for d in dilations)))
+
+
+def _padding(node: NodeView) -> bytes:
+    return bytes(node.attribute("auto_pad") or b"NOTSET")
+
+
+def _kernel(node: NodeView, slot: int) -> Dims:
+    kernel = node.dims(slot, 3)[2:]
+    if stated := node.attribute("kernel_shape"):
+        fits = len(stated) == len(kernel) and not any(map(differ, stated, kernel))
+        node.require(
+            fits, f"kernel_shape is {stated}, unlike the weights' {spell_dims(kernel)}", slot
+        )
+    return tuple(stated or kernel)
+
+
+def _groups(node: NodeView, channels: Dim, slot: int) -> int:
+    groups = node.attribute("group", 1)
+    fits = groups > 0 and not (isinstance(channels, int) and channels % groups)
+    node.require(fits, f"{channels} channels do not make {groups} groups", slot)
+    return int(groups)
+
+
+def _convolution(weights: int, bias: int | None) -> Callable[[NodeView], Shapes]:
+    def shape(node: NodeView) -> Shapes:
+        windows = _windows(node, _kernel(node, weights))
+        (batch, channels, *image), (filters, depth, *_) = node.dims(), node.dims(weights)
+        taken = multiply(depth, _groups(node, filters, weights))
+        node.equal(channels, taken, "the channels of the input and the weights", 0, weights)
+        if bias:
+            node.shaped(bias, (filters,), weights)
+        sizes = []
+        for size, window in zip(image, windows, strict=True):
+            if _padding(node).startswith(b"SAME"):
+                sizes.append(ceil_divide(size, window.stride))
+                continue
+            room = window.room(size)
+            reason = f"the kernel spans {window.extent}, more than the padded input"
+            node.require(not at_most(room, -1), reason, 0, weights)
+            sizes.append(add(floor_divide(room, window.stride), 1))
+        return (batch, filters, *sizes)
+
+    return shape
+
+
+def _transposed_convolution(node: NodeView) -> Shapes:
+    windows = _windows(node, _kernel(node, 1))
+    (batch, channels, *image), (taken, depth, *_) = node.dims(), node.dims(1)
+    node.equal(channels, taken, "the channels of the input and the weights", 0, 1)
+    filters = multiply(depth, _groups(node, taken, 1))
+    node.shaped(2, (filters,), 1)
+    if stated := node.attribute("output_shape"):
+        node.require(len(stated) >= len(image), "output_shape lacks an axis", 0)
+        for size in filter(is_resized, image):
+            node.demand(size, old_size(size), 0, strictness=Strictness.SIZE)
+        return (batch, filters, *stated[-len(image) :])
+    sizes = []
+    extras = _per_axis(node, "output_padding", len(image), 0)
+    for size, window, extra in zip(image, windows, extras, strict=True):
+        overlap = add(window.extent, extra - window.stride)
+        if _padding(node).startswith(b"SAME"):
+            # A kernel that leaves gaps would need negative pads, which onnxruntime does not take.
+            sizes.append(multiply(size, window.stride) if at_most(0, overlap) else None)
+        else:
+            sizes.append(
+                total([multiply(size, window.stride), overlap, -window.before - window.behind])
+            )
+    return (batch, filters, *sizes)
+
+
+def _pool(node: NodeView) -> Shapes:
+    kernel = tuple(node.attribute("kernel_shape", ()))
+    node.require(min(kernel, default=0) > 0, "kernel_shape needs sizes of at least 1")
+    windows = _windows(node, kernel)
+    return (*node.dims()[:2], *map(partial(_pooled, node), node.dims()[2:], windows))
+
+
+def _pooled(node: NodeView, size: Dim, window: _Window) -> Dim:
+    """None where ONNX and onnxruntime disagree."""
+    stride, room, rounds_up = window.stride, window.room(size), node.attribute("ceil_mode")
+    if _padding(node).startswith(b"SAME"):
+        return None if window.is_dilated else ceil_divide(size, stride)
+    reason = f"the kernel spans {window.extent}, more than the padded input"
+    node.require(not at_most(room, -2 * stride), reason, 0)
+    if is_resized(room):
+        node.demand(
+            minimum(room, -stride if rounds_up else 0),
+            -stride if rounds_up else 0,
+            0,
+            strictness=Strictness.SIZE,
+        )
+    if not rounds_up:
+        return None if at_most(room, -1) else add(floor_divide(room, stride), 1)
+    steps = add(ceil_divide(room, stride), 1)
+    if _padding(node) == b"VALID":
+        return steps if same(steps, add(floor_divide(room, stride), 1)) else None
+    if not window.may_start_in_padding:
+        return steps
+    inside = minimum(steps, ceil_divide(add(size, window.before), stride))
+    return inside if node.opset >= 22 or same(inside, steps) else None
+
+
+def _follow_pool(node: NodeView, result: Dims) -> Dims:
+    """Exporters write an adaptive pool as one whose kernel covers the old size."""
+    meant = list(result)
+    for axis, size in enumerate(node.attribute("kernel_shape"), 2):
+        dim = node.dims()[axis]
+        if is_resized(dim) and 1 < size == old_size(dim) and old_size(result[axis]) == 1:
+            node.demand(dim, size, 0, strictness=Strictness.SIZE)
+            meant[axis] = 1
+    return tuple(meant)
+
+
+def _global_pool(node: NodeView) -> Shapes:
+    return (*node.dims(0, 2)[:2], *[1] * (node.rank() - 2))
+
+
+def _unpool(node: NodeView) -> Shapes:
+    if node.has_input(2):
+        return node.sizes(2)
+    windows = _windows(node, tuple(node.attribute("kernel_shape")))
+    sizes = (
+        total([multiply(subtract(size, 1), it.stride), it.extent, -it.before - it.behind])
+        for size, it in zip(node.dims()[2:], windows, strict=True)
+    )
+    return (*node.dims()[:2], *sizes)
+
+
+@lanes
+def _carry_max_pool(site: Site) -> Iterator[Lane]:
+    """The indices count through the whole batch."""
+    if not any(tensor and tensor.readers for tensor in site.outputs[1:]):
+        yield Lane({0: 0}, 0)
+
+
+def _last_window(node: NodeDraft) -> None:
+    if not node.attribute("ceil_mode") or _padding(node).startswith(b"SAME"):
+        return
+    kernel = node.attribute("kernel_shape", [])
+    strides = _per_axis(node, "strides", len(kernel), 1)
+    ends = _per_axis(node, "pads", 2 * len(kernel), 0)[len(kernel) :]
+    if all(end + stride <= size for end, stride, size in zip(ends, strides, kernel, strict=True)):
+        return
+    for size, window in zip(node.dims()[2:], _windows(node, tuple(kernel)), strict=True):
+        last = multiply(ceil_divide(window.room(size), window.stride), window.stride)
+        if window.may_start_in_padding and not at_most(last, add(size, window.before - 1)):
+            hint = "stay on this side of opset 22, or get that window from pads, with ceil_mode: 0"
+            reason = "its last window may start in the padding, and counts only before 22"
+            raise NotConvertible(reason, hint)
+
+
+def _dilations(node: NodeDraft) -> None:
+    if set(node.attribute("dilations", [])) <= {1}:
+        node.take("dilations")
+
+
+_LAYER = OperatorEntry(
+    batch=leading(0), family="layer", options={"auto_pad": "NOTSET SAME_UPPER SAME_LOWER VALID"}
+)
+
+
+def _pool_entry(dilated_since: int) -> OperatorEntry:
+    return _LAYER._replace(
+        shape=_pool,
+        follow=_follow_pool,
+        upgrades={22: _last_window},
+        downgrades={dilated_since: _dilations, 22: _last_window},
+    )
+
+
+ROWS = [
+    *rows("Conv 1-22", _LAYER._replace(shape=_convolution(1, 2))),
+    *rows("ConvInteger 10", _LAYER._replace(shape=_convolution(1, None))),
+    *rows("QLinearConv 10", _LAYER._replace(shape=_convolution(3, 8))),
+    *rows("DeformConv 19-22", _LAYER._replace(shape=_convolution(1, 3), batch=leading(0, 2, 4))),
+    *rows("ConvTranspose 1-22", _LAYER._replace(shape=_transposed_convolution)),
+    *rows("AveragePool 1-22", _pool_entry(19)),
+    *rows("LpPool 1-22", _pool_entry(18)),
+    *rows("MaxPool 1-22", _pool_entry(10)._replace(batch=_carry_max_pool)),
+    *rows(
+        "GlobalAveragePool 1-22, GlobalLpPool 1-22, GlobalMaxPool 1-22",
+        _LAYER._replace(shape=_global_pool),
+    ),
+    *rows("MaxUnpool 9-22", OperatorEntry(_unpool, size_slots=[2])),
+    *rows("Col2Im 18", _LAYER._replace(size_slots=[1, 2])),
+    *rows("CausalConvWithState 27-29", OperatorEntry(options={"activation": "none silu swish"})),
+]

@@ -1,0 +1,237 @@
+"""Operators that read or write at indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from onnxtext.ops.batching.changes import Offset, Option, Repeat, Size
+from onnxtext.ops.batching.lanes import Lane, along, axes_beside, lanes, shifted
+from onnxtext.ops.batching.layout import PREPENDED, Batch, Layout
+from onnxtext.ops.batching.sites import Site
+from onnxtext.ops.conversion import NodeDraft, count_from_front, forbid, no_negative_axes
+from onnxtext.ops.dims import Dims, add, at_most, differ, is_resized, old_size, same
+from onnxtext.ops.entries import Sizes, as_dim, pick, whole_axes
+from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.types import Entry
+from onnxtext.ops.view import NodeView, Strictness, replaced
+
+
+def _check_indices(node: NodeView, sizes: Dims) -> None:
+    """The second input's entries index axes of these sizes, in turn."""
+    fact = node.fact(1)
+    numbers = (fact.stored and fact.stored()) or fact.data or ()
+    for column, size in enumerate(sizes):
+        indices = [it for it in numbers[column :: len(sizes)] if isinstance(it, int)]
+        if not indices:
+            continue
+        low, high = min(indices), max(indices)
+        worst = high if high >= -low else low
+        needed = max(high + 1, -low)
+        reason = f"the index {worst} is out of range for a size of {size}"
+        node.require(not at_most(size, needed - 1), reason, 0, 1)
+        if is_resized(size) and 1 < high + 1 == old_size(size):
+            # An index of the last position is as good as the size itself.
+            node.demand(size, needed, 0, 1, strictness=Strictness.SIZE)
+
+
+def _gather_shape(node: NodeView) -> Shapes:
+    axis = node.axis()
+    _check_indices(node, node.dims()[axis : axis + 1])
+    return replaced(node.dims(), axis, *node.dims(1))
+
+
+def _gathered(node: NodeView, sizes: Sizes) -> list[Entry]:
+    indices, axis = whole_axes(node), node.axis()
+    indices[axis] = [indices[axis][index] for index in node.integers(1)]
+    return pick(node.fact(), indices)
+
+
+def _elements_shape(node: NodeView) -> Shapes:
+    axis, indices = node.axis(), node.dims(1, node.rank(), node.rank())
+    _check_indices(node, node.dims()[axis : axis + 1])
+    for other, (dim, size) in enumerate(zip(indices, node.dims(), strict=True)):
+        if other != axis:
+            node.require(not at_most(add(size, 1), dim), "the indices outgrow the data", 0, 1)
+            node.demand(size, dim, 0, 1)
+    node.shaped(2, indices, 1)
+    return node.dims() if node.has_input(2) else indices
+
+
+def _indexed_part(node: NodeView) -> Dims:
+    """What the rows of an index tensor select."""
+    shared = node.attribute("batch_dims", 0)
+    *rows, width = node.dims(1, max(shared, 0) + 1)
+    if not isinstance(width, int):
+        node.lack("width", 1)
+    node.require(shared >= 0 and shared + width <= node.rank(), "the indices are too wide", 0, 1)
+    _check_indices(node, node.dims()[shared : shared + width])
+    return (*rows, *node.dims()[shared + width :])
+
+
+def _scatter_nd_shape(node: NodeView) -> Shapes:
+    if all(node.fact(slot).dims for slot in (0, 1)) and isinstance(node.dims(1)[-1], int):
+        node.shaped(2, _indexed_part(node), 1)
+    return node.dims()
+
+
+def _one_hot_shape(node: NodeView) -> Shapes:
+    axis, dims, depth = node.axis(-1, added=1), node.dims(), node.entries(1)
+    return (*dims[:axis], as_dim(depth[0]) if len(depth) == 1 else None, *dims[axis:])
+
+
+def _gather(site: Site, batch: Batch) -> Iterator[Option]:
+    indexed, depth = site.axis(0), site.rank(1)
+    found = [Lane({1: axis}, indexed + axis) for axis in range(depth)]
+    for axis in axes_beside(site, [indexed]):
+        result = axis + (depth - 1) * (axis > indexed)
+        found.append(Lane({0: axis}, result, changes=shifted(site, axis, 0)))
+    if indexed == 0:
+        found.append(Lane({1: -1}, -1))
+    yield from along(site, batch, found)
+    for data, offset in _offsets(site, batch, [indexed], depth):
+        if offset.layout != PREPENDED or indexed == 0:
+            result_layout = Layout(indexed + offset.layout.axis)
+            yield Option(_inputs(site, data, offset.layout), (result_layout,), (offset,))
+
+
+def _gather_nd(site: Site, batch: Batch) -> Iterator[Option]:
+    shared, depth = site.attribute("batch_dims", 0), site.rank(1) - 1
+    width = _width(site)
+    indexed = range(shared, shared + width)
+    found = [Lane({0: axis, 1: axis}, axis) for axis in range(shared)]
+    found += [Lane({1: axis}, axis) for axis in range(shared, depth)]
+    found += [Lane({0: n}, n - indexed.stop + depth) for n in range(indexed.stop, site.rank())]
+    yield from along(site, batch, found)
+    for data, offset in _offsets(site, batch, indexed, depth):
+        if not shared or offset.layout.axis >= shared:
+            yield Option(_inputs(site, data, offset.layout), (offset.layout,), (offset,))
+
+
+def _scatter_nd(site: Site, batch: Batch) -> Iterator[Option]:
+    depth = site.rank(1) - 1
+    width = _width(site)
+    found = (Lane({0: n, 2: n - width + depth}, n) for n in range(width, site.rank()))
+    yield from along(site, batch, found)
+    for data, offset in _offsets(site, batch, range(width), depth, writes=True):
+        layouts = {0: data, 2: offset.layout}
+        inputs = _inputs(site, data, offset.layout)
+        repeats = [Repeat(n, layouts[n], site.input(n).dims) for n in layouts if n not in inputs]
+        yield Option(inputs, (data,), (*repeats, offset))
+
+
+def _inputs(site: Site, data: Layout, others: Layout) -> dict[int, Layout]:
+    return {slot: others if slot else data for slot in site.batched_slots}
+
+
+def _offsets(
+    site: Site, batch: Batch, indexed: Sequence[int], depth: int, *, writes: bool = False
+) -> Iterator[tuple[Layout, Offset]]:
+    """The ways to index the batch's own axis: its layout in the data, and the indices' edit.
+
+    The indices count within one sample, so they must be moved to where each sample begins.
+    """
+    data, indices = site.input(0), site.input(1)
+    if not data.is_batched and not writes:
+        return
+    places = [Layout(axis) for axis in range(depth) if indices.dims[axis] == batch.old]
+    places += [PREPENDED] if batch.old == 1 else []
+    for column, axis in enumerate(indexed):
+        layout = Layout(axis)
+        if layout in data.layouts if data.is_batched else batch.fills(layout, data.dims):
+            extent = tuple(_one_sample(site, batch, each, each == axis) for each in indexed)
+            yield from ((layout, Offset(1, place, extent, column)) for place in places)
+
+
+def _one_sample(site: Site, batch: Batch, axis: int, has_batch: bool) -> Size:
+    dim = site.input(0).dims[axis]
+    if isinstance(dim, int):
+        return Size(dim // batch.old if has_batch else dim)
+    return Size(None, -has_batch, axis)
+
+
+@lanes
+def _by_element(site: Site) -> Iterator[Lane]:
+    slots = range(len(site.inputs))
+    rows = site.dims()[0], site.dims(1)[0]
+    if (
+        site.axis()
+        and not (same(*rows) or differ(*rows))
+        and site.input(0).layouts[:1] == [Layout(0)]
+    ):
+        # The samples follow each other in both, in runs that may or may not be equally long.
+        return
+    for axis in axes_beside(site, [site.axis(0)]):
+        # The indices may be shorter than the data, so a model that runs does not make them equal.
+        if axis < 0 or same(site.dims()[axis], site.dims(1)[axis]):
+            yield Lane(dict.fromkeys(slots, axis), axis, changes=shifted(site, axis, 0))
+    if site.kind == "GatherElements":
+        yield Lane({1: site.axis(0)}, site.axis(0))
+
+
+@lanes
+def _one_hot(site: Site) -> Iterator[Lane]:
+    added = range(site.rank() + 1)[site.attribute("axis", -1)]
+    for axis in axes_beside(site, ()):
+        yield Lane({0: axis}, axis + (axis >= added), changes=shifted(site, axis, -1))
+
+
+def _width(site: Site) -> int:
+    width = site.dims(1)[-1]
+    return width if isinstance(width, int) else site.lack("width", 1)
+
+
+def _to_scatter_elements(node: NodeDraft) -> None:
+    node.op_type = "ScatterElements"
+
+
+def _to_scatter(node: NodeDraft) -> None:
+    node.op_type = "Scatter"
+    count_from_front(node, "axis")
+
+
+def _scatter_reduction(node: NodeDraft) -> None:
+    forbid(node, "reduction", b"min", b"max")
+
+
+def _one_hot_axis(node: NodeDraft) -> None:
+    if node.attribute("axis") != -1:
+        count_from_front(node, "axis", 1)
+
+
+_GATHER = OperatorEntry(moved_slots=[0], index_slot=1, any_type_slot=1)
+_WORDS = {"reduction": "none add mul max min"}
+_SCATTER = OperatorEntry(
+    _elements_shape, batch=_by_element, index_slot=1, any_type_slot=1, options=_WORDS
+)
+
+ROWS = [
+    *rows("Gather 1-13", _GATHER._replace(shape=_gather_shape, value=_gathered, batch=_gather)),
+    *rows("GatherElements 11-13", _GATHER._replace(shape=_elements_shape, batch=_by_element)),
+    *rows("GatherND 11-29", OperatorEntry(_indexed_part, batch=_gather_nd, moved_slots=[0])),
+    *rows("Scatter 9-11", _SCATTER._replace(upgrades={11: _to_scatter_elements})),
+    *rows(
+        "ScatterElements 11-29",
+        _SCATTER._replace(downgrades={11: _to_scatter, 18: _scatter_reduction}),
+    ),
+    *rows(
+        "ScatterND 11-29",
+        OperatorEntry(
+            _scatter_nd_shape,
+            batch=_scatter_nd,
+            options=_WORDS,
+            downgrades={18: _scatter_reduction},
+        ),
+    ),
+    *rows("TensorScatter 24", OperatorEntry(options={"mode": "linear circular"})),
+    *rows(
+        "OneHot 9-28",
+        OperatorEntry(
+            _one_hot_shape, batch=_one_hot, size_slots=[1], downgrades={11: _one_hot_axis}
+        ),
+    ),
+    *rows(
+        "Compress 9-28",
+        OperatorEntry(family="mixing", moved_slots=[0], downgrades={11: no_negative_axes}),
+    ),
+    *rows("NonZero 9-13, Unique 11-28, NonMaxSuppression 10-11", OperatorEntry(family="mixing")),
+]

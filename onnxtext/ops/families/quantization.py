@@ -1,0 +1,58 @@
+"""Operators that go to and from small integers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+from onnxtext.ops.batching.lanes import Lane, axes_beside, lanes, shifted
+from onnxtext.ops.batching.sites import Site
+from onnxtext.ops.conversion import NodeDraft, NotConvertible
+from onnxtext.ops.dims import differ
+from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.view import NodeView
+
+
+def _scaled(node: NodeView) -> Shapes:
+    scales = node.fact(1).dims or ()
+    is_per_axis = len(scales) == 1 and differ(scales[0], 1) and not node.attribute("block_size")
+    if is_per_axis and node.rank() > 1 and node.opset >= 13:
+        for slot in (1, 2):
+            node.shaped(slot, (node.dims()[node.axis(1)],))
+    return node.dims()
+
+
+@lanes
+def _quantization(site: Site) -> Iterator[Lane]:
+    if site.attribute("block_size"):
+        for axis in range(site.rank()):
+            if axis != site.axis(1):
+                yield Lane(dict.fromkeys(range(3), axis), axis)
+        return
+    scales: Any = site.input(1).dims
+    is_per_axis = not all(isinstance(dim, int) for dim in scales) or prod(scales) != 1
+    for axis in axes_beside(site, [site.axis(1)] if is_per_axis else []):
+        yield Lane({0: axis}, axis, changes=shifted(site, axis, 1) if is_per_axis else ())
+
+
+def _one_scale(node: NodeDraft) -> None:
+    if node.dims(1) not in ((), (1,)):
+        raise NotConvertible("it has a scale for each channel")
+    node.attributes.pop("axis", None)
+
+
+ROWS = [
+    *rows(
+        "DequantizeLinear 10-28, QuantizeLinear 10-28",
+        OperatorEntry(
+            _scaled, batch=_quantization, family="elementwise", downgrades={13: _one_scale}
+        ),
+    ),
+    *rows(
+        "DynamicQuantizeLinear 11",
+        OperatorEntry(lambda node: [node.dims(), (), ()], family="mixing"),
+    ),
+    *rows("DequantizePacked 29, Pack 29", OperatorEntry()),
+    *rows("Unpack 29", OperatorEntry(size_slots=[1])),
+]

@@ -1,0 +1,57 @@
+"""RNN, GRU and LSTM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxtext.ops.batching.lanes import Lane, lanes
+from onnxtext.ops.batching.sites import Site
+from onnxtext.ops.conversion import NodeDraft
+from onnxtext.ops.dims import multiply
+from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.view import NodeView
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def _shapes(node: NodeView) -> Shapes:
+    batch_first, gates = node.attribute("layout"), _GATES[node.op_type]
+    *steps_and_batch, features = node.dims(0, 3, 3)
+    steps, batch = steps_and_batch[::-1] if batch_first else steps_and_batch
+    ways = 2 if node.attribute("direction") == b"bidirectional" else 1
+    hidden = node.attribute("hidden_size") or node.dims(2, 3, 3)[2]
+    state = (batch, ways, hidden) if batch_first else (ways, batch, hidden)
+    rows = multiply(gates, hidden)
+    wanted = [(ways, rows, features), (ways, rows, hidden), (ways, multiply(rows, 2)), (batch,)]
+    for slot, dims in enumerate([*wanted, state, state, (ways, multiply(hidden, 3))], 1):
+        node.shaped(slot, dims)
+    every = (batch, steps, ways, hidden) if batch_first else (steps, ways, batch, hidden)
+    return [every, state, state]
+
+
+@lanes
+def _carry(site: Site) -> Iterator[Lane]:
+    if site.attribute("layout"):
+        yield Lane({0: 0, 4: 0, 5: 0, 6: 0}, 0)
+    else:
+        yield Lane({0: 1, 4: 0, 5: 1, 6: 1}, (2, 1, 1))
+
+
+def _drop_sequence_flag(node: NodeDraft) -> None:
+    node.attributes.pop("output_sequence", None)
+
+
+ROWS = rows(
+    "GRU 1-22, LSTM 1-22, RNN 1-22",
+    OperatorEntry(
+        _shapes,
+        batch=_carry,
+        family="layer",
+        upgrades={7: _drop_sequence_flag},
+        options={
+            "direction": "forward reverse bidirectional",
+            "activations": "Relu Tanh Sigmoid Affine LeakyRelu ThresholdedRelu ScaledTanh "
+            "HardSigmoid Elu Softsign Softplus",
+        },
+    ),
+)

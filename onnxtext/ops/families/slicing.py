@@ -1,0 +1,290 @@
+"""Operators that cut along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from onnxtext.ops.batching.changes import (
+    Option,
+    SetAttribute,
+    Size,
+    old_sizes,
+    present_sizes,
+    set_sizes,
+)
+from onnxtext.ops.batching.lanes import Lane, along, axes_beside, data_layouts, shifted
+from onnxtext.ops.batching.layout import PREPENDED, Batch, Layout
+from onnxtext.ops.batching.sites import Site
+from onnxtext.ops.conversion import (
+    NodeDraft,
+    NotConvertible,
+    count_from_front,
+    no_negative_axes,
+    to_attribute,
+    to_input,
+)
+from onnxtext.ops.dims import (
+    Dim,
+    Dims,
+    add,
+    at_most,
+    ceil_divide,
+    differ,
+    exact_quotient,
+    floor_divide,
+    is_resized,
+    maximum,
+    minimum,
+    multiply,
+    old_size,
+    quotient,
+    same,
+    subtract,
+    total,
+)
+from onnxtext.ops.entries import Sizes, pick, whole_axes
+from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.types import Entry
+from onnxtext.ops.view import TO_THE_END, NodeView, Strictness, Unknown, replaced
+
+Bounds = tuple[Dim, Dim, Dim]
+"""A start, an end and a step."""
+
+
+def _bounds(node: NodeView) -> dict[int, Bounds]:
+    starts, ends = node.sizes(1, "starts"), node.sizes(2, "ends")
+    has_axes = node.has_input(3) or node.has_attribute("axes")
+    axes = node.axes(3, node.rank()) if has_axes else range(len(starts))
+    steps = node.sizes(4) if node.has_input(4) else (1,) * len(starts)
+    is_sound = len(starts) == len(ends) == len(steps) == len({*axes}) == len(axes) <= node.rank()
+    node.require(is_sound, "starts, ends, axes and steps must have one entry for each axis", 1, 2)
+    node.require(0 not in steps, "a step is 0", 4)
+    return dict(zip(axes, zip(starts, ends, steps, strict=True), strict=True))
+
+
+def _indices(size: int, start: int, end: int, step: int) -> range:
+    """Unlike Python, Slice clamps a backward start to the first index."""
+    return range(size)[0 if step < 0 and start < -size else start : end : step]
+
+
+def _position(bound: Dim, size: Dim) -> Dim:
+    """A bound counted from the front. It may still lie outside the axis."""
+    if at_most(TO_THE_END, bound):
+        return size
+    if at_most(bound, -TO_THE_END):
+        return 0
+    is_negative = minimum(maximum(multiply(bound, -1), 0), 1)
+    return bound if at_most(0, bound) else add(bound, multiply(size, is_negative))
+
+
+def _length(size: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
+    # onnxruntime reads the largest number as "to the end" also when going backward, unlike ONNX.
+    if not isinstance(step, int) or (step < 0 and at_most(TO_THE_END, end)):
+        return None
+    if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
+        return len(_indices(size, start, end, step))
+    if step < 0:
+        is_whole = (start == -1 or at_most(TO_THE_END, start)) and at_most(end, -TO_THE_END)
+        return ceil_divide(size, -step) if is_whole else None
+    first, last = maximum(_position(start, size), 0), minimum(size, _position(end, size))
+    return ceil_divide(maximum(subtract(last, first), 0), step)
+
+
+def _slice_shape(node: NodeView) -> Shapes:
+    dims = node.dims()
+    try:
+        bounds = _bounds(node)
+    except Unknown:
+        return (None,) * len(dims)
+    return tuple(_length(dim, *bounds[at]) if at in bounds else dim for at, dim in enumerate(dims))
+
+
+def _sliced(node: NodeView, sizes: Sizes) -> list[Entry] | None:
+    indices = whole_axes(node)
+    for axis, (start, end, step) in _bounds(node).items():
+        if not (isinstance(start, int) and isinstance(end, int) and isinstance(step, int)):
+            return None
+        indices[axis] = _indices(len(indices[axis]), start, end, step)
+    return pick(node.fact(), indices)
+
+
+def _follow_slice(node: NodeView, result: Dims) -> Dims:
+    """A constant end that reached the end of an axis must still do so."""
+    meant = list(result)
+    for axis, (start, end, step) in _bounds(node).items():
+        size = node.dims()[axis]
+        if not (is_resized(size) and isinstance(end, int) and at_most(1, step)):
+            continue
+        # From an axis of 1, [0:1] is more likely the first position than all of them.
+        if at_most(old_size(size), end) and (end > 1 or axis == 0):
+            meant[axis] = _length(size, start, TO_THE_END, step)
+            node.demand(meant[axis], result[axis], 0, 2, strictness=Strictness.WHOLE)
+    return tuple(meant)
+
+
+def _parts(node: NodeView) -> Dims:
+    size, count = node.dims()[node.axis()], node.operator.output_count
+    if parts := node.sizes(1, "split"):
+        node.require(len(parts) == count, f"{len(parts)} sizes do not suit {count} outputs", 1)
+        node.equal(size, total(parts), "the axis and the sum of the parts", 0, 1)
+        return parts
+    if node.attribute("num_outputs"):
+        part = ceil_divide(size, count)
+        return (*[part] * (count - 1), subtract(size, multiply(part, count - 1)))
+    part = floor_divide(size, count)
+    node.require(not differ(multiply(part, count), size), f"{size} has no {count} equal parts", 0)
+    return (part,) * count
+
+
+def _split_shape(node: NodeView) -> Shapes:
+    return [replaced(node.dims(), node.axis(), part) for part in _parts(node)]
+
+
+def _split_entries(node: NodeView, sizes: Sizes) -> list[Entry] | None:
+    indices, axis = whole_axes(node), node.axis()
+    start = total(_parts(node)[: node.output_slot])
+    if not isinstance(start, int) or start + sizes[axis] > len(indices[axis]):
+        return None
+    indices[axis] = range(start, start + sizes[axis])
+    return pick(node.fact(), indices)
+
+
+def _split(site: Site, batch: Batch) -> Iterator[Option]:
+    cut = site.axis(0)
+    for axis in axes_beside(site, [cut]):
+        yield from along(site, batch, [Lane({0: axis}, axis, changes=shifted(site, axis, 0))])
+    for layout in data_layouts(site):
+        if layout.axis != cut or not all(site.outputs):
+            continue
+        block = [batch.old, batch.inner(layout, site.input(0).dims)]
+        parts: Any = [tensor.dims[cut] for tensor in site.outputs if tensor]
+        outers: Any = [quotient([part], block) for part in parts]
+        if not all(isinstance(outer, int) and outer for outer in outers):
+            continue
+        layouts = tuple(Layout(cut, outer) for outer in outers)
+        if site.entries(1, "split"):
+            sizes = set_sizes(site, 1, (Size(part, 1) for part in parts), "split")
+            yield Option({0: layout}, layouts, (sizes,))
+        elif len({*parts}) == 1:
+            yield Option({0: layout}, layouts)
+
+
+def _slice(site: Site, batch: Batch) -> Iterator[Option]:
+    bounds = _bounds(site)
+    for layout in data_layouts(site):
+        if layout == PREPENDED:
+            axes = set_sizes(site, 3, (Size(axis + 1) for axis in bounds), "axes")
+            change = SetAttribute("axes", tuple(n + 1 for n in bounds)) if site.opset < 10 else axes
+            yield Option({0: layout}, (layout,), (change,))
+        elif layout.axis not in bounds:
+            yield Option({0: layout}, (layout,))
+        else:
+            index = list(bounds).index(layout.axis)
+            yield from _slice_of_batch(site, batch, layout, index, bounds[layout.axis])
+
+
+def _slice_of_batch(
+    site: Site, batch: Batch, layout: Layout, index: int, bounds: Bounds
+) -> Iterator[Option]:
+    """A Slice along the batch's axis must take all samples alike."""
+    dims = site.input(0).dims
+    dim, (start, end, step) = dims[layout.axis], bounds
+    starts, ends = old_sizes(site, 1, "starts"), old_sizes(site, 2, "ends")
+    is_open = isinstance(end, int) and end >= TO_THE_END
+    if step != 1:
+        return
+    if isinstance(dim, int) and isinstance(start, int) and isinstance(end, int):
+        taken = _indices(dim, start, end, 1)
+        block = multiply(batch.old, batch.inner(layout, dims))
+        if not taken or not isinstance(block, int) or taken.start % block or len(taken) % block:
+            return
+        result = Layout(layout.axis, len(taken) // block)
+        starts[index] = Size(taken.start, bool(taken.start))
+        is_whole = taken.stop == dim
+        grown = Size(taken.stop, 1)
+    elif start == 0 and (is_open or same(end, dim)):
+        result, is_whole, grown = layout, True, old_sizes(site, 2, "ends", index)[index]
+    else:
+        return
+    if not is_open:
+        is_cheap = isinstance(batch.new, int) and grown.number is not None
+        is_right = present_sizes(site, 2, "ends")[index] == grown
+        ends[index] = grown if is_cheap or is_right or not is_whole else Size(TO_THE_END)
+    changes = set_sizes(site, 1, starts, "starts"), set_sizes(site, 2, ends, "ends")
+    yield Option({0: layout}, (result,), changes)
+
+
+def _bounds_to_inputs(node: NodeDraft) -> None:
+    for slot, name in enumerate(("starts", "ends", "axes"), 1):
+        to_input(node, name, slot)
+
+
+def _sizes_to_input(node: NodeDraft) -> None:
+    to_input(node, "split", 1)
+
+
+def _add_count(node: NodeDraft) -> None:
+    if not node.input(1):
+        del node.inputs[1:]
+        node.set(num_outputs=len(node.outputs))
+
+
+def _bounds_to_attributes(node: NodeDraft) -> None:
+    if any(step != 1 for step in node.numbers(4)):
+        raise NotConvertible("it has steps other than 1")
+    for slot, name in enumerate(("starts", "ends", "axes"), 1):
+        to_attribute(node, slot, name)
+    del node.inputs[1:]
+    count_from_front(node, "axes")
+
+
+def _sizes_to_attribute(node: NodeDraft) -> None:
+    to_attribute(node, 1, "split")
+    del node.inputs[1:]
+
+
+def _drop_count(node: NodeDraft) -> None:
+    if count := node.take("num_outputs"):
+        size = node.dims()[node.axis()]
+        if exact_quotient(size, count) is not None:
+            return
+        if not isinstance(size, int):
+            hint = (
+                "bind that dim with set_dim; or if the parts are equal, declare it with set_shape"
+            )
+            reason = "the size that it splits is unknown, and may not divide evenly"
+            raise NotConvertible(reason, hint)
+        part = -(-size // count)
+        node.set_input(
+            1, node.constant("split", [part] * (count - 1) + [size - part * (count - 1)])
+        )
+
+
+ROWS = [
+    *rows(
+        "Slice 1-13",
+        OperatorEntry(
+            _slice_shape,
+            _sliced,
+            _follow_slice,
+            _slice,
+            size_slots=[1, 2, 3, 4],
+            moved_slots=[0],
+            upgrades={10: _bounds_to_inputs},
+            downgrades={10: _bounds_to_attributes},
+        ),
+    ),
+    *rows(
+        "Split 1-18",
+        OperatorEntry(
+            _split_shape,
+            _split_entries,
+            batch=_split,
+            size_slots=[1],
+            moved_slots=[0],
+            upgrades={13: _sizes_to_input, 18: _add_count},
+            downgrades={11: no_negative_axes, 13: _sizes_to_attribute, 18: _drop_count},
+        ),
+    ),
+]

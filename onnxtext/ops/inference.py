@@ -1,0 +1,201 @@
+"""The outputs of one node without subgraphs: by the table, or else by onnx's own inference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from onnxtext import native
+from onnxtext.codec.datatypes import type_name
+from onnxtext.codec.tensors import make_tensor
+from onnxtext.ops.dims import Dim, as_size, at_most, is_resized
+from onnxtext.ops.entries import converted_entry
+from onnxtext.ops.entry import OperatorEntry
+from onnxtext.ops.table import entry_for
+from onnxtext.ops.types import (
+    TRACKED_ENTRIES,
+    UNKNOWN,
+    Data,
+    Fact,
+    ValueType,
+    map_dims,
+    merge,
+    parse_type,
+    serialize_type,
+)
+from onnxtext.ops.view import MAX_RANK, Demand, Inputs, Misfit, NodeView, Operator, Unknown
+from onnxtext.protos import IR_VERSION, NodeProto, TensorProto
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
+
+
+_TENSOR_TYPES = {f"tensor({type_name(n).lower()})": n for n in TensorProto.DataType.values()}
+
+
+class Outcome:
+    """All that follows from an operator and the facts on its inputs."""
+
+    __slots__ = ("demands", "failure", "inputs", "is_whole", "operator", "outputs")
+
+    def __init__(
+        self,
+        operator: Operator,
+        inputs: Inputs,
+        outputs: Sequence[Fact] = (),
+        failure: Misfit | native.Refusal | None = None,
+        demands: Sequence[Demand] = (),
+    ) -> None:
+        self.operator = operator
+        self.inputs = inputs
+        self.outputs = (*outputs, *[UNKNOWN] * (operator.output_count - len(outputs)))
+        self.failure = failure and failure.with_traceback(None)
+        """A Misfit if one of our rules finds that the node can never run, or onnx's refusal."""
+        self.demands = demands
+        self.is_whole = failure is None and all(
+            fact.elem and fact.dims is not None and None not in fact.dims for fact in self.outputs
+        )
+
+
+def infer(operator: Operator, inputs: Inputs) -> Outcome:
+    entry = entry_for(operator.schema)
+    if entry.shape is None:
+        return infer_as_onnx(operator, inputs)
+    # onnx gives the element types, which few distinct questions settle.
+    kinds = tuple([fact and fact.type and (fact.type.other or fact.type.elem) for fact in inputs])
+    if any(isinstance(kind, bytes) for kind in kinds):
+        return infer_as_onnx(operator, inputs)
+    typed = _without_shapes(operator, kinds, tuple([fact is None for fact in inputs]))
+    if typed.failure or operator.is_open:
+        return Outcome(operator, inputs, typed.outputs, typed.failure)
+    node = NodeView(operator, inputs)
+    try:
+        shapes = entry.shape(node)
+        if shapes is None:
+            outcome = infer_as_onnx(operator, inputs)
+            return Outcome(operator, inputs, outcome.outputs, outcome.failure, node.demands)
+        each = shapes if isinstance(shapes, list) else [shapes] * len(typed.outputs)
+        first = each[0] if each else None
+        if entry.follow and first is not None and any(map(is_resized, node.fact().dims or ())):
+            each[0] = entry.follow(node, first)
+    except Unknown:
+        fallback = infer_as_onnx(operator, inputs)
+        return Outcome(operator, inputs, (typed if fallback.failure else fallback).outputs)
+    except Misfit as misfit:
+        return Outcome(operator, inputs, typed.outputs, misfit)
+    outputs = [
+        Fact(ValueType(fact.elem, dims and tuple(map(as_size, dims))))
+        for fact, dims in zip(typed.outputs, each, strict=False)
+    ]
+    for node.output_slot, fact in enumerate(outputs if entry.value else ()):
+        outputs[node.output_slot] = Fact(fact.type, _value(node, entry, fact))
+    return Outcome(operator, inputs, outputs, None, node.demands)
+
+
+def infer_as_onnx(operator: Operator, inputs: Inputs) -> Outcome:
+    schema = operator.schema
+    if schema is None:
+        return Outcome(operator, inputs)
+    node = NodeProto(op_type=operator.op_type, domain=operator.domain)
+    for attribute in operator.form[3:]:
+        node.attribute.add().MergeFromString(attribute)
+    node.input.extend(f"input_{slot}" if fact else "" for slot, fact in enumerate(inputs))
+    node.output.extend(f"output_{slot}" for slot in range(operator.output_count))
+    is_typed = all(fact.type and (fact.type.elem or fact.type.other) for fact in inputs if fact)
+    found: list[ValueType | None] = [None] * len(node.output)
+    # onnx's rules take the input types for granted, and fail or crash without them.
+    if is_typed and not operator.is_open:
+        try:
+            found = _ask_onnx(schema, node, inputs, operator.opset)
+        except native.Refusal as refusal:
+            return Outcome(operator, inputs, failure=refusal)
+    elif not operator.is_open and (reason := _objection(operator, node)):
+        return Outcome(operator, inputs, failure=native.Refusal(ValueError(reason)))
+    if None in found:
+        found = list(map(merge, found, _constrained_types(schema, node, inputs)))
+    return Outcome(operator, inputs, list(map(Fact, found)))
+
+
+@lru_cache(maxsize=1 << 13)
+def _without_shapes(operator: Operator, elems: tuple[Any, ...], empty: tuple[bool, ...]) -> Outcome:
+    facts = (Fact(ValueType(elem, None)) if elem else UNKNOWN for elem in elems)
+    inputs = tuple(None if is_empty else fact for fact, is_empty in zip(facts, empty, strict=True))
+    return infer_as_onnx(operator, inputs)
+
+
+def _value(node: NodeView, entry: OperatorEntry, result: Fact) -> Data | None:
+    sizes: Any = result.dims
+    if sizes is None or not all(type(size) is int for size in sizes):
+        return None
+    if prod(size or 1 for size in sizes) > TRACKED_ENTRIES.get(result.elem, -1):
+        return None
+    try:
+        entries = entry.value(node, sizes) if entry.value else None
+    except Unknown:
+        return None
+    data = tuple(converted_entry(each, result.elem) for each in entries or ())
+    says_nothing = bool(data) and all(each is None for each in data)
+    return None if says_nothing or len(data) != prod(sizes) else data
+
+
+def _objection(operator: Operator, node: NodeProto) -> str:
+    checker = native.PartChecker(IR_VERSION, {operator.domain: operator.opset})
+    return checker.objection("node", node.SerializeToString())
+
+
+def _ask_onnx(
+    schema: OpSchema, node: NodeProto, inputs: Inputs, opset: int
+) -> list[ValueType | None]:
+    symbols: dict[Dim, str] = {}
+
+    def as_declared(dim: Dim) -> Dim:
+        if dim is None or isinstance(dim, int):
+            return dim
+        return symbols.setdefault(dim, f"dim {len(symbols)}")
+
+    types, constants, size_slots = {}, {}, entry_for(schema).size_slots
+    for slot, (name, fact) in enumerate(zip(node.input, inputs, strict=True)):
+        if fact is None or fact.type is None:
+            continue
+        value_type: Any = map_dims(fact.type, as_declared)
+        data: Any = fact.data
+        if slot in size_slots and data is None:
+            data, lengths = fact.stored and fact.stored(), fact.dims or ()
+            if data is None and len(lengths) == 1 and not at_most(lengths[0], MAX_RANK):
+                # onnx would allocate one dim for each entry.
+                value_type = ValueType(fact.elem, (None,))
+        types[name] = serialize_type(value_type)
+        if data is not None and all(isinstance(entry, int | float) for entry in data):
+            tensor = make_tensor(name, fact.elem, list(value_type.dims), list(data))
+            constants[name] = tensor.SerializeToString()
+    found = native.infer_node(
+        schema, node.SerializeToString(), types, constants, {node.domain: opset}, IR_VERSION
+    )
+    meanings: dict[Dim, Dim] = {name: dim for dim, name in symbols.items()}
+    # A negative size is a fault of the node, unless it was given one.
+    keeps_negative = any(at_most(dim, -1) for fact in inputs if fact for dim in fact.dims or ())
+    results = (parse_type(found.get(name, b""), keeps_negative) for name in node.output)
+    return [
+        each and map_dims(each, lambda dim: meanings.get(dim) if isinstance(dim, str) else dim)
+        for each in results
+    ]
+
+
+def _constrained_types(schema: OpSchema, node: NodeProto, inputs: Inputs) -> list[ValueType | None]:
+    """The element types that follow from the schema's type variables alone."""
+    elems = {
+        constraint.type_param_str: _TENSOR_TYPES.get(constraint.allowed_type_strs[0], 0)
+        for constraint in schema.type_constraints
+        if len(constraint.allowed_type_strs) == 1
+    }
+    for formal, fact in zip(schema.inputs, inputs, strict=False):
+        if fact and fact.elem and formal.is_homogeneous:
+            elems[formal.type_str] = fact.elem
+    if node.op_type == "Cast":
+        elems["T2"] = next((item.i for item in node.attribute if item.name == "to"), 0)
+    formals = schema.outputs
+    variables = [formals[min(slot, len(formals) - 1)].type_str for slot in range(len(node.output))]
+    found = (elems.get(variable) or _TENSOR_TYPES.get(variable) for variable in variables)
+    return [ValueType(elem, None) if elem else None for elem in found]

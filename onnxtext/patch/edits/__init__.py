@@ -1,1 +1,0 @@
-"""The changes to a graph that steps are made of."""

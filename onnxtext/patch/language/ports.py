@@ -1,0 +1,47 @@
+"""Finding the inputs and outputs that a step names, and the values that can become such."""
+
+from __future__ import annotations
+
+from onnxtext.diagnostics import abridged, did_you_mean, quoted
+from onnxtext.graph.model import Model, Value
+from onnxtext.patch.language.definition import Block
+from onnxtext.patch.language.kinds import NAME
+from onnxtext.patch.language.selectors import find_value
+
+
+def find_ports(model: Model, block: Block, field: str, *sides: str) -> list[Value]:
+    """The values that a field names, each of which must be on a side: "input" or "output"."""
+    main, noun = model.main, " or ".join(sides)
+    tables = [main.input_names if side == "input" else main.output_names for side in sides]
+    found: dict[Value, None] = {}
+    for index, item in enumerate(block.block.all(field)):
+        value = Value(main, name := NAME.read(block.reader, item))
+        if not any(name in table for table in tables):
+            known = [other for table in tables for other in table]
+            present = f"it has {abridged([*map(quoted, known)], 8) or 'none'}"
+            hint = present if main.defines(name) else did_you_mean(name, known) or present
+            block.miss(f"the model has no {noun} {quoted(name)}", field, index, hint=hint)
+        if value in found:
+            block.reject(f"{quoted(name)} is listed twice", field)
+        found[value] = None
+    return list(found)
+
+
+def find_outer_values(model: Model, block: Block, field: str) -> list[Value]:
+    """The values that a field names, each of which must be in the main graph."""
+    values = []
+    for index, item in enumerate(block.block.all(field)):
+        name = NAME.read(block.reader, item)
+        scope = next((scope for scope in model.scopes() if name and scope.defines(name)), None)
+        value = Value(scope, name) if scope else find_value(model, block, field, index)
+        require_outer(block, field, value)
+        values.append(value)
+    return values
+
+
+def require_outer(block: Block, field: str, value: Value) -> None:
+    scope, name = value
+    if scope is not scope.model.main:
+        message = f"{quoted(name)} exists only within {scope.path}"
+        hint = "take an input or output of the node that holds or calls that graph"
+        block.refuse(message, field, nodes=[scope.owner] if scope.owner else [], hint=hint)

@@ -1,0 +1,109 @@
+"""Replacing If nodes whose condition is known by the branch that they take."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from onnxtext.analysis.walk import Analysis
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.graph.builder import define_constant, make_node
+from onnxtext.graph.model import Model, Node, Scope, Value
+from onnxtext.graph.renaming import note_former_names, rename_values
+from onnxtext.protos import ModelProto, NodeProto
+from onnxtext.transforms.edit import Edit
+
+
+def taken_branch(node: Node) -> Scope | None:
+    """The branch that an If always takes, if there is one."""
+    condition = node.input(0) if node.op_type == "If" and not node.domain else None
+    data = Analysis.of(node.scope.model).fact_of(condition).data if condition else None
+    role = {(1,): "then_branch", (0,): "else_branch"}.get(data)  # type: ignore[arg-type]
+    branch = next((scope for scope in node.subgraphs if scope.role == role), None)
+    return branch if branch and len(branch.proto.output) == len(node.outputs) else None
+
+
+def inline_decided(edit: Edit, candidates: Iterable[Node]) -> list[str]:
+    """Inline those that have a `taken_branch`, and say for each which one that was."""
+    taken = {node: branch for node in candidates if (branch := taken_branch(node))}
+    dropped = {
+        inner
+        for node, branch in taken.items()
+        for other in node.subgraphs
+        if other is not branch
+        for inner in other.walk()
+    }
+    taken = {node: branch for node, branch in taken.items() if node.scope not in dropped}
+    reports = [f"{node.path} is now its {branch.role}" for node, branch in taken.items()]
+    if taken:
+        edit.update_declarations()
+        inliner = _Inliner(edit, [s for s in edit.model.main.walk() if s not in dropped])
+        # Inlining copies nodes, so the inner Ifs must be done before the outer ones.
+        for node in sorted(taken, key=lambda node: -len(node.scope.ancestry)):
+            inliner.inline(node, taken[node])
+        edit.settle()
+        edit.update_declarations()
+    return reports
+
+
+class _Inliner:
+    def __init__(self, edit: Edit, scopes: list[Scope]) -> None:
+        self.model = edit.model
+        self._value_names = Counter(name for scope in scopes for name in scope.names())
+        self._node_names = Counter(node.name for scope in scopes for node in scope.nodes)
+
+    def inline(self, node: Node, branch: Scope) -> None:
+        model, scope = self.model, node.scope
+        draft = Model(Skeleton(ModelProto(graph=branch.graph)))
+        graph = draft.proto.graph
+        model.provenance.inherit(graph, branch.graph)
+        self._rename(draft, node)
+        copies = [
+            make_node("Identity", [given], [name])
+            for given, name in zip(draft.main.output_slots(), node.outputs, strict=True)
+            if name and name != given
+        ]
+        following = scope.following(node)
+        scope.remove_node(node)
+        for tensor in graph.initializer:
+            define_constant(scope, tensor)
+        for proto in (*graph.node, *copies):
+            if proto.name:
+                self._set_unique_name(proto)
+            scope.add_node(proto, before=following)
+        declared = [e for e in graph.value_info if e.name not in scope.declared]
+        for field, entries in (
+            ("value_info", declared),
+            ("sparse_initializer", graph.sparse_initializer),
+            ("quantization_annotation", graph.quantization_annotation),
+        ):
+            if entries:
+                with scope.editing_interface() as outer:
+                    for entry in entries:
+                        getattr(outer, field).append(entry)
+                        model.provenance.inherit(getattr(outer, field)[-1], entry)
+        # What was declared holds as before, even where inference can't confirm it.
+        for name in (*node.outputs, *(entry.name for entry in declared)):
+            if name in scope.declared:
+                Value(scope, name).pin()
+
+    def _rename(self, draft: Model, node: Node) -> None:
+        """Give the branch's results the names of the If's outputs, and settle all clashes."""
+        top, moves = draft.main, dict[Value, str]()
+        for given, name in zip(top.output_slots(), node.outputs, strict=True):
+            if name and given in top.producers:
+                moves.setdefault(Value(top, given), name)
+        outputs = set(node.outputs)
+        for inner in top.walk():
+            for name in inner.names() if inner is top else outputs.intersection(inner.names()):
+                if Value(inner, name) not in moves and self._value_names[name] > 1:
+                    self._value_names[name] -= 1
+                    moves[Value(inner, name)] = self.model.fresh_name(name)
+        rename_values(draft, {value: new for value, new in moves.items() if value.name != new})
+        note_former_names(self.model, {v.name: n for v, n in moves.items() if n not in outputs})
+
+    def _set_unique_name(self, proto: NodeProto) -> None:
+        if self._node_names[name := proto.name] > 1:
+            self._node_names[name] -= 1
+            proto.name = self.model.fresh_name(name)
+            note_former_names(self.model, {name: proto.name})
