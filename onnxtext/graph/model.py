@@ -76,7 +76,7 @@ class Node:
 
     @property
     def form(self) -> Form:
-        """What the node is apart from its names and subgraphs. Most nodes share that with others."""
+        """What the node is apart from its names and subgraphs. Many nodes share one form."""
         if self._form is None:
             self._form = form_of(self.proto, has_graphs=bool(self.subgraphs))
         return self._form

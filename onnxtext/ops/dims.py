@@ -2,7 +2,8 @@
 
 A dim is a number, a symbol's name, an `Expression`, or None where nothing is known. Symbols are
 never negative, and may be 0. Each function gives None if an argument is None, or if the result
-grows past a fixed size. Expressions are kept in a normal form and exist once, so `is` and `==` agree.
+grows past a fixed size. Expressions are kept in a normal form and exist once, so `is` and `==`
+agree.
 """
 
 from __future__ import annotations

@@ -108,7 +108,7 @@ def broadcast_entries(fact: Fact, sizes: Sizes) -> Sequence[Entry]:
 
 
 def entrywise(function: Callable[..., Entry]) -> ValueRule:
-    """The value of an operator that broadcasts its inputs, and applies `function` to the entries."""
+    """The value of an operator that broadcasts its inputs and applies `function` to each entry."""
 
     def rule(node: NodeView, sizes: Sizes) -> Iterable[Entry] | None:
         # Before opset 7, `axis` aligned the operands in another way.

@@ -62,7 +62,7 @@ class Row(NamedTuple):
 
 
 def rows(operators: str, entry: OperatorEntry, domain: str = "") -> list[Row]:
-    """`operators` lists names with the versions that the entry was written for: "Abs 1-13, Not 1"."""
+    """`operators` names those that the entry was written for, with versions: "Abs 1-13, Not 1"."""
     found = []
     for item in operators.split(","):
         op_type, versions = item.split()

@@ -197,9 +197,8 @@ class SizeChanges:
                 and len(fact.dims) <= 1
                 and fact.elem in (INT32, INT64)
             ):
-                parts.append(
-                    f"{quoted(value.name)} holds {spell_dims(map(new_size, map(as_dim, fact.data)))}"
-                )
+                held = spell_dims(new_size(as_dim(entry)) for entry in fact.data)
+                parts.append(f"{quoted(value.name)} holds {held}")
             else:
                 parts.append(f"{quoted(value.name)} stays {new}")
         return (

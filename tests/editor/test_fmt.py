@@ -24,6 +24,11 @@ def formatted(text, name="model.txtpb"):
     return format_tree(tree, language_of(tree))
 
 
+def decoded(model):
+    """What decode prints, less the line on rules: fmt can't know which ones a text has met."""
+    return onnxtext.load(model).text.replace("#@ rules 2\n", "")
+
+
 def encoded(text):
     return onnxtext.loads(text).to_bytes(check=False)
 
@@ -53,7 +58,7 @@ def scrambled(text, seed):
 
 def test_protocs_text_becomes_what_decode_prints(tmp_path):
     data = (FIXTURES / "classifier.onnx").read_bytes()
-    assert formatted(protoc_text(data, tmp_path / "m.onnx")) == onnxtext.load(data).text
+    assert formatted(protoc_text(data, tmp_path / "m.onnx")) == decoded(data)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +67,7 @@ def test_protocs_text_becomes_what_decode_prints(tmp_path):
 def test_other_layouts_become_the_same(style):
     text = text_format.MessageToString(nested_model(), **style)
     # Numbers keep their spelling, and Python writes 1.0 where protoc writes 1.
-    assert formatted(text).replace(".0", "") == onnxtext.load(nested_model()).text
+    assert formatted(text).replace(".0", "") == decoded(nested_model())
 
 
 def test_decoded_text_stays():
@@ -75,7 +80,7 @@ def test_small_raw_data_becomes_numbers():
     model = odd_model()
     model.DiscardUnknownFields()
     text = protoc("decode", model.SerializeToString()).decode()
-    assert formatted(text) == onnxtext.load(model).text
+    assert formatted(text) == decoded(model)
 
 
 def test_comments_stay_with_their_fields():

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 
 class RandomNode:
-    """Each `make_` method gives an operator, the shapes of its fed inputs, constants, attributes."""
+    """Each `make_` method gives an operator, its fed shapes, its constants and attributes."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -51,7 +51,11 @@ class RandomNode:
     def make_convolution(self):
         rank, groups, op_type = self.pick(1, 2), self.pick(1, 2), self.pick("Conv", "ConvTranspose")
         weights = [2 * groups, 2, *self.some(rank, 1, 4)]
-        shapes = [[2, *self.near([2 * groups]), *self.some(rank, 1, 9)], weights, self.near(weights[:1])]
+        shapes = [
+            [2, *self.near([2 * groups]), *self.some(rank, 1, 9)],
+            weights,
+            self.near(weights[:1]),
+        ]
         extra = {"output_padding": self.some(rank, 0, 1)} if op_type != "Conv" else {}
         return op_type, shapes, [], {"group": groups, **extra, **self.window(rank)}
 
@@ -68,8 +72,10 @@ class RandomNode:
         return "Slice", [shape], [*bounds, [self.axis(shape)], [self.pick(1, 1, 2, 3, -1, -2)]], {}
 
     def make_reshape(self):
-        target = [self.pick(0, -1, 1, 2, 3, 4, 6) for _ in self.shape()]
-        return "Reshape", [self.shape()], [target], {}
+        shape = self.shape()
+        sizes = self.random.sample(shape, len(shape))
+        target = [self.pick(size, size, size, 0, -1, 2) for size in sizes]
+        return "Reshape", [shape], [target], {}
 
     def make_broadcast(self):
         shape = self.shape()
@@ -80,8 +86,16 @@ class RandomNode:
     def make_gemm(self):
         rows, inner, columns = self.some(3, 1, 4)
         flips = {"transA": self.pick(0, 1), "transB": self.pick(0, 1)}
-        left, right = [rows, inner][:: 1 - 2 * flips["transA"]], [inner, columns][:: 1 - 2 * flips["transB"]]
-        return "Gemm", [left, self.near(right), self.near([rows, columns])[self.pick(0, 1) :]], [], flips
+        left, right = (
+            [rows, inner][:: 1 - 2 * flips["transA"]],
+            [inner, columns][:: 1 - 2 * flips["transB"]],
+        )
+        return (
+            "Gemm",
+            [left, self.near(right), self.near([rows, columns])[self.pick(0, 1) :]],
+            [],
+            flips,
+        )
 
     def make_einsum(self):
         equation = self.pick("ab,bc", "ab,ab->a", "...a,...a->...", "ba,bc->ca", "a...,ab->b...")
@@ -120,7 +134,12 @@ class RandomNode:
             self.outputs = 2
             return op_type, [shape], [self.some(1, 1, 4)], {"axis": self.axis(shape)}
         indices = np.full(self.near(shape), self.random.randint(-3, 3))
-        return op_type, [shape], [indices], {} if op_type == "GatherND" else {"axis": self.axis(shape)}
+        return (
+            op_type,
+            [shape],
+            [indices],
+            {} if op_type == "GatherND" else {"axis": self.axis(shape)},
+        )
 
     def make_recurrent(self):
         (op_type, gates), ways = self.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4)), self.pick(1, 2)
@@ -131,7 +150,9 @@ class RandomNode:
 
     def make_normalization(self):
         shape, self.opset = self.shape(3), 18
-        op_type, count = self.pick(("BatchNormalization", 4), ("InstanceNormalization", 2), ("LayerNormalization", 2))
+        op_type, count = self.pick(
+            ("BatchNormalization", 4), ("InstanceNormalization", 2), ("LayerNormalization", 2)
+        )
         own = shape[-1:] if op_type == "LayerNormalization" else shape[1:2]
         return op_type, [shape, *[self.near(own)] * count], [], {}
 

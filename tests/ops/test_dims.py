@@ -18,7 +18,9 @@ OPERATIONS = [
     (dims.maximum, max),
 ]
 DIVISIONS = [(dims.floor_divide, operator.floordiv), (truncated, lambda a, b: int(a / b))]
-SIZES = [dict(zip("HW", pair, strict=True)) for pair in itertools.product((0, 1, 2, 7, 12), repeat=2)]
+SIZES = [
+    dict(zip("HW", pair, strict=True)) for pair in itertools.product((0, 1, 2, 7, 12), repeat=2)
+]
 
 
 def drawn(choices, depth):
@@ -43,7 +45,11 @@ def test_random_expressions_and_what_is_proven_of_them():
         assert [dims.substitute(first, sizes) for sizes in SIZES] == numbers, first
         low, high = dims.bounds(first)
         assert low <= min(numbers) and max(numbers) <= high, first
-        for claim, holds in ((dims.same, operator.eq), (dims.differ, operator.ne), (dims.at_most, operator.le)):
+        for claim, holds in (
+            (dims.same, operator.eq),
+            (dims.differ, operator.ne),
+            (dims.at_most, operator.le),
+        ):
             if claim(first, second):
                 proofs += 1
                 assert all(map(holds, numbers, others)), (claim, first, second)
@@ -76,7 +82,11 @@ def test_a_flattened_axis_keeps_its_factors_in_order():
 def test_a_symbol_may_be_0_or_1():
     assert not dims.differ("N", 0) and not dims.at_most(1, "N")
     both = dims.broadcast("N", "M")
-    assert [dims.substitute(both, {"N": n, "M": m}) for n, m in ((1, 0), (3, 1), (1, 1))] == [0, 3, 1]
+    assert [dims.substitute(both, {"N": n, "M": m}) for n, m in ((1, 0), (3, 1), (1, 1))] == [
+        0,
+        3,
+        1,
+    ]
     assert dims.broadcast(dims.minimum("S", 512), "S") == "S"
 
 

@@ -209,7 +209,8 @@ def _report_unimported(findings: Findings, root: Scope, domain: str, nodes: list
         related += [Place(root, entry, ("domain",)).note("this is imported") for entry in entries]
     else:
         version = native.opset_ranges().get(domain, (1, 1))[1] if domain else 17
-        hint = f"import it, at the version that the nodes were written for: {_set_opset(domain, version)}"
+        step = _set_opset(domain, version)
+        hint = f"import it, at the version that the nodes were written for: {step}"
     findings.report(
         MISSING_OPSET,
         f"the {f'domain {quoted(domain)}' if domain else 'default domain'} is not imported",

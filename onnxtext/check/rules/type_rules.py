@@ -160,10 +160,15 @@ def _conversion_hint(node: Node, fault: WrongType, types: Analysis) -> str:
             and value.readers == [node]
             and not value.declarations
         ):
-            return f"if its Cast is out of date: {set_node_step(cast, f'attrs {{ to: {type_name(elem)} }}')}"
+            return f"if its Cast is out of date: {_cast_step(cast, elem)}"
     slot, elem = sides[0]
     wiring = f'input: "@in" output: "@out" attrs {{ to: {type_name(elem)} }}'
-    return f'convert it: insert {{ before {selector_of(node)} input: {slot} node {{ op_type: "Cast" {wiring} }} }}'
+    place = f"before {selector_of(node)} input: {slot}"
+    return f'convert it: insert {{ {place} node {{ op_type: "Cast" {wiring} }} }}'
+
+
+def _cast_step(cast: Node, elem: int) -> str:
+    return set_node_step(cast, f"attrs {{ to: {type_name(elem)} }}")
 
 
 def _opset_that_allows(node: Node, fault: WrongType) -> int | None:
@@ -199,7 +204,7 @@ def _conflict_hint(
         and is_cast
         and (value.is_output or any(wrong_types(it, proven) for it in value.readers))
     ):
-        return f"if the Cast is out of date: {set_node_step(node, f'attrs {{ to: {type_name(declared.elem)} }}')}"
+        return f"if the Cast is out of date: {_cast_step(node, declared.elem)}"
     # One stale declaration hides those behind it, so the steps mend them all.
     stale = {value: actual}
     for scope in value.scope.model.main.walk():
@@ -227,7 +232,8 @@ def _declaring_step(value: Value, actual: ValueType) -> str:
     dims = ", ".join(
         str(it) if isinstance(it, int) else spell_string(str(it or "?")) for it in sizes
     )
-    return f"set_shape {{ name: {spell_string(value.name)}{within_clause(value.scope)} dims: [{dims}] }}"
+    name = spell_string(value.name) + within_clause(value.scope)
+    return f"set_shape {{ name: {name} dims: [{dims}] }}"
 
 
 def check_defaults(findings: Findings, scope: Scope) -> None:

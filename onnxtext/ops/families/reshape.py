@@ -49,7 +49,7 @@ class CountMisfit(Misfit):
 
 
 def _target(node: NodeView) -> list[Dim]:
-    """The target with each copied dim filled in. A computed size is taken not to be meant as a 0."""
+    """The target with each copied dim filled in. A computed size is assumed to copy none."""
     target, source = list(node.sizes(1, "shape")), node.fact().dims
     is_sound = target.count(-1) <= 1 and not any(at_most(size, -2) for size in target)
     node.require(is_sound, f"the target {spell_dims(target)} may hold one -1, and nothing below", 1)

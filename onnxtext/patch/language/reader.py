@@ -48,7 +48,7 @@ class Reader:
 
     @property
     def is_old_recording(self) -> bool:
-        """Whether the first release recorded the patch. It must give the model that it gave then."""
+        """Whether the first release recorded the patch, which must give what it gave then."""
         return self.version == 1 and self.source.text.startswith("# Recorded from ")
 
     @property

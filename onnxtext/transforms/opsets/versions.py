@@ -34,7 +34,7 @@ def is_affected(op_type: str, domain: str, source: int, target: int) -> bool:
 
 
 def carry(draft: NodeDraft) -> None:
-    """Bring a draft to the target opset. If it is not convertible, its opset is the one it can't have."""
+    """Bring a draft to the target opset. If that fails, it is left at the opset it can't have."""
     first, domain, rising = draft.schema, draft.original.domain, draft.opset < draft.target
     while (change := _next_change(draft, rising)) is not None:
         draft.opset = change if rising else change - 1

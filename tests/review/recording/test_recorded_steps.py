@@ -151,7 +151,7 @@ def test_names_stay_text_in_comments(tmp_path):
     old = save(sample_model(), tmp_path / "a\nstrip { what: [DOC_STRINGS] }\x1b.onnx")
     result = cli("diff", old, old, "--format", "patch")
     assert result.returncode == 0
-    assert result.stdout.splitlines()[1:] == [b"version: 1"] and b"\x1b" not in result.stdout
+    assert result.stdout.splitlines()[1:] == [b"version: 2"] and b"\x1b" not in result.stdout
 
 
 def test_standard_output_holds_the_weights(tmp_path):
