@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 from guarded_runtime import GuardedRuntime
+from model_copies import copy_of, required_inputs, undeclared
 from processes import print_table
 from published_models import MODELS, download, feeds_for
-from soundness import copy_of, falsehoods, proven_facts, undeclared, variants
-from step_judge import official_feeds, random_feeds, required_inputs
+from soundness import falsehoods, proven_facts, variants
+from step_judge import official_feeds, random_feeds
 
 import onnxtext
 from onnxtext.ops.dims import is_known

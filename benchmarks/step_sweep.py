@@ -7,8 +7,10 @@ import argparse
 import re
 import sys
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 
+from dirty_copies import DIRT, freed_and_dirty
 from processes import print_table
 from step_judge import CRASHED, NO_KERNEL, OUTCOMES, REFUSED, WRONG, official_feeds, sweep
 
@@ -50,10 +52,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--only", default="", help="a regular expression that the path must hold")
+    parser.add_argument("--dirt", choices=DIRT, help="patch copies with such declarations")
     arguments = parser.parse_args()
     paths = sorted(arguments.corpus.rglob("*.onnx"))
     chosen = [path for path in paths if re.search(arguments.only, str(path))]
-    results = list(sweep(chosen, official_feeds()))
+    dirty = partial(freed_and_dirty, arguments.dirt) if arguments.dirt else None
+    results = list(sweep(chosen, official_feeds(), dirty))
     report(results)
     faults = [result for result in results if result.outcome in (WRONG, CRASHED)]
     for fault in faults:

@@ -11,7 +11,9 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import onnx
 import usual_recipe
+from dirty_copies import DIRT
 from judge import FAILS, RIGHT, WRONG, Judge, Verdict
 
 REFUSED, CRASHED = "refused", "crashed"
@@ -46,7 +48,7 @@ def try_recipe(model, output, target, judge):
 ATTEMPTS = {"set_batch": try_set_batch, "recipe": try_recipe}
 
 
-def measure(models, methods):
+def measure(models, methods, dirt):
     """Counts (method, outcome) for each family, and logs each verdict to stderr."""
     counts = defaultdict(Counter)
     for model in models:
@@ -56,7 +58,10 @@ def measure(models, methods):
             counts[note["family"]]["cases"] += 1
             for method in methods:
                 with tempfile.TemporaryDirectory() as folder:
-                    verdict = ATTEMPTS[method](model, Path(folder, model.name), target, judge)
+                    source = Path(folder, "dirty.onnx") if dirt else model
+                    if dirt:
+                        onnx.save(DIRT[dirt](onnx.load(model)), source)
+                    verdict = ATTEMPTS[method](source, Path(folder, model.name), target, judge)
                 counts[note["family"]][method, verdict.outcome] += 1
                 line = f"{model.stem} to {target}, {method}: {verdict.outcome}"
                 print(f"{line}: {verdict.reason}" if verdict.reason else line, file=sys.stderr)
@@ -77,6 +82,7 @@ def main():
     parser.add_argument("--only", default="", metavar="TEXT", help="names that contain TEXT")
     parser.add_argument("--skip", metavar="TEXT", help="leave out names that contain TEXT")
     parser.add_argument("--method", choices=ATTEMPTS, help="run this one alone")
+    parser.add_argument("--dirt", choices=DIRT, help="patch copies with such declarations")
     arguments = parser.parse_args()
     models = [
         path
@@ -87,7 +93,7 @@ def main():
         parser.error(f"no matching models in {arguments.zoo}")
 
     methods = [arguments.method] if arguments.method else list(ATTEMPTS)
-    counts = measure(models, methods)
+    counts = measure(models, methods, arguments.dirt)
     total = sum(counts.values(), Counter())
     print_table([*sorted(counts.items()), ("**Total**", total)], methods)
     if "set_batch" not in methods:

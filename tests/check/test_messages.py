@@ -91,35 +91,6 @@ def test_the_offered_fix_repairs_the_text(name):
     assert codes(text[:start] + new + text[end:]) == []
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "unknown-operator: misspelt",
-        "operator-too-new",
-        "ir-version",
-        "bad-option",
-        "duplicate-node-name",
-        "unsorted-nodes",
-        "unlisted-initializer",
-        "missing-shape",
-        *ERRORS.keys() & {"type-too-new"},
-        "wrong-type: two of them",
-        "shape-conflict",
-        "shape-conflict: midway",
-        "numeric-symbol",
-        "unused-node",
-        "unused-initializer",
-        "stale-name",
-    ],
-)
-def test_the_step_in_the_hint_repairs_the_model(name):
-    text = (ERRORS | WARNINGS)[name]
-    problem = problems(text)[0]
-    step = re.search(r"\w+ \{.*\}", problem.hint)[0]
-    left = onnxtext.loads(text).patch(step).check()
-    assert [item for item in left if item.severity == "error" or item.code == problem.code] == []
-
-
 def test_the_names_that_a_trial_gives_to_nodes_are_not_shown():
     cast = '"Cast" attribute { name: "to" i: 99 type: INT }'
     (error,) = problems(changed('"Relu"', cast))

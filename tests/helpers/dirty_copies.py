@@ -3,7 +3,7 @@
 import random
 
 import onnx
-from soundness import copy_of
+from model_copies import copy_of, with_free_dims
 
 
 def _declarations(model):
@@ -51,8 +51,13 @@ def _unnamed(model, field, spelling):
 
 
 DIRT = {
-    "stale value_info": stale_value_info,
-    "reused symbols": reused_symbols,
-    'free dims "?"': lambda model: _unnamed(model, "dim_param", "?"),
-    "free dims -1": lambda model: _unnamed(model, "dim_value", -1),
+    "stale": stale_value_info,
+    "reused": reused_symbols,
+    "question-marks": lambda model: _unnamed(model, "dim_param", "?"),
+    "minus-one": lambda model: _unnamed(model, "dim_value", -1),
 }
+
+
+def freed_and_dirty(dirt, model):
+    """The corpus has fixed sizes, which would leave most kinds of dirt nothing to work on."""
+    return DIRT[dirt](_inferred(with_free_dims(model)))

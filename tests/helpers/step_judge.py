@@ -3,11 +3,13 @@
 import json
 import traceback
 import warnings
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from guarded_runtime import GuardedRuntime, RuntimeFailure
+from model_copies import copy_of, required_inputs, undeclared
 from onnx import helper, numpy_helper
 
 import onnxtext
@@ -74,11 +76,6 @@ def official_feeds():
     return {case.name: [plain(value) for value in case.data_sets[0][0]] for case in cases}
 
 
-def required_inputs(graph):
-    constants = {tensor.name for tensor in graph.initializer}
-    return [value for value in graph.input if value.name not in constants]
-
-
 def random_feeds(graph):
     random = np.random.default_rng(0)
 
@@ -103,7 +100,7 @@ def with_constants(model, feeds):
     inputs = required_inputs(model.graph)
     if len(inputs) < 2 or model.ir_version < 4 or any(type(f) is not np.ndarray for f in feeds):
         return None
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    copy = copy_of(model)
     for value, data in zip(inputs[1:], feeds[1:], strict=True):
         copy.graph.initializer.append(numpy_helper.from_array(data, value.name))
         copy.graph.input.remove(value)
@@ -111,7 +108,7 @@ def with_constants(model, feeds):
 
 
 def reversed_nodes(model):
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    copy = copy_of(model)
     copy.graph.node.reverse()
     return copy
 
@@ -134,7 +131,7 @@ def are_same(old, new, exact):
     return np.allclose(old, new, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
-def judge(runtime, model, patch, feeds, expected):
+def judge(runtime, model, patch, feeds, expected, is_dirty=False):
     try:
         data = onnxtext.load(model).patch(patch).to_bytes()
     except onnxtext.Error as error:
@@ -144,6 +141,9 @@ def judge(runtime, model, patch, feeds, expected):
         return CRASHED, traceback.format_exc()
     if data == model.SerializeToString():
         return SAME, ""
+    if is_dirty:
+        # onnxruntime trusts false declarations, and an edit is not asked to clean them.
+        data = undeclared(onnx.ModelProto.FromString(data)).SerializeToString()
     try:
         found = runtime.run(data, feeds)
     except RuntimeFailure as failure:
@@ -162,18 +162,26 @@ def first_run(runtime, model, *candidates):
     return None
 
 
-def sweep(paths, known_feeds):
+def sweep(paths, known_feeds, dirty=None):
+    """`dirty` makes the copy of a model that is patched."""
+
+    def prepare(clean, *candidates):
+        model = dirty(clean) if dirty else clean
+        return model, first_run(runtime, undeclared(model) if dirty else model, *candidates)
+
     with GuardedRuntime() as runtime:
+        judged = partial(judge, runtime, is_dirty=bool(dirty))
         for path in paths:
             name = path.parent.name if path.stem == "model" else path.stem
-            model = onnx.load(path)
+            clean = onnx.load(path)
             candidates = [known_feeds[name]] if name in known_feeds else []
-            if not (ran := first_run(runtime, model, *candidates, random_feeds(model.graph))):
+            model, ran = prepare(clean, *candidates, random_feeds(clean.graph))
+            if not ran:
                 continue
             for step, patch in patches_for(model.graph).items():
                 source = reversed_nodes(model) if step.startswith("sort") else model
-                yield Result(step, name, *judge(runtime, source, patch, *ran))
-            fixed = with_constants(model, ran[0])
-            if fixed and (ran := first_run(runtime, fixed, ran[0][:1])):
-                for step, patch in opset_patches().items():
-                    yield Result(f"{step} (constants)", name, *judge(runtime, fixed, patch, *ran))
+                yield Result(step, name, *judged(source, patch, *ran))
+            if fixed := with_constants(clean, ran[0]):
+                model, ran = prepare(fixed, ran[0][:1])
+                for step, patch in opset_patches().items() if ran else ():
+                    yield Result(f"{step} (constants)", name, *judged(model, patch, *ran))

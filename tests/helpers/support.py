@@ -1,5 +1,7 @@
 """What the tests share: building small models, running them, and calling the command line."""
 
+import cProfile
+import pstats
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +64,13 @@ def refusal(model, steps, **params):
     except onnxtext.Error as error:
         return str(error)
     raise AssertionError("the patch was not refused")
+
+
+def calls_made(action):
+    """A measure of work that does not depend on the machine's load."""
+    with cProfile.Profile() as profile:
+        action()
+    return pstats.Stats(profile).total_calls
 
 
 def cli(*arguments, input=b"", cwd=None, env=None):

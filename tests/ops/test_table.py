@@ -7,8 +7,9 @@ import random
 import onnx
 import pytest
 from guarded_runtime import GuardedRuntime
+from model_copies import with_free_dims
 from random_nodes import KINDS, RandomNode
-from soundness import falsehoods, with_free_dims
+from soundness import falsehoods
 
 import onnxtext
 from onnxtext.analysis.walk import Analysis

@@ -76,3 +76,74 @@ def test_a_length_may_become_a_symbol_although_a_table_bounds_it():
     new = patched(model, 'set_dim { name: "x" axis: 1 to: "S" }')
     assert run(new, x=noise(1, 3))[0].shape == (1, 3)
     assert "Add node" in refusal(model, 'set_dim { name: "x" axis: 1 to: 8 }')
+
+
+GRID = f"float[1, 2, 12] grid = {{{', '.join(map(str, range(24)))}}}"
+FLAT_PLUS_GRID = f"""g (float[1, 2, 3, 4] x) => (float[1, 2, 12] y)
+    <int64[3] flat = {{1, 2, -1}}, {GRID}> {{ tokens = Reshape(x, flat) y = Add(tokens, grid) }}"""
+
+
+@pytest.mark.parametrize("sizes", ["4, 3", "2, 6", "12, 1"])
+def test_the_same_count_in_another_layout_is_no_fit(sizes):
+    step = f'set_shape {{ name: "x" dims: [1, 2, {sizes}] }}'
+    assert '"grid"' in refusal(build(FLAT_PLUS_GRID), step)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_constant_that_the_patch_sets_counts_as_made_for_the_new_size(order):
+    steps = [
+        f'set_tensor {{ name: "grid" dims: [1, 2, 12] values: {[2.0] * 24} }}',
+        'set_shape { name: "x" dims: [1, 2, 4, 3] }',
+    ]
+    new, x = patched(build(FLAT_PLUS_GRID), " ".join(steps[::order])), noise(1, 2, 4, 3)
+    assert (run(new, x=x)[0] == x.reshape(1, 2, 12) + 2).all()
+
+
+@pytest.mark.parametrize("to", ["16", '"H"'])
+def test_a_free_batch_does_not_absorb_the_height(to):
+    model = build("""g (float[N, 2, 8, 8] x) => (float[N, 128] y) <int64[2] t = {-1, 128}>
+        { [flatten] y = Reshape(x, t) }""")
+    assert '"flatten"' in refusal(model, HEIGHT % to)
+
+
+def test_keep_says_that_a_size_is_meant():
+    model = image_net("[pool] y = MaxPool <kernel_shape = [4, 4]> (f)", "1, 2, 1, 1")
+    assert 'keep { name: "pool" }' in refusal(model, HEIGHT % 6)
+    new = patched(model, HEIGHT % '6 keep { name: "pool" }')
+    assert dims(new.graph.output[0]) == [1, 2, 3, 1]
+
+
+def test_a_size_of_one_does_not_pass_by_broadcasting():
+    model = image_net("y = Add(f, rows)", "1, 2, 4, 4", ", float[4, 1] rows = {0, 1, 2, 3}")
+    assert '"rows"' in refusal(model, HEIGHT % 1)
+
+
+def test_a_symbol_can_not_be_bound_past_the_end_of_a_table():
+    model = build("""g (float[S] x) => (float[S] y)
+        <float[4] table = {1, 2, 3, 4}, int64[1] zero = {0}>
+        { n = Shape(x) part = Slice(table, zero, n) [add] y = Add(x, part) }""")
+    assert '"add"' in refusal(model, 'set_dim { symbol: "S" to: 5 }')
+    assert dims(patched(model, 'set_dim { symbol: "S" to: 4 }').graph.output[0]) == [4]
+
+
+def test_a_resize_that_the_patch_inserts_frees_the_input():
+    model = image_net("y = Reshape(f, t)", "1, 32", ", int64[2] t = {1, 32}")
+    steps = """insert { after: "x" initializer { name: "size" values: [1, 2, 4, 4] }
+        node { op_type: "Resize" inputs { X: "@in" sizes: "size" } output: "@out" } }
+        set_shape { name: "x" dims: [1, 2, "H", "W"] }"""
+    assert run(patched(model, steps), x=noise(1, 2, 9, 7))[0].shape == (1, 32)
+
+
+CACHE = """g (float[past, 2] cache, float[1, 2] x) => (float["past + 1", 2] y)
+    { y = Concat <axis = 0> (cache, x) }"""
+
+
+@pytest.mark.parametrize("more", ["", 'set_dim { symbol: "past + 1" to: 8 }'])
+def test_a_declared_sum_follows_its_symbol(more):
+    new = patched(build(CACHE), 'set_dim { symbol: "past" to: 7 }' + more)
+    assert dims(new.graph.output[0]) == [8, 2]
+
+
+def test_a_sum_can_not_be_bound_against_its_symbol():
+    steps = 'set_dim { symbol: "past" to: 7 } set_dim { symbol: "past + 1" to: 9 }'
+    assert "past + 1" in refusal(build(CACHE), steps)

@@ -3,7 +3,7 @@
 import pytest
 from doc_examples import blocks
 from recordings import node_called, sample_model
-from support import ROOT, patched, refusal
+from support import ROOT, build, patched, refusal
 
 import onnxtext
 
@@ -98,3 +98,14 @@ def test_refusals(change, expected):
 def test_expect_guards_values_and_metadata(good, bad):
     assert patched(sample_model(), f"expect {{ {good} }}") == sample_model()
     assert "unmet-expectation" in refusal(sample_model(), f"expect {{ {bad} }}")
+
+
+LESS_EXACT = """infer_shapes { all: true }
+amend { drop { at { graph { } }
+  old { value_info { name: "t" type { tensor_type { elem_type: 1 shape { dim { } } } } } } } }"""
+
+
+def test_a_first_version_is_not_refused_over_shapes_that_are_now_more_exact():
+    model = build("g (float[2] x) => (float[?] y) { t = Concat <axis = 0> (x, x) y = Neg(t) }")
+    assert not patched(model, "version: 1 " + LESS_EXACT).graph.value_info
+    assert "shape" in refusal(model, "version: 2 " + LESS_EXACT)
