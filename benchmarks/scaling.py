@@ -27,6 +27,13 @@ COMMANDS = {
     "info": "info a.onnx",
     "fmt": "fmt --check a.txtpb",
 }
+STEPS = {
+    "rename": 'rename {{ from: "t{0}" to: "u{0}" }}',
+    "insert": 'insert {{ after: "t{0}" node {{ op_type: "Abs" input: "@in" output: "@out" }} }}',
+    "set_node": 'set_node {{ match {{ name: "n{0}" }} op_type: "Abs" }}',
+    "remove": 'remove {{ match {{ name: "n{1}" }} }}',
+    "set_tensor": 'set_tensor {{ name: "c{1}" values: [1, 2, 3, 4] }}',
+}
 
 
 def save(path, nodes, tensors, size, output):
@@ -75,23 +82,18 @@ def nodes(scratch):
     print_table(["Command", "10,000 nodes", "100,000 nodes", "Time", "Memory"], rows)
 
 
+def repeated(folder, kind, count):
+    """The command line for a patch that has one kind of step so many times."""
+    lines = [STEPS[kind].format(index * 40, index * 40 + 9) for index in range(count)]
+    (folder / f"{count}{kind}.onnxpatch").write_text("\n".join(lines))
+    return f"patch a.onnx {count}{kind}.onnxpatch -o out.onnx"
+
+
 def steps(scratch):
     folder = prepare(scratch / "steps", 10_000)
-    kinds = {
-        "rename": 'rename {{ from: "t{0}" to: "u{0}" }}',
-        "insert": 'insert {{ after: "t{0}" '
-        'node {{ op_type: "Abs" input: "@in" output: "@out" }} }}',
-        "set_node": 'set_node {{ match {{ name: "n{0}" }} op_type: "Abs" }}',
-        "remove": 'remove {{ match {{ name: "n{1}" }} }}',
-        "set_tensor": 'set_tensor {{ name: "c{1}" values: [1, 2, 3, 4] }}',
-    }
     rows = []
-    for kind, step in kinds.items():
-        runs = {}
-        for count in (1, 200):
-            lines = [step.format(index * 40, index * 40 + 9) for index in range(count)]
-            (folder / f"{count}.onnxpatch").write_text("\n".join(lines))
-            runs[count] = partial(run_in, folder, f"patch a.onnx {count}.onnxpatch -o out.onnx")
+    for kind in STEPS:
+        runs = {n: partial(run_in, folder, repeated(folder, kind, n)) for n in (1, 200)}
         one, many = medians(runs, rounds=3).values()
         rows.append([kind, one, many, f"{many.seconds / one.seconds:.1f}x"])
     print_table(["Step, on 10,000 nodes", "Once", "200 times", "Time"], rows)

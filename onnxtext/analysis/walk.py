@@ -219,6 +219,9 @@ class Analysis:
         declared = self._declared(value.declarations[:1]) or stored.type
         if declared and name in self._shapes and frame.scope is self.model.main:
             declared = declared._replace(dims=self._shapes[name])
+        if declared and declared.element:
+            # Each element of a sequence may give a symbol another size.
+            declared = map_dims(declared, lambda dim: dim if isinstance(dim, int) else None)
         return Fact(with_unknowns(declared))
 
     def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:

@@ -177,10 +177,12 @@ def _ask_onnx(
     # A negative size is a fault of the node, unless it was given one.
     keeps_negative = any(at_most(dim, -1) for fact in inputs if fact for dim in fact.dims or ())
     results = (parse_type(found.get(name, b""), keeps_negative) for name in node.output)
-    return [
-        each and map_dims(each, lambda dim: meanings.get(dim) if isinstance(dim, str) else dim)
-        for each in results
-    ]
+
+    def meaning(dim: Dim) -> Dim:
+        # Some of onnx's rules read a free dim as 0.
+        return meanings.get(dim) if isinstance(dim, str) or (dim == 0 and symbols) else dim
+
+    return [each and map_dims(each, meaning) for each in results]
 
 
 def _constrained_types(schema: OpSchema, node: NodeProto, inputs: Inputs) -> list[ValueType | None]:

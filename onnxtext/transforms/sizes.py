@@ -9,7 +9,7 @@ any of its steps has set counts as made for the new size.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, NoReturn
 
 from onnxtext.analysis.frames import Frame, Reach
@@ -98,6 +98,12 @@ class SizeChanges:
             moving = group & names.keys()
             group -= moving
             group.update(map(names.__getitem__, moving))
+
+    def close_if_fitting(self) -> None:
+        """Before an exact change: what that breaks is not the fault of earlier steps' sizes."""
+        with suppress(Error):
+            self.judge()
+            self._resized.clear()
 
     def judge(self) -> None:
         """Raises an Error that lists all that is in the way."""

@@ -35,6 +35,7 @@ from onnxtext.graph.model import Model
 ONLY_OURS = {
     *("bad-opset", "bad-option", "duplicate-node-name", "empty-graph", "input-count"),
     *("output-count", "reshape-count", "tensor-size", "undefined-value", "unknown-operator"),
+    "cannot-run",
 }
 
 

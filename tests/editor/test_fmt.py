@@ -230,15 +230,15 @@ def test_the_corpus_keeps_bytes_and_comments(corpus, monkeypatch):
     for seed, path in enumerate(corpus):
         monkeypatch.chdir(path.parent)
         data = path.read_bytes()
-        decoded = onnxtext.load(path).text
-        assert formatted(decoded) == decoded, path
+        full = onnxtext.load(path).text
+        assert formatted(full) == full, path
         plain = protoc_text(data, path)
         result = formatted(plain)
         assert encoded(result) == encoded(plain), path
-        if not re.search("#@ (known|proto3|packing|nan|unknown)|-nan", decoded):
-            assert result == decoded, path
-        if len(decoded) < 5000:
-            text = scrambled(decoded, seed)
+        if not re.search("#@ (known|proto3|packing|nan|unknown)|-nan", full):
+            assert result == decoded(path), path
+        if len(full) < 5000:
+            text = scrambled(full, seed)
             result = formatted(text)
             assert encoded(result) == data, path
             assert not comments(text) - comments(result), path

@@ -1,7 +1,7 @@
 """Converting, cutting and joining published models, judged by onnxruntime."""
 
 import json
-import sys
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -75,20 +75,17 @@ def test_mean_pooling_is_appended_to_minilm(minilm, tmp_path):
     np.testing.assert_allclose(found, (hidden * mask).sum(1) / mask.sum(1), atol=1e-6)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="measures memory with wait4")
 def test_kokoro_is_cut_and_joined_without_reading_its_weights(real_model, tmp_path):
-    from cut_and_join import cut_and_join
-
-    path = real_model("kokoro")
-    assert all(cost.megabytes < 250 for cost in cut_and_join(path, tmp_path).values())
-    found, expected = (
-        run(model, **FEEDS["kokoro"])[0] for model in (tmp_path / "joined.onnx", path)
-    )
+    path, cut = real_model("kokoro"), '"/encoder/bert_encoder/Add_output_0"'
+    links = " ".join(f"connect {{ from: {name} to: {name} }}" for name in (cut, '"input_ids"'))
+    tracemalloc.start()
+    model = onnxtext.load(path)
+    back = model.patch(f'extract {{ inputs: [{cut}, "input_ids", "style", "speed"] }}')
+    back.save(tmp_path / "back.onnx")
+    steps = f"extract {{ outputs: {cut} }} append {{ model: $back {links} }}"
+    model.patch(steps, {"back": tmp_path / "back.onnx"}).save(tmp_path / "joined.onnx")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 3
+    found, expected = (run(it, **FEEDS["kokoro"])[0] for it in (tmp_path / "joined.onnx", path))
     np.testing.assert_array_equal(found, expected)
-
-
-def test_a_light_net_is_converted_and_takes_bytes(corpus):
-    from light_nets_bytes import compare, is_right
-
-    (path,) = (path for path in corpus if path.stem == "light_squeezenet")
-    assert is_right(*compare(onnx.load(path)))

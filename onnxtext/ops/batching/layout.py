@@ -30,8 +30,9 @@ class Batch(NamedTuple):
         """Whether a tensor of this shape can have the layout at all."""
         if layout.axis < 0:
             return layout == PREPENDED and self.old == 1
-        dim = dims[layout.axis]
-        return not isinstance(dim, int) or self.inner(layout, dims) is not None
+        if layout.axis >= len(dims):
+            return False
+        return not isinstance(dims[layout.axis], int) or self.inner(layout, dims) is not None
 
     def inner(self, layout: Layout, dims: Dims) -> Dim:
         return quotient([size_at(dims, layout.axis)], [layout.outer, self.old])

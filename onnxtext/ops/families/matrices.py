@@ -11,10 +11,10 @@ from onnxtext.diagnostics import quoted
 from onnxtext.ops.batching.lanes import Lane, aligned, lanes
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, NotConvertible
-from onnxtext.ops.dims import Dims, same, total
+from onnxtext.ops.dims import Dims, add, floor_divide, multiply, same, total
 from onnxtext.ops.entries import same_shape
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, rows
-from onnxtext.ops.view import NodeView
+from onnxtext.ops.view import NodeView, replaced
 
 _INNER = "the inner sizes of the product"
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
@@ -123,6 +123,27 @@ def _matrices(site: Site) -> Iterator[Lane]:
     return (Lane({0: axis}, axis) for axis in (*range(site.rank() - 2), -1))
 
 
+def _by_heads(node: NodeView, slot: int, attribute: str) -> Dims:
+    """An input of Attention as [batch, heads, length, head size]."""
+    dims = node.dims(slot, 3, 4)
+    if len(dims) == 4:
+        return dims
+    heads = node.attribute(attribute, 0)
+    node.require(heads > 0, f"inputs of rank 3 need {attribute}", slot)
+    return dims[0], heads, dims[1], floor_divide(dims[2], heads)
+
+
+def _attention_shape(node: NodeView) -> Shapes:
+    batch, heads, length, _ = _by_heads(node, 0, "q_num_heads")
+    keys, values = (_by_heads(node, slot, "kv_num_heads") for slot in (1, 2))
+    seen = add(keys[2], node.dims(4, 4, 4)[2] if node.has_input(4) else 0)
+    result: Dims = (batch, heads, length, values[3])
+    if node.rank() == 3:
+        result = (batch, length, multiply(heads, values[3]))
+    present = [replaced(dims, 2, seen) for dims in (keys, values)]
+    return [result, *present, (batch, heads, length, seen)]
+
+
 @lanes
 def _attention(site: Site) -> Iterator[Lane]:
     yield Lane({**dict.fromkeys((0, 1, 2, 4, 5, 6), 0), **aligned(site, [3], 0, 4)}, 0, [3])
@@ -181,7 +202,10 @@ ROWS = [
             moved_types={FLOAT16, FLOAT, DOUBLE, INT64},
         ),
     ),
-    *rows("Attention 23-25", _LAYER._replace(batch=_attention, downgrades={24: _short_mask})),
+    *rows(
+        "Attention 23-25",
+        _LAYER._replace(shape=_attention_shape, batch=_attention, downgrades={24: _short_mask}),
+    ),
     *rows("RotaryEmbedding 23", _LAYER._replace(shape=same_shape, batch=_rotary_embedding)),
     *rows("GroupedMatMul 29", OperatorEntry()),
     *rows(

@@ -120,6 +120,11 @@ def _reduction(axes_input_since: int = 18, value: ValueRule | None = None) -> Op
     )
 
 
+def _loss_shape(node: NodeView) -> Shapes:
+    scores = node.dims(0, 2)
+    return [node.dims(1) if node.attribute("reduction") == b"none" else (), scores]
+
+
 ROWS = [
     *rows(
         "ReduceL1 1-18, ReduceL2 1-18, ReduceLogSum 1-28, ReduceLogSumExp 1-28, ReduceMean 1-18,"
@@ -156,6 +161,6 @@ ROWS = [
     ),
     *rows(
         "NegativeLogLikelihoodLoss 12-22, SoftmaxCrossEntropyLoss 12-13",
-        OperatorEntry(options={"reduction": "none sum mean"}),
+        OperatorEntry(shape=_loss_shape, options={"reduction": "none sum mean"}),
     ),
 ]

@@ -244,6 +244,7 @@ class Amend(Step):
     def apply(self, edit: Edit) -> str:
         model, skeleton = edit.model, edit.model.skeleton
         edit.update_declarations()
+        edit.sizes.close_if_fitting()
         pool = WeightPool(skeleton.weights, self.reader.weights)
         skeleton.weights.update(self.reader.weights)
         changes: list[_Change] = [*self.set_, *self.drop, *self.add, *self.move]
