@@ -37,6 +37,8 @@ Form = tuple[Any, ...]
 
 def form_of(node: NodeProto, *, has_graphs: bool) -> Form:
     attributes = node.attribute[:]
+    if not attributes:
+        return node.op_type, node.domain, len(node.output)
     if has_graphs:
         attributes = [item for item in attributes if not graphs_in(item)]
     serialized = [item.SerializeToString() for item in attributes]

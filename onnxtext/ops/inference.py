@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from onnxtext import native
-from onnxtext.codec.datatypes import type_name
+from onnxtext.codec.datatypes import DOUBLE, FLOAT, type_name
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.ops.dims import Dim, as_size, at_most, is_resized
 from onnxtext.ops.entries import converted_entry
@@ -95,9 +95,51 @@ def infer(operator: Operator, inputs: Inputs) -> Outcome:
 
 
 def infer_as_onnx(operator: Operator, inputs: Inputs) -> Outcome:
-    schema = operator.schema
-    if schema is None:
+    if operator.schema is None:
         return Outcome(operator, inputs)
+    symbols: dict[Dim, str] = {}
+
+    def as_declared(dim: Dim) -> Dim:
+        if dim is None or isinstance(dim, int):
+            return dim
+        return symbols.setdefault(dim, f"dim {len(symbols)}")
+
+    def meaning(dim: Dim) -> Dim:
+        # Some of onnx's rules read a free dim as 0.
+        return meanings.get(dim) if isinstance(dim, str) or dim == 0 else dim
+
+    # With its symbols numbered, a question is mostly one that was asked before.
+    size_slots = entry_for(operator.schema).size_slots
+    question = [
+        fact and _as_asked(fact, as_declared, holds_sizes=slot in size_slots)
+        for slot, fact in enumerate(inputs)
+    ]
+    answer = _answer_of_onnx(operator, tuple(question))
+    meanings: dict[Dim, Dim] = {name: dim for dim, name in symbols.items()}
+    outputs = answer.outputs
+    if symbols:
+        outputs = tuple([Fact(it.type and map_dims(it.type, meaning)) for it in outputs])
+    return Outcome(operator, inputs, outputs, answer.failure)
+
+
+def _as_asked(fact: Fact, as_declared: Callable[[Dim], Dim], *, holds_sizes: bool) -> Fact:
+    if fact.type is None:
+        return UNKNOWN
+    data, lengths = fact.data, fact.dims or ()
+    if holds_sizes and data is None:
+        stored = fact.stored and fact.stored()
+        data = None if stored is None else tuple(stored)
+        if data is None and len(lengths) == 1 and not at_most(lengths[0], MAX_RANK):
+            # onnx would allocate one dim for each entry.
+            return Fact(ValueType(fact.elem, (None,)))
+    is_constant = data is not None and all(isinstance(entry, int | float) for entry in data)
+    return Fact(map_dims(fact.type, as_declared), data if is_constant else None)
+
+
+@lru_cache(maxsize=1 << 12)
+def _answer_of_onnx(operator: Operator, inputs: Inputs) -> Outcome:
+    schema = operator.schema
+    assert schema
     node = NodeProto(op_type=operator.op_type, domain=operator.domain)
     for attribute in operator.form[3:]:
         node.attribute.add().MergeFromString(attribute)
@@ -131,6 +173,9 @@ def _value(node: NodeView, entry: OperatorEntry, result: Fact) -> Data | None:
         return None
     if prod(size or 1 for size in sizes) > TRACKED_ENTRIES.get(result.elem, -1):
         return None
+    is_partial = any(fact and fact.data is None for fact in node.facts)
+    if is_partial and entry.family == "elementwise" and result.elem in (FLOAT, DOUBLE):
+        return None
     try:
         entries = entry.value(node, sizes) if entry.value else None
     except Unknown:
@@ -148,41 +193,22 @@ def _objection(operator: Operator, node: NodeProto) -> str:
 def _ask_onnx(
     schema: OpSchema, node: NodeProto, inputs: Inputs, opset: int
 ) -> list[ValueType | None]:
-    symbols: dict[Dim, str] = {}
-
-    def as_declared(dim: Dim) -> Dim:
-        if dim is None or isinstance(dim, int):
-            return dim
-        return symbols.setdefault(dim, f"dim {len(symbols)}")
-
-    types, constants, size_slots = {}, {}, entry_for(schema).size_slots
-    for slot, (name, fact) in enumerate(zip(node.input, inputs, strict=True)):
-        if fact is None or fact.type is None:
-            continue
-        value_type: Any = map_dims(fact.type, as_declared)
-        data: Any = fact.data
-        if slot in size_slots and data is None:
-            data, lengths = fact.stored and fact.stored(), fact.dims or ()
-            if data is None and len(lengths) == 1 and not at_most(lengths[0], MAX_RANK):
-                # onnx would allocate one dim for each entry.
-                value_type = ValueType(fact.elem, (None,))
-        types[name] = serialize_type(value_type)
-        if data is not None and all(isinstance(entry, int | float) for entry in data):
-            tensor = make_tensor(name, fact.elem, list(value_type.dims), list(data))
+    types, constants = {}, {}
+    for name, fact in zip(node.input, inputs, strict=True):
+        if fact and fact.type:
+            types[name] = serialize_type(fact.type)
+        if fact and fact.data is not None:
+            sizes: Any = fact.dims
+            numbers: Any = fact.data
+            tensor = make_tensor(name, fact.elem, list(sizes), list(numbers))
             constants[name] = tensor.SerializeToString()
     found = native.infer_node(
         schema, node.SerializeToString(), types, constants, {node.domain: opset}, IR_VERSION
     )
-    meanings: dict[Dim, Dim] = {name: dim for dim, name in symbols.items()}
     # A negative size is a fault of the node, unless it was given one.
-    keeps_negative = any(at_most(dim, -1) for fact in inputs if fact for dim in fact.dims or ())
-    results = (parse_type(found.get(name, b""), keeps_negative) for name in node.output)
-
-    def meaning(dim: Dim) -> Dim:
-        # Some of onnx's rules read a free dim as 0.
-        return meanings.get(dim) if isinstance(dim, str) or (dim == 0 and symbols) else dim
-
-    return [each and map_dims(each, meaning) for each in results]
+    dims = (dim for fact in inputs if fact for dim in fact.dims or ())
+    keeps_negative = any(isinstance(dim, int) and dim < 0 for dim in dims)
+    return [parse_type(found.get(name, b""), keeps_negative) for name in node.output]
 
 
 def _constrained_types(schema: OpSchema, node: NodeProto, inputs: Inputs) -> list[ValueType | None]:

@@ -93,16 +93,19 @@ class OnnxView(MaskedWalk):
         return Outcome(operator, inputs, outcome.outputs, Misfit("its type is too new"))
 
     def _completed(self, frame: Frame, name: str, fact: Fact) -> Fact:
-        value = Value(frame.scope, name)
-        if frame.calls or value in self._findings.undeclared:
+        declarations = frame.scope.declared.get(name)
+        if not declarations or frame.calls:
             return fact
-        if fact.type and any(contradicts(as_checked(it), fact.type) for it in value.declarations):
+        if (value := Value(frame.scope, name)) in self._findings.undeclared:
+            return fact
+        claims = [as_checked(entry) for entry in declarations]
+        declared = reduce(merge, claims)
+        if fact.type and any(contradicts(claim, fact.type) for claim in claims):
             self.conflicts[value] = fact.type
             # Either may be the wrong one, so only a fault that shows both ways is another.
-            declared = self._declared(value.declarations)
             is_alike = declared and not contradicts(without_shape(declared), fact.type)
             return Fact(union(declared, fact.type) if is_alike else None)
-        return fact._replace(type=merge(fact.type, self._declared(value.declarations)))
+        return Fact(merge(fact.type, declared), fact.data, fact.stored)
 
 
 def as_checked(entry: ValueInfoProto) -> ValueType | None:
