@@ -42,9 +42,12 @@ COUNT = Kind("count", _count, choices=("ALL", "ANY"))
 
 
 class Selector(Block):
-    """Selects the nodes, in any graph or function, for which all its fields hold."""
+    """Selects the nodes, in any graph or function, for which all its fields hold.
 
-    op_type = optional(TEXT, "The operator.")
+    An empty selector, `match { }`, is every node.
+    """
+
+    op_type = many(TEXT, "The operator, or any of several.")
     domain = optional(TEXT, "The operator's domain.")
     name = optional(NAME, "The node's name.")
     name_regex = optional(REGEX, "A regular expression that occurs in the node's name.")
@@ -53,10 +56,11 @@ class Selector(Block):
     attrs = optional(ATTRS, "Attributes. One that the node leaves out has its default.")
 
     def validate(self) -> None:
-        if not any(
-            item.text or item.fields for name in Selector.options for item in self.block.all(name)
-        ):
-            self.reject("the selector is empty", hint="give one of " + ", ".join(Selector.options))
+        # An empty list says nothing, and must not pass for the selector of every node.
+        is_blank = not any(self.items.values())
+        for name in ("op_type", "input", "output"):
+            if self.has(name) and not self.block.all(name) and (name == "op_type" or is_blank):
+                self.reject(f"{name} is an empty list", name, hint="leave it out to match any")
         for item in self.block.walk():
             self.reader.parameter(item)
 
@@ -79,7 +83,7 @@ class Selector(Block):
 
     def differences(self, node: Node) -> Iterator[str]:
         """A phrase for each field that does not hold."""
-        if self.op_type not in (None, node.op_type):
+        if self.op_type and node.op_type not in self.op_type:
             yield f"its op_type is {quoted(node.op_type)}"
         if self.domain is not None and node.domain != plain_domain(self.domain):
             yield f"its domain is {quoted(node.domain)}"
@@ -99,7 +103,7 @@ class Selector(Block):
                 yield from _attribute_differences(self.reader, self.attrs, node)
             except Error as error:
                 # With the operator named, the fault is the selector's, whatever the count.
-                if self.op_type == node.op_type:
+                if self.op_type == [node.op_type]:
                     raise
                 yield error.diagnostics[0].message
 
@@ -109,21 +113,20 @@ class Selector(Block):
             return [node for node in scope.nodes if node.name == name]
         if self.output and self.output[0]:
             return list(filter(None, [scope.producers.get(self.output[0])]))
-        if self.op_type is not None:
-            op_type = self.op_type
-            return [node for node in scope.nodes if node.op_type == op_type]
+        if op_types := set(self.op_type):
+            return [node for node in scope.nodes if node.op_type in op_types]
         return scope.nodes
 
     def _nearest(self, model: Model) -> list[Related]:
         scored = [(list(self.differences(node)), node) for node in model.nodes()]
         fewest = min((len(reasons) for reasons, _ in scored), default=0)
         close = [(reasons, node) for reasons, node in scored if len(reasons) == fewest]
-        close.sort(key=lambda pair: pair[1].op_type != self.op_type)
+        close.sort(key=lambda pair: pair[1].op_type not in self.op_type)
         for wanted, spellings in (
             (self.name, lambda node: [node.name]),
             (next(iter(self.output), None), lambda node: node.outputs),
             (next(iter(self.input), None), lambda node: node.inputs),
-            (self.op_type, lambda node: [node.op_type]),
+            (next(iter(self.op_type), None), lambda node: [node.op_type]),
         ):
             if wanted and (best := nearest(wanted, (s for _, n in close for s in spellings(n)))):
                 close = [pair for pair in close if best in spellings(pair[1])]

@@ -52,7 +52,7 @@ def test_what_is_expected_changes_nothing():
         ('expect { match { name: "poll" } }', 'the nearest is MaxPool node "pool"'),
         ('expect { match { name_regex: "l" } }', "matches 2 nodes, and count is 1"),
         ('expect { match { op_type: "MaxPool" attrs { stride: 1 } } count: 0 }', "mean strides?"),
-        ("expect { match { } }", "the selector is empty"),
+        ("expect { match { op_type: [] } }", "op_type is an empty list"),
         ("set_dimm { }", "did you mean set_dim?"),
         ('set_dim { simbol: "N" to: 1 }', "did you mean symbol?"),
         ('set_dim { symbol: "N" to: $size }', "pass --set size=VALUE"),
