@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from onnxtext.ops.batching.changes import BatchRule
 from onnxtext.ops.conversion import Conversion
@@ -17,6 +18,31 @@ Shapes = Dims | list[Dims | None] | None
 ALL_SLOTS = range(1 << 31)
 
 
+class Scaling(Enum):
+    """How the size of a result follows from its operands', which a narrower type must hold."""
+
+    KEPT = auto()
+    """About that of the largest operand."""
+    SUM = auto()
+    MAXIMUM = auto()
+    MINIMUM = auto()
+    CLIP = auto()
+    PRODUCT = auto()
+    QUOTIENT = auto()
+    """The last operand divides the other one, or else 1."""
+    POWER = auto()
+    ROOT = auto()
+    LOGARITHM = auto()
+    CONTRACTION = auto()
+    """Sums of products of the first two operands, and a bias."""
+    BOUNDED = auto()
+    """Ordinary numbers, whatever comes in."""
+    QUANTIZATION = auto()
+    """To or from small integers, by a scale."""
+    BITS = auto()
+    """The bits of the operand count, and not its numbers."""
+
+
 class OperatorEntry(NamedTuple):
     shape: Callable[[NodeView], Shapes] | None = None
     """Gives the outputs' shapes, and states what the node demands of its inputs."""
@@ -27,6 +53,13 @@ class OperatorEntry(NamedTuple):
     baked in of the old size, and gives the shape that was meant."""
     batch: BatchRule | None = None
     """The ways in which the node can carry a batch."""
+    compute: Callable[[NodeView, list[Any]], Any] | None = None
+    """The one output from numpy arrays. It spares `fold` the slow import of `onnx.reference`."""
+    trusts_reference: Callable[[NodeView], bool] = lambda node: True
+    """Whether `onnx.reference` gives the node's one right result."""
+    is_idle: Callable[[NodeView], bool] | None = None
+    """Whether the first output is the first input, given that it has the same type and shape.
+    Without a rule, that is so for a node that keeps the order."""
     upgrades: Mapping[int, Conversion] = {}
     """What keeps the meaning on the way up to a version. One without a rule only accepts more."""
     downgrades: Mapping[int, Conversion] = {}
@@ -47,6 +80,13 @@ class OperatorEntry(NamedTuple):
     """The input that holds indices into the first one."""
     any_type_slot: int | None = None
     """The input whose type says nothing about the result."""
+    type_attribute: str = ""
+    """The attribute that sets the output's type, as a number or by a tensor."""
+    scaling: Scaling = Scaling.KEPT
+    mask_slot: int | None = None
+    """The input in which one huge negative number is as good as another."""
+    end_slots: Container[int] = ()
+    """The inputs in which one huge integer is as good as another."""
     family: str = ""
     """One of "elementwise", "reduction", "layer", "measure" for what reads only a shape, and
     "mixing" for what lets each sample depend on the others, wherever the batch is."""

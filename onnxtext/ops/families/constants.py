@@ -63,22 +63,27 @@ def _old_hamming(node: NodeDraft) -> None:
 
 
 _OLD_HAMMING = {"alpha": 25 / 46, "beta": 21 / 46}
-_WINDOW = OperatorEntry(_window, size_slots=[0])
+_WINDOW = OperatorEntry(_window, size_slots=[0], type_attribute="output_datatype")
 
 ROWS = [
     # The analysis reads a Constant's tensor itself, as that may lie in a file.
     *rows("Constant 1-25", OperatorEntry(downgrades={12: _constant_tensor})),
     *rows(
         "ConstantOfShape 9-25",
-        OperatorEntry(_constant_of_shape, _filling, size_slots=[0], repeats_slot=0),
+        OperatorEntry(
+            _constant_of_shape, _filling, size_slots=[0], repeats_slot=0, type_attribute="value"
+        ),
     ),
     *rows("Range 11-27", OperatorEntry(_range, _counting, size_slots=[0, 1, 2])),
-    *rows("EyeLike 9-22", OperatorEntry(same_shape)),
-    *rows("RandomNormal 1-22, RandomUniform 1-22, Multinomial 7-22", OperatorEntry(is_random=True)),
+    *rows("EyeLike 9-22", OperatorEntry(same_shape, type_attribute="dtype")),
+    *rows(
+        "RandomNormal 1-22, RandomUniform 1-22, Multinomial 7-22",
+        OperatorEntry(is_random=True, type_attribute="dtype"),
+    ),
     *rows("BlackmanWindow 17, HannWindow 17", _WINDOW),
     *rows(
         "HammingWindow 17-29",
         _WINDOW._replace(upgrades={29: _new_hamming}, downgrades={29: _old_hamming}),
     ),
-    *rows("MelWeightMatrix 17", OperatorEntry(size_slots=[0, 1])),
+    *rows("MelWeightMatrix 17", OperatorEntry(size_slots=[0, 1], type_attribute="output_datatype")),
 ]

@@ -25,7 +25,7 @@ from onnxtext.ops.dims import (
     subtract,
     total,
 )
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.types import spell_dims
 from onnxtext.ops.view import NodeView, Strictness
 
@@ -222,6 +222,7 @@ def _dilations(node: NodeDraft) -> None:
 _LAYER = OperatorEntry(
     batch=leading(0), family="layer", options={"auto_pad": "NOTSET SAME_UPPER SAME_LOWER VALID"}
 )
+_FILTER = _LAYER._replace(scaling=Scaling.CONTRACTION)
 
 
 def _pool_entry(dilated_since: int) -> OperatorEntry:
@@ -234,11 +235,11 @@ def _pool_entry(dilated_since: int) -> OperatorEntry:
 
 
 ROWS = [
-    *rows("Conv 1-22", _LAYER._replace(shape=_convolution(1, 2))),
-    *rows("ConvInteger 10", _LAYER._replace(shape=_convolution(1, None))),
+    *rows("Conv 1-22", _FILTER._replace(shape=_convolution(1, 2))),
+    *rows("ConvInteger 10", _FILTER._replace(shape=_convolution(1, None))),
     *rows("QLinearConv 10", _LAYER._replace(shape=_convolution(3, 8))),
-    *rows("DeformConv 19-22", _LAYER._replace(shape=_convolution(1, 3), batch=leading(0, 2, 4))),
-    *rows("ConvTranspose 1-22", _LAYER._replace(shape=_transposed_convolution)),
+    *rows("DeformConv 19-22", _FILTER._replace(shape=_convolution(1, 3), batch=leading(0, 2, 4))),
+    *rows("ConvTranspose 1-22", _FILTER._replace(shape=_transposed_convolution)),
     *rows("AveragePool 1-22", _pool_entry(19)),
     *rows("LpPool 1-22", _pool_entry(18)),
     *rows("MaxPool 1-22", _pool_entry(10)._replace(batch=_carry_max_pool)),

@@ -54,7 +54,7 @@ from onnxtext.ops.entries import (
     truncated,
     unchanged_entries,
 )
-from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.types import UNKNOWN, Entry, Ratio, ValueType, contradicts
 from onnxtext.ops.view import NodeView
 
@@ -236,6 +236,12 @@ def _dropout_mask(node: NodeDraft) -> None:
             del node.outputs[1:]
 
 
+def _drops_nothing(node: NodeView) -> bool:
+    if node.opset < 7:
+        return bool(node.attribute("is_test"))
+    return not node.has_input(2) or node.fact(2).data == (0,)
+
+
 def _ratio_to_input(node: NodeDraft) -> None:
     _dropout_mask(node)
     to_input(node, "ratio", 1, FLOAT)
@@ -328,8 +334,8 @@ _CAST = _UNARY._replace(
 _GELU_WORDS = {"approximate": "none tanh"}
 
 
-def _unary(function: Callable[[Any], Entry]) -> OperatorEntry:
-    return _UNARY._replace(value=entrywise(function))
+def _unary(function: Callable[[Any], Entry], scaling: Scaling = Scaling.KEPT) -> OperatorEntry:
+    return _UNARY._replace(value=entrywise(function), scaling=scaling)
 
 
 def _binary(function: Callable[..., Entry], **fields: Any) -> OperatorEntry:
@@ -338,23 +344,35 @@ def _binary(function: Callable[..., Entry], **fields: Any) -> OperatorEntry:
 
 ROWS = [
     *rows(
-        "Acos 7-22, Acosh 9-22, Asin 7-22, Asinh 9-22, Atan 7-22, Atanh 9-22, BitCast 26,"
-        "BitwiseNot 18, Celu 12-28, Cos 7-22, Cosh 9-22, Elu 1-22, Erf 9-13, Exp 1-13, Expm1 29,"
-        "HardSigmoid 1-22, IsInf 10-20, IsNaN 9-20, LeakyRelu 1-16, Log 1-13, Log1p 29,"
-        "RegexFullMatch 20, Round 11-22, Shrink 9, Sigmoid 1-13, Sign 9-13, Sin 7-22, Sinh 9-22,"
-        "Softplus 1-22, Softsign 1-22, Tan 7-22, Tanh 1-13, ThresholdedRelu 10-22",
+        "Acosh 9-22, Asin 7-22, Asinh 9-22, Atan 7-22, Atanh 9-22, BitwiseNot 18, Celu 12-28,"
+        "Cosh 9-22, Elu 1-22, Exp 1-13, Expm1 29, IsInf 10-20, IsNaN 9-20, LeakyRelu 1-16,"
+        "Log1p 29, RegexFullMatch 20, Round 11-22, Shrink 9, Sinh 9-22, Softplus 1-22, Tan 7-22,"
+        "ThresholdedRelu 10-22",
         _UNARY,
     ),
     *rows(
+        "Acos 7-22, Cos 7-22, Erf 9-13, HardSigmoid 1-22, Sigmoid 1-13, Sign 9-13, Sin 7-22,"
+        "Softsign 1-22, Tanh 1-13",
+        _UNARY._replace(scaling=Scaling.BOUNDED),
+    ),
+    *rows("Log 1-13", _UNARY._replace(scaling=Scaling.LOGARITHM)),
+    *rows("BitCast 26", _UNARY._replace(scaling=Scaling.BITS)),
+    *rows(
         "Bernoulli 15-22, RandomNormalLike 1-22, RandomUniformLike 1-22",
-        _UNARY._replace(is_random=True),
+        _UNARY._replace(is_random=True, type_attribute="dtype"),
     ),
     *rows("Abs 1-13", _unary(_ABSOLUTE)),
     *rows("Neg 1-13", _unary(lambda entry: _product(entry, -1))),
     *rows("Not 1", _unary(lambda entry: subtract(1, entry))),
     *rows("Relu 1-14", _unary(lambda entry: _LARGER(entry, 0))),
-    *rows("Reciprocal 1-13", _unary(lambda it: 1 / it if it and is_number(it) else None)),
-    *rows("Sqrt 1-13", _unary(lambda it: sqrt(it) if is_number(it) and it >= 0 else None)),
+    *rows(
+        "Reciprocal 1-13",
+        _unary(lambda it: 1 / it if it and is_number(it) else None, Scaling.QUOTIENT),
+    ),
+    *rows(
+        "Sqrt 1-13",
+        _unary(lambda it: sqrt(it) if is_number(it) and it >= 0 else None, Scaling.ROOT),
+    ),
     *rows("Ceil 1-13", _UNARY._replace(value=_rounding(math.ceil, ceil_divide))),
     *rows("Floor 1-13", _UNARY._replace(value=_rounding(math.floor, floor_divide))),
     *rows(
@@ -364,7 +382,9 @@ ROWS = [
     *rows(
         "Cast 1-28",
         _CAST._replace(
-            upgrades={6: _cast_type, 24: _saturated_infinity}, downgrades={24: _saturated_infinity}
+            type_attribute="to",
+            upgrades={6: _cast_type, 24: _saturated_infinity},
+            downgrades={24: _saturated_infinity},
         ),
     ),
     *rows(
@@ -376,12 +396,17 @@ ROWS = [
     *rows(
         "Clip 1-13",
         _UNARY._replace(
-            value=_clipped, upgrades={11: _bounds_to_inputs}, downgrades={11: _bounds_to_attributes}
+            value=_clipped,
+            scaling=Scaling.CLIP,
+            upgrades={11: _bounds_to_inputs},
+            downgrades={11: _bounds_to_attributes},
         ),
     ),
     *rows(
         "Dropout 1-22",
         _UNARY._replace(
+            trusts_reference=_drops_nothing,
+            is_idle=_drops_nothing,
             upgrades={7: require_test_mode, 10: _dropout_mask, 12: _ratio_to_input},
             downgrades={10: _dropout_mask, 12: _ratio_to_attribute},
         ),
@@ -391,12 +416,13 @@ ROWS = [
     *rows("Mish 18-22", _UNARY._replace(downgrades={18: _mish})),
     *rows("Selu 1-22", _UNARY._replace(upgrades={6: _selu_defaults})),
     *rows("Swish 24", _UNARY._replace(downgrades={24: _swish})),
-    *rows("Add 1-14", _binary(_SUM, commutes=True)),
-    *rows("Sub 1-14", _binary(_arithmetic(operator.sub, subtract))),
-    *rows("Mul 1-14", _binary(_product, commutes=True)),
-    *rows("Div 1-14", _BINARY._replace(value=_quotients)),
+    *rows("Add 1-14", _binary(_SUM, commutes=True, scaling=Scaling.SUM)),
+    *rows("Sub 1-14", _binary(_arithmetic(operator.sub, subtract), scaling=Scaling.SUM)),
+    *rows("Mul 1-14", _binary(_product, commutes=True, scaling=Scaling.PRODUCT)),
+    *rows("Div 1-14", _BINARY._replace(value=_quotients, scaling=Scaling.QUOTIENT)),
     *rows("Mod 10-28", _binary(_remainder, downgrades={28: _floored_floats})),
-    *rows("Pow 1-15, StringConcat 20", _BINARY),
+    *rows("Pow 1-15", _BINARY._replace(scaling=Scaling.POWER)),
+    *rows("StringConcat 20", _BINARY),
     *rows("BitShift 11-28", _BINARY._replace(options={"direction": "LEFT RIGHT"})),
     *rows("BitwiseAnd 18, BitwiseOr 18, BitwiseXor 18", _BINARY._replace(commutes=True)),
     *rows("And 1-7", _binary(lambda *them: 0 if 0 in them else _SMALLER(*them), commutes=True)),
@@ -417,9 +443,9 @@ ROWS = [
     *rows(
         "Max 1-6, Mean 1-6, Min 1-6, Sum 1-6", _VARIADIC._replace(shape=_alike, batch=_carry_alike)
     ),
-    *rows("Max 8-13", _VARIADIC._replace(value=entrywise(_LARGER))),
-    *rows("Min 8-13", _VARIADIC._replace(value=entrywise(_SMALLER))),
-    *rows("Mean 8-13, Sum 8-13", _VARIADIC),
+    *rows("Max 8-13", _VARIADIC._replace(value=entrywise(_LARGER), scaling=Scaling.MAXIMUM)),
+    *rows("Min 8-13", _VARIADIC._replace(value=entrywise(_SMALLER), scaling=Scaling.MINIMUM)),
+    *rows("Mean 8-13, Sum 8-13", _VARIADIC._replace(scaling=Scaling.SUM)),
     *rows("SwiGLU 28", _UNARY._replace(shape=None, batch=_carry_alike)),
     *rows("GeGLU 29", _UNARY._replace(shape=None, batch=_carry_alike, options=_GELU_WORDS)),
 ]

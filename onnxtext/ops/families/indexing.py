@@ -205,7 +205,15 @@ _SCATTER = OperatorEntry(
 )
 
 ROWS = [
-    *rows("Gather 1-13", _GATHER._replace(shape=_gather_shape, value=_gathered, batch=_gather)),
+    *rows(
+        "Gather 1-13",
+        _GATHER._replace(
+            shape=_gather_shape,
+            value=_gathered,
+            compute=lambda node, arrays: arrays[0].take(arrays[1], node.axis()),
+            batch=_gather,
+        ),
+    ),
     *rows("GatherElements 11-13", _GATHER._replace(shape=_elements_shape, batch=_by_element)),
     *rows("GatherND 11-29", OperatorEntry(_indexed_part, batch=_gather_nd, moved_slots=[0])),
     *rows("Scatter 9-11", _SCATTER._replace(upgrades={11: _to_scatter_elements})),

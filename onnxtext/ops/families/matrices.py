@@ -13,7 +13,7 @@ from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, NotConvertible
 from onnxtext.ops.dims import Dims, add, floor_divide, multiply, same, total
 from onnxtext.ops.entries import same_shape
-from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.view import NodeView, replaced
 
 _INNER = "the inner sizes of the product"
@@ -176,22 +176,23 @@ def _short_mask(node: NodeDraft) -> None:
 
 
 _LAYER = OperatorEntry(family="layer")
+_PRODUCT = _LAYER._replace(scaling=Scaling.CONTRACTION)
 
 ROWS = [
     *rows(
         "MatMul 1-13, MatMulInteger 10, QLinearMatMul 10-21",
-        _LAYER._replace(shape=_matmul_shape, batch=_matmul),
+        _PRODUCT._replace(shape=_matmul_shape, batch=_matmul),
     ),
     *rows(
         "Gemm 1-29",
-        _LAYER._replace(
+        _PRODUCT._replace(
             shape=_gemm_shape,
             batch=_gemm,
             upgrades={7: _drop_broadcast_flag},
             downgrades={11: _gemm_bias, 29: _only_matrices},
         ),
     ),
-    *rows("Einsum 12-28", _LAYER._replace(shape=_einsum_shape, batch=_einsum)),
+    *rows("Einsum 12-28", _PRODUCT._replace(shape=_einsum_shape, batch=_einsum)),
     *rows("Det 11-22", _LAYER._replace(batch=_matrices)),
     *rows(
         "Trilu 14",
@@ -204,7 +205,9 @@ ROWS = [
     ),
     *rows(
         "Attention 23-25",
-        _LAYER._replace(shape=_attention_shape, batch=_attention, downgrades={24: _short_mask}),
+        _LAYER._replace(
+            shape=_attention_shape, batch=_attention, mask_slot=3, downgrades={24: _short_mask}
+        ),
     ),
     *rows("RotaryEmbedding 23", _LAYER._replace(shape=same_shape, batch=_rotary_embedding)),
     *rows("GroupedMatMul 29", OperatorEntry()),

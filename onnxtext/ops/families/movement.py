@@ -229,7 +229,7 @@ def _pad_mode(node: NodeDraft) -> None:
 
 _FLOATS = {FLOAT16, FLOAT, DOUBLE}
 _MOVER = OperatorEntry(moved_slots=[0])
-_REPEATER = _MOVER._replace(size_slots=[1], repeats_slot=1)
+_REPEATER = _MOVER._replace(size_slots=[1], repeats_slot=1, is_idle=lambda node: True)
 
 ROWS = [
     *rows(
@@ -237,6 +237,8 @@ ROWS = [
         _MOVER._replace(
             shape=_transpose_shape,
             value=lambda node, sizes: pick(node.fact(), whole_axes(node), _order(node)),
+            compute=lambda node, arrays: arrays[0].transpose(_order(node)),
+            is_idle=lambda node: list(_order(node)) == sorted(_order(node)),
             batch=_transpose,
         ),
     ),
@@ -245,6 +247,7 @@ ROWS = [
         OperatorEntry(
             _concat_shape,
             _joined,
+            is_idle=lambda node: True,
             batch=_concat,
             moved_slots=ALL_SLOTS,
             upgrades={4: _concat_axis},
@@ -265,6 +268,7 @@ ROWS = [
         "Pad 1-25",
         OperatorEntry(
             _pad_shape,
+            is_idle=lambda node: all(pair == (0, 0) for pair in _margins(node).values()),
             batch=_pad,
             size_slots=[1, 3],
             moved_slots=[0, 2],

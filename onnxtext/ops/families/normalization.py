@@ -25,7 +25,7 @@ from onnxtext.ops.conversion import (
 )
 from onnxtext.ops.dims import Dims, differ, is_resized, product
 from onnxtext.ops.entries import same_shape
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.view import NodeView
 
 
@@ -185,8 +185,16 @@ def _spell_layer_normalization(node: NodeDraft) -> None:
 
 
 _ALLOW_ZERO_OPSET = 14
-_LAYER = OperatorEntry(same_shape, batch=leading(0), family="layer")
-_LAYER_NORM = OperatorEntry(_layer_shape, batch=_layer_normalization, family="reduction")
+_LAYER = OperatorEntry(same_shape, batch=leading(0), family="layer", scaling=Scaling.BOUNDED)
+_LAYER_NORM = OperatorEntry(
+    _layer_shape, batch=_layer_normalization, family="reduction", scaling=Scaling.BOUNDED
+)
+_ALONG_AN_AXIS = OperatorEntry(_along_an_axis, batch=beside_axis, family="reduction")
+_SOFTMAX = _ALONG_AN_AXIS._replace(
+    batch=_softmax,
+    upgrades={13: _softmax_on_one_axis},
+    downgrades={11: no_negative_axes, 13: _softmax_on_the_rest},
+)
 
 ROWS = [
     *rows(
@@ -208,27 +216,19 @@ ROWS = [
             },
         ),
     ),
-    *rows("LRN 1-13", _LAYER),
+    *rows("LRN 1-13", _LAYER._replace(scaling=Scaling.KEPT)),
     *rows(
         "LayerNormalization 17", _LAYER_NORM._replace(downgrades={17: _spell_layer_normalization})
     ),
     *rows("RMSNormalization 23", _LAYER_NORM),
     *rows(
         "MeanVarianceNormalization 9-29",
-        OperatorEntry(same_shape, batch=_mean_variance, family="reduction"),
-    ),
-    *rows(
-        "LpNormalization 1-22, LogCumSumExp 29",
-        OperatorEntry(_along_an_axis, batch=beside_axis, family="reduction"),
-    ),
-    *rows(
-        "Hardmax 1-13, LogSoftmax 1-13, Softmax 1-13",
         OperatorEntry(
-            _along_an_axis,
-            batch=_softmax,
-            family="reduction",
-            upgrades={13: _softmax_on_one_axis},
-            downgrades={11: no_negative_axes, 13: _softmax_on_the_rest},
+            same_shape, batch=_mean_variance, family="reduction", scaling=Scaling.BOUNDED
         ),
     ),
+    *rows("LpNormalization 1-22", _ALONG_AN_AXIS._replace(scaling=Scaling.BOUNDED)),
+    *rows("LogCumSumExp 29", _ALONG_AN_AXIS),
+    *rows("LogSoftmax 1-13", _SOFTMAX),
+    *rows("Hardmax 1-13, Softmax 1-13", _SOFTMAX._replace(scaling=Scaling.BOUNDED, mask_slot=0)),
 ]

@@ -10,7 +10,7 @@ from onnxtext.ops.batching.lanes import Lane, axes_beside, lanes, shifted
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, NotConvertible
 from onnxtext.ops.dims import differ
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.view import NodeView
 
 
@@ -46,13 +46,20 @@ ROWS = [
     *rows(
         "DequantizeLinear 10-28, QuantizeLinear 10-28",
         OperatorEntry(
-            _scaled, batch=_quantization, family="elementwise", downgrades={13: _one_scale}
+            _scaled,
+            batch=_quantization,
+            family="elementwise",
+            type_attribute="output_dtype",
+            scaling=Scaling.QUANTIZATION,
+            downgrades={13: _one_scale},
         ),
     ),
     *rows(
         "DynamicQuantizeLinear 11",
-        OperatorEntry(lambda node: [node.dims(), (), ()], family="mixing"),
+        OperatorEntry(
+            lambda node: [node.dims(), (), ()], family="mixing", scaling=Scaling.QUANTIZATION
+        ),
     ),
-    *rows("DequantizePacked 29, Pack 29", OperatorEntry()),
-    *rows("Unpack 29", OperatorEntry(size_slots=[1])),
+    *rows("DequantizePacked 29, Pack 29", OperatorEntry(scaling=Scaling.QUANTIZATION)),
+    *rows("Unpack 29", OperatorEntry(size_slots=[1], scaling=Scaling.QUANTIZATION)),
 ]

@@ -8,7 +8,7 @@ from onnxtext.ops.batching.lanes import Lane, lanes
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft
 from onnxtext.ops.dims import multiply
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.view import NodeView
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -47,6 +47,7 @@ ROWS = rows(
         _shapes,
         batch=_carry,
         family="layer",
+        scaling=Scaling.BOUNDED,
         upgrades={7: _drop_sequence_flag},
         options={
             "direction": "forward reverse bidirectional",

@@ -109,6 +109,18 @@ def _sliced(node: NodeView, sizes: Sizes) -> list[Entry] | None:
     return pick(node.fact(), indices)
 
 
+def _cut(node: NodeView, arrays: list[Any]) -> Any:
+    data = arrays[0]
+    bounds: dict[int, Any] = _bounds(node)
+    for axis, (start, end, step) in bounds.items():
+        if _length(data.shape[axis], start, end, step) is None:
+            raise Unknown
+        taken = _indices(data.shape[axis], start, end, step)
+        stop = None if taken.stop < 0 and taken else taken.stop
+        data = data[(*[slice(None)] * axis, slice(taken.start, stop, step))]
+    return data
+
+
 def _follow_slice(node: NodeView, result: Dims) -> Dims:
     """A constant end that reached the end of an axis must still do so."""
     meant = list(result)
@@ -267,8 +279,11 @@ ROWS = [
         OperatorEntry(
             _slice_shape,
             _sliced,
-            _follow_slice,
-            _slice,
+            compute=_cut,
+            is_idle=lambda node: all(at_most(1, step) for *_, step in _bounds(node).values()),
+            follow=_follow_slice,
+            batch=_slice,
+            end_slots=[1, 2],
             size_slots=[1, 2, 3, 4],
             moved_slots=[0],
             upgrades={10: _bounds_to_inputs},
@@ -280,6 +295,7 @@ ROWS = [
         OperatorEntry(
             _split_shape,
             _split_entries,
+            is_idle=lambda node: True,
             batch=_split,
             size_slots=[1],
             moved_slots=[0],
