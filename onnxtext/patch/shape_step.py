@@ -34,10 +34,11 @@ class ShapeStep(Step):
             self.refuse(f"{quoted(value.name)} is a constant", "name", hint=hint)
         if stored is not None:
             elem = tensor_fact(stored, edit.model.skeleton).elem
+        inputs = [value.name] if value.is_input and value.scope is edit.model.main else []
+        if inputs:
+            edit.prepare_resizing(inputs)
         edit.declare(value, ValueType(elem, dims))
-        self.note_resized(
-            edit, [value.name] if value.is_input and value.scope is edit.model.main else []
-        )
+        self.note_resized(edit, inputs)
 
     def note_resized(self, edit: Edit, inputs: list[str]) -> None:
         kept = [node for it in self.keep for node in it.select(edit.model, Count(1, None))]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,6 +16,7 @@ from onnxtext.ops.types import ValueType
 from onnxtext.transforms.correspondence import Correspondence
 from onnxtext.transforms.declarations import declare, update_declarations
 from onnxtext.transforms.sizes import SizeChanges
+from onnxtext.transforms.stale_declarations import correct_declarations
 from onnxtext.transforms.tidying import tidy
 
 
@@ -47,6 +48,12 @@ class Edit:
                 self.uncertain[value.name] = None
             elif all(map(is_known, renewal.new.dims or [None])):
                 self.uncertain.pop(value.name, None)
+
+    def prepare_resizing(self, inputs: Iterable[str]) -> None:
+        """Before these inputs get other sizes, so that only true declarations follow them."""
+        self.update_declarations()
+        if correct_declarations(self.model, [Value(self.model.main, name) for name in inputs]):
+            self.model.analyses[Claims] = Claims(self.model)
 
     def updated_claims(self) -> Claims:
         self.update_declarations()

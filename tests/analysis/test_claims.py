@@ -80,3 +80,19 @@ def test_expect_takes_claims():
     model = build("g (float[2] x) => (float[7] y) { y = vendor.Op(x) }", imports=', "vendor": 1')
     assert patched(model, 'expect { name: "y" dims: [7] }') == model
     assert "7" in refusal(model, 'expect { name: "y" dims: [8] }')
+
+
+@pytest.mark.parametrize("claim", ["7, 2", "1", "-1, 2"])
+def test_a_false_declaration_that_the_new_batch_would_meet_is_corrected(claim):
+    model = build(f"""g (float[1, 2] x) => (float[1, 2] y) <float[1, 2] w = {{1, 2}},
+        float[{claim}] shift> {{ shift = Neg(w) y = Add(x, shift) }}""")
+    new = patched(model, "set_batch { to: 3 }")
+    assert dims(new.graph.value_info[0]) == [1, 2]
+    assert run(new, x=np.zeros((3, 2), "f"))[0].tolist() == [[-1, -2]] * 3
+
+
+def test_declarations_that_a_change_of_sizes_does_not_meet_stay_as_they_are():
+    model = build("""g (float[2] a, float[2] b) => (float[2] y, float[2] z) <float[-1] t>
+        { y = Neg(a) t = Neg(b) z = Abs(t) }""")
+    new = patched(model, 'set_shape { name: "a" dims: [3] }')
+    assert new.graph.value_info == model.graph.value_info

@@ -37,7 +37,7 @@ class SetBatch(Step):
             self.reject("a batch is a symbol, or a size of at least 1 that fits int32", "to")
 
     def apply(self, edit: Edit) -> str:
-        edit.update_declarations()
+        edit.prepare_resizing(self.input or edit.model.main.input_names)
         with edit.sizes.adapting():
             return self._change(edit)
 

@@ -36,6 +36,9 @@ class SetDim(ShapeStep):
     def _bind(self, edit: Edit, symbol: str) -> str:
         main = edit.model.main
         types = {name: declared_type(main.declared[name]) for name in main.input_names}
+        edit.prepare_resizing(
+            name for name, it in types.items() if it and symbol in (it.dims or ())
+        )
         places = substitute_symbols(edit.model, {symbol: self.to}, edit.former_dims)
         for dim in edit.former_dims.get(symbol, ()):
             if sizes_differ(read_dim(dim), self.to):
