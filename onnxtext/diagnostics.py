@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from onnxtext.name_groups import fold_names
+
 Severity = Literal["error", "warning"]
 
 _EXCERPT_WIDTH = 120
+_FEW = 3
 
 
 class Source:
@@ -213,9 +216,10 @@ def _excerpt(span: Span | None) -> list[str]:
 
 
 def listed(names: Sequence[str], limit: int = 3) -> str:
-    """The first few names, quoted, and how many more there are."""
-    more = [f"{len(names) - limit:,} more"] if len(names) > limit else []
-    return joined([*map(quoted, names[:limit]), *more])
+    """The first few names, quoted, and how many more there are. Many names are folded first."""
+    groups = fold_names(names) if len(names) > _FEW else {name: [name] for name in names}
+    left = sum(map(len, [*groups.values()][limit:]))
+    return joined([*map(quoted, [*groups][:limit]), *([f"{left:,} more"] if left else [])])
 
 
 def joined(words: Sequence[str], conjunction: str = "and") -> str:

@@ -72,10 +72,13 @@ def command_surface(command, path):
         yield from command_surface(command.get_command(None, name), f"{path} {name}")
 
 
+SHARED_BLOCKS = ("selector", "name or pattern")
+
+
 def step_surface(block, path):
     yield path
     for name, option in block.options.items():
-        if isinstance(option.kind.contents, type) and option.kind.name != "selector":
+        if isinstance(option.kind.contents, type) and option.kind.name not in SHARED_BLOCKS:
             yield from step_surface(option.kind.contents, f"{path}.{name}")
         else:
             yield f"{path}.{name}"

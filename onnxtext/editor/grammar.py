@@ -25,6 +25,7 @@ from onnxtext.patch.language.program import Param
 from onnxtext.patch.language.reference import all_steps, description
 from onnxtext.patch.language.shorthand import ATTRS, INPUTS, TENSOR_SHORTHAND
 from onnxtext.patch.language.tensor_data import TensorData
+from onnxtext.patch.language.value_patterns import ValuePattern
 from onnxtext.syntax.literals import parse_string
 from onnxtext.syntax.parser import parse
 from onnxtext.syntax.tree import Field, Tree
@@ -148,5 +149,5 @@ def _of_field(field: FieldInfo) -> Member:
 
 def _of_option(option: Option) -> Member:
     kind = option.kind
-    is_block = kind.contents is not None or kind in (INPUTS, ATTRS)
+    is_block = kind.contents not in (None, ValuePattern) or kind in (INPUTS, ATTRS)
     return Member(kind.name, option.is_list, is_block, kind.contents, kind.choices, option.doc)

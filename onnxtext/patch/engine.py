@@ -60,6 +60,7 @@ class Draft:
 
     def apply(self, steps: Sequence[Step], *, is_whole: bool = True) -> Draft:
         """Without `is_whole` the steps are the beginning of a patch, whose sizes are not judged."""
+        from onnxtext.patch.language.value_patterns import apply_step
         from onnxtext.transforms.edit import Edit
 
         result = Draft(self.revision.fork(), self.origin or self)
@@ -82,7 +83,7 @@ class Draft:
                 edit.has_inferred = True
             try:
                 with step.locating():
-                    report = step.apply(edit)
+                    report = apply_step(step, edit)
                 edit.settle()
             except UnicodeDecodeError as error:
                 # protobuf reads such a name, but does not let it be assigned.

@@ -1,6 +1,12 @@
 """Selecting nodes, and values by pattern."""
 
-from support import build, patched, refusal
+import json
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+from support import build, cli, dims, patched, refusal, run
 
 CHAIN = "g (float[2] x) => (float[2] y) { h0 = Relu(x)  h1 = Neg(h0)  h2 = Abs(h1)  y = Tanh(h2) }"
 
@@ -14,3 +20,56 @@ def test_an_empty_selector_is_every_node():
     patched(build(CHAIN), "expect { match { } count: 4 }")
     assert "matches 4 nodes" in refusal(build(CHAIN), "remove { match { } }")
     assert "empty list" in refusal(build(CHAIN), "remove { match { input: [] } count: ALL }")
+
+
+def names(entries):
+    return [entry.name for entry in entries]
+
+
+def layers(count=4):
+    ports = [f"{n}_{part}" for n in range(count) for part in "kv"]
+    inputs, outputs = (", ".join(f"float[b,p] {side}{it}" for it in ports) for side in "pq")
+    nodes = " ".join(f"q{it} = Neg(p{it})" for it in ports)
+    return build(f"g ({inputs}) => ({outputs}) {{ {nodes} }}")
+
+
+def test_a_pattern_selects_in_graph_order_and_beside_names():
+    model = patched(build(CHAIN), 'extract { outputs: "h1" outputs { regex: "^h" } }')
+    assert names(model.graph.output) == ["h1", "h0", "h2"]
+    steps = 'add_output { name { regex: "[02]" match { op_type: ["Abs", "Neg"] } } }'
+    assert names(patched(build(CHAIN), steps).graph.output) == ["y", "h2"]
+
+
+def test_output_picks_one_slot():
+    model = build("g (float[4] x) => (float[2] y) { a, b = Split(x)  y = Add(a, b) }")
+    steps = 'add_output { name { match { op_type: "Split" } output: 1 } }'
+    assert names(patched(model, steps).graph.output) == ["y", "b"]
+
+
+def test_a_pattern_looks_only_at_what_the_field_takes():
+    steps = 'remove_output { name { regex: "_v" } } remove_input { name { regex: "_v" } }'
+    model = patched(layers(2), steps)
+    assert names([*model.graph.input, *model.graph.output]) == ["p0_k", "p1_k", "q0_k", "q1_k"]
+    assert "no input matches" in refusal(layers(), 'remove_input { name { regex: "^q" } }')
+
+
+def test_a_step_with_one_name_is_repeated():
+    node = 'node { op_type: "Add" input: ["@in", "@in"] output: "@out" }'
+    model = patched(build(CHAIN), f'insert {{ after {{ regex: "^h[12]" }} {node} }}')
+    assert_allclose(run(model, x=np.float32([0.1, -1]))[0], np.tanh([0.4, 0]), atol=1e-6)
+    model = patched(layers(), 'set_dim { name { regex: "^p" } axis: 1 to: 7 }')
+    assert [dims(value) for value in model.graph.output] == [["b", 7]] * 8
+
+
+@pytest.mark.parametrize("block", ["", "output: 0", 'regex: "h" output: 0', "match { } output: -1"])
+def test_an_incomplete_pattern_is_rejected(block):
+    assert "bad-step" in refusal(build(CHAIN), f"add_output {{ name {{ {block} }} }}")
+
+
+def test_reports_and_info_fold_names_and_json_does_not(tmp_path):
+    onnx.save(layers(), path := tmp_path / "m.onnx")
+    steps = 'set_dim { name { regex: "^p" } axis: 1 to: 7 }'
+    said = cli("patch", path, "-e", steps, "-o", tmp_path / "out.onnx").stderr
+    assert said == 'set_dim: "p{0..3}_{k,v}" from [b, p] to [b, 7]\n'
+    assert b'"q{0..3}_{k,v}"  FLOAT[b, p]' in cli("info", path).stdout
+    assert len(json.loads(cli("info", path, "--format", "json").stdout)["inputs"]) == 8

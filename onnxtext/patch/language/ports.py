@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxtext.diagnostics import abridged, did_you_mean, quoted
+from onnxtext.diagnostics import did_you_mean, listed, quoted
 from onnxtext.graph.model import Model, Value
 from onnxtext.patch.language.definition import Block
 from onnxtext.patch.language.kinds import NAME
@@ -18,7 +18,7 @@ def find_ports(model: Model, block: Block, field: str, *sides: str) -> list[Valu
         value = Value(main, name := NAME.read(block.reader, item))
         if not any(name in table for table in tables):
             known = [other for table in tables for other in table]
-            present = f"it has {abridged([*map(quoted, known)], 8) or 'none'}"
+            present = f"it has {listed(known, 8) or 'none'}"
             hint = present if main.defines(name) else did_you_mean(name, known) or present
             block.miss(f"the model has no {noun} {quoted(name)}", field, index, hint=hint)
         if value in found:

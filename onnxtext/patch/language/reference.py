@@ -8,6 +8,7 @@ from textwrap import indent
 
 from onnxtext.patch.language.definition import Block, Step, step_class, step_names
 from onnxtext.patch.language.selectors import Selector
+from onnxtext.patch.language.value_patterns import ValuePattern
 
 
 def all_steps() -> dict[str, type[Step]]:
@@ -42,7 +43,7 @@ def markdown_reference() -> str:
 
 
 def _entries() -> list[tuple[str, type[Block]]]:
-    return [*all_steps().items(), ("selector", Selector)]
+    return [*all_steps().items(), ("selector", Selector), ("pattern", ValuePattern)]
 
 
 def _rows(block: type[Block], prefix: str = "") -> Iterator[tuple[str, str, str]]:
@@ -54,6 +55,6 @@ def _rows(block: type[Block], prefix: str = "") -> Iterator[tuple[str, str, str]
         if (
             isinstance(contents, type)
             and issubclass(contents, Block)
-            and not issubclass(contents, Selector)
+            and not issubclass(contents, Selector | ValuePattern)
         ):
             yield from _rows(contents, f"{prefix}{name}.")

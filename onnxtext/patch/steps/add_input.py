@@ -5,7 +5,8 @@ from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Value
 from onnxtext.ops.types import ValueType, write_type
 from onnxtext.patch.language.definition import Step, many, optional, required
-from onnxtext.patch.language.kinds import DIM, NAME, TYPE
+from onnxtext.patch.language.kinds import DIM, TYPE
+from onnxtext.patch.language.value_patterns import CONSTANTS
 from onnxtext.transforms.edit import Edit
 
 
@@ -17,7 +18,7 @@ class AddInput(Step):
 
     example = 'add_input { name: "scale" type: FLOAT dims: [1, 3] }'
 
-    name = required(NAME, "The input.")
+    name = required(CONSTANTS, "The input.")
     type = optional(TYPE, "Its type. A constant's is the default.")
     dims = many(DIM, "Its shape; `[]` is a scalar. A constant's is the default.")
 

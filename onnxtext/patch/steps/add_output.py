@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnxtext.analysis.claims import Claims
-from onnxtext.diagnostics import abridged, counted, quoted
+from onnxtext.diagnostics import abridged, counted, listed, quoted
 from onnxtext.graph.model import Value
 from onnxtext.ops.types import (
     ValueType,
@@ -13,9 +13,10 @@ from onnxtext.ops.types import (
     written,
 )
 from onnxtext.patch.language.definition import Step, many, optional
-from onnxtext.patch.language.kinds import DIM, NAME, TYPE
+from onnxtext.patch.language.kinds import DIM, TYPE
 from onnxtext.patch.language.ports import find_outer_values, require_outer
 from onnxtext.patch.language.selectors import SELECTOR, count_field
+from onnxtext.patch.language.value_patterns import VALUES
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.unknown_types import refuse_unknown
 
@@ -28,7 +29,7 @@ class AddOutput(Step):
 
     example = 'add_output { name: "features" }'
 
-    name = many(NAME, "The values.")
+    name = many(VALUES, "The values.")
     match = optional(SELECTOR, "In place of `name`: nodes, all of whose outputs are exposed.")
     count = count_field()
     type = optional(TYPE, "Their type, where it can't be inferred.")
@@ -40,7 +41,7 @@ class AddOutput(Step):
             self.reject("count goes with match", "count")
 
     def apply(self, edit: Edit) -> str:
-        model, added = edit.model, []
+        model, added = edit.model, dict[str, list[str]]()
         edit.update_declarations()
         for value in self._values(edit):
             if value.is_output:
@@ -50,8 +51,8 @@ class AddOutput(Step):
             write_type(model.main.add_declaration("output", value.name).type, value_type)
             if self.type or self.has("dims"):
                 edit.declare(value, value_type)
-            added.append(f"{quoted(value.name)} {value_type}")
-        return abridged(added) or "nothing"
+            added.setdefault(str(value_type), []).append(value.name)
+        return abridged([f"{listed(names)} {kind}" for kind, names in added.items()]) or "nothing"
 
     def _values(self, edit: Edit) -> list[Value]:
         model = edit.model

@@ -13,8 +13,9 @@ from onnxtext.ops.dims import Dims, same
 from onnxtext.ops.types import ValueType, declared_type, spell_dims, unwrap
 from onnxtext.patch.amending.guards import drift
 from onnxtext.patch.language.definition import Step, many, optional
-from onnxtext.patch.language.kinds import DIM, INTEGER, LITERAL, NAME, TEXT, TYPE
+from onnxtext.patch.language.kinds import DIM, INTEGER, LITERAL, TEXT, TYPE
 from onnxtext.patch.language.selectors import SELECTOR, count_field, find_value, within_field
+from onnxtext.patch.language.value_patterns import VALUES
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.edit import Edit
 
@@ -30,7 +31,7 @@ class Expect(Step):
 
     match = optional(SELECTOR, "Nodes that must exist.")
     count = count_field()
-    name = optional(NAME, "A value that must exist.")
+    name = optional(VALUES, "A value that must exist.")
     type = optional(TYPE, "Its type.")
     dims = many(DIM, 'Its shape. `"?"` fits any dim.')
     values = many(LITERAL, "Its data, if it is a constant.")

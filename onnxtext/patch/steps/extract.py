@@ -9,8 +9,8 @@ from onnxtext.graph.model import Model, Scope, Value
 from onnxtext.ops.types import ValueType, is_complete, write_type
 from onnxtext.patch.amending.entries import arrange, type_of
 from onnxtext.patch.language.definition import Step, many
-from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.ports import find_outer_values
+from onnxtext.patch.language.value_patterns import VALUES
 from onnxtext.transforms import liveness
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.unknown_types import refuse_unknown
@@ -28,8 +28,8 @@ class Extract(Step):
 
     example = 'extract { inputs: "features" outputs: ["boxes", "scores"] }'
 
-    inputs = many(NAME, "The new inputs. Left out: the present ones that the outputs need.")
-    outputs = many(NAME, "The new outputs. Left out: the present ones that the inputs lead to.")
+    inputs = many(VALUES, "The new inputs. Left out: the present ones that the outputs need.")
+    outputs = many(VALUES, "The new outputs. Left out: the present ones that the inputs lead to.")
 
     def validate(self) -> None:
         if not self.inputs and not self.outputs:

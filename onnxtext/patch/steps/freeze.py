@@ -3,14 +3,14 @@ from __future__ import annotations
 from math import prod
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.diagnostics import abridged, quoted
+from onnxtext.diagnostics import abridged, listed, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Value
 from onnxtext.ops.types import ValueType, contradicts, declared_type
 from onnxtext.patch.language.definition import Step, required
-from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.ports import find_ports
 from onnxtext.patch.language.tensor_data import TensorData
+from onnxtext.patch.language.value_patterns import INPUT_NAMES
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.constant_data import set_constant
 from onnxtext.transforms.edit import Edit
@@ -29,7 +29,7 @@ class Freeze(TensorData, Step):
 
     example = 'freeze { name: "sr" values: [16000] }'
 
-    name = required(NAME, "The input.")
+    name = required(INPUT_NAMES, "The input.")
 
     def validate(self) -> None:
         self.one_of("values", "file", at_least=self.has("dims") or self.has("data_type"))
@@ -48,9 +48,9 @@ class Freeze(TensorData, Step):
         edit.settle()
         if stayed := _depending_ifs(value):
             edit.details.append(f"depends on it, but is not decided: {abridged(stayed)}")
-        idle = [quoted(n) for n in needed if n in main.input_names and not Value(main, n).is_used]
+        idle = [n for n in needed if n in main.input_names and not Value(main, n).is_used]
         if idle:
-            edit.details.append(f"no longer read, and left to remove_input: {abridged(idle)}")
+            edit.details.append(f"no longer read, and left to remove_input: {listed(idle)}")
         return f"{quoted(value.name)} is now a constant" + f" {frozen}" * bool(frozen)
 
     def _make_constant(self, edit: Edit, value: Value) -> None:

@@ -6,8 +6,9 @@ from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.ops.schemas import schema_of
 from onnxtext.patch.language.definition import Step, optional
 from onnxtext.patch.language.fragments import Fragment
-from onnxtext.patch.language.kinds import LITERAL, NAME
+from onnxtext.patch.language.kinds import LITERAL
 from onnxtext.patch.language.selectors import SELECTOR, count_field, find_value, within_field
+from onnxtext.patch.language.value_patterns import VALUES
 from onnxtext.transforms.edit import Edit
 
 
@@ -24,7 +25,7 @@ class Insert(Fragment, Step):
   node { op_type: "Softmax" input: "@in" output: "@out" attrs { axis: 1 } }
 }"""
 
-    after = optional(NAME, 'A value. All its readers will read `"@out"`.')
+    after = optional(VALUES, 'A value. All its readers will read `"@out"`.')
     before = optional(SELECTOR, 'The node that will read `"@out"`.')
     input = optional(LITERAL, "With `before`: that node's input, by position or name. Default 0.")
     count = count_field()

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import abridged, quoted
+from onnxtext.diagnostics import listed, quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Value
 from onnxtext.patch.language.definition import Step, many
-from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.ports import find_ports
+from onnxtext.patch.language.value_patterns import INPUT_NAMES
 from onnxtext.transforms.edit import Edit
 
 
@@ -15,7 +15,7 @@ class RemoveInput(Step):
     example = 'remove_input { name: "token_type_ids" }'
     changes_types = False
 
-    name = many(NAME, "The inputs.", required=True)
+    name = many(INPUT_NAMES, "The inputs.", required=True)
 
     def apply(self, edit: Edit) -> str:
         model = edit.model
@@ -24,7 +24,7 @@ class RemoveInput(Step):
             edit.correspondence.inputs.pop(value.name, None)
             value.release()
         model.main.remove_entries("input", self.name)
-        return abridged([*map(quoted, self.name)]) or "nothing"
+        return listed(self.name) or "nothing"
 
     def _check_unused(self, value: Value) -> None:
         name = quoted(value.name)

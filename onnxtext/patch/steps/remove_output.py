@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import abridged, quoted
+from onnxtext.diagnostics import listed
 from onnxtext.patch.language.definition import Step, many
-from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.ports import find_ports
+from onnxtext.patch.language.value_patterns import OUTPUT_NAMES
 from onnxtext.transforms.edit import Edit
 
 
@@ -13,7 +13,7 @@ class RemoveOutput(Step):
     example = 'remove_output { name: "attentions" }'
     changes_types = False
 
-    name = many(NAME, "The outputs.", required=True)
+    name = many(OUTPUT_NAMES, "The outputs.", required=True)
 
     def apply(self, edit: Edit) -> str:
         main = edit.model.main
@@ -23,4 +23,4 @@ class RemoveOutput(Step):
         main.remove_entries("output", self.name)
         for name in self.name:
             edit.correspondence.outputs.pop(name, None)
-        return abridged([*map(quoted, self.name)]) or "nothing"
+        return listed(self.name) or "nothing"

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import abridged, quoted
+from onnxtext.diagnostics import listed
 from onnxtext.patch.language.definition import Step, many
-from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.ports import find_ports
+from onnxtext.patch.language.value_patterns import INPUT_NAMES, OUTPUT_NAMES
 from onnxtext.transforms.edit import Edit
 
 
@@ -13,8 +13,8 @@ class Reorder(Step):
     example = 'reorder { inputs: ["input_ids", "attention_mask"] }'
     changes_types = False
 
-    inputs = many(NAME, "The inputs that come first.")
-    outputs = many(NAME, "The outputs that come first.")
+    inputs = many(INPUT_NAMES, "The inputs that come first.")
+    outputs = many(OUTPUT_NAMES, "The outputs that come first.")
 
     def validate(self) -> None:
         if not self.inputs and not self.outputs:
@@ -30,4 +30,4 @@ class Reorder(Step):
         with edit.model.main.editing_interface() as graph:
             entries = getattr(graph, side)
             entries.sort(key=lambda entry: places.get(entry.name, len(places)))
-        return f"{side}s {abridged([quoted(entry.name) for entry in entries], 8)}"
+        return f"{side}s {listed([entry.name for entry in entries], 8)}"

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import Error, abridged, counted, did_you_mean, quoted
+from onnxtext.diagnostics import Error, counted, did_you_mean, listed, quoted
 from onnxtext.ops.batching.changes import Obstacle
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.declared_dims import is_nameless
@@ -121,4 +121,4 @@ def _spell(dim: Dim) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    return abridged([*map(quoted, names)], 4)
+    return listed([*names], 4)

@@ -3,8 +3,9 @@ from __future__ import annotations
 from onnxtext.diagnostics import counted, did_you_mean, quoted
 from onnxtext.ops.types import declared_type, read_dim, sizes_differ, spell_dims
 from onnxtext.patch.language.definition import optional, required
-from onnxtext.patch.language.kinds import DIM, INTEGER, NAME, TEXT
+from onnxtext.patch.language.kinds import DIM, INTEGER, TEXT
 from onnxtext.patch.language.selectors import find_value, within_field
+from onnxtext.patch.language.value_patterns import VALUES
 from onnxtext.patch.shape_step import ShapeStep
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.symbols import substitute_symbols, symbolic_dims
@@ -20,7 +21,7 @@ class SetDim(ShapeStep):
     example = 'set_dim { symbol: "batch_size" to: 1 }'
 
     symbol = optional(TEXT, "The symbol to bind.")
-    name = optional(NAME, "In place of `symbol`: the value.")
+    name = optional(VALUES, "In place of `symbol`: the value.")
     axis = optional(INTEGER, "The value's axis. A negative one counts from the end.")
     to = required(DIM, "The new dim.")
     within = within_field()

@@ -4,8 +4,9 @@ from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import quoted
 from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import many, optional, required
-from onnxtext.patch.language.kinds import DIM, NAME, TYPE
+from onnxtext.patch.language.kinds import DIM, TYPE
 from onnxtext.patch.language.selectors import find_value, within_field
+from onnxtext.patch.language.value_patterns import VALUES
 from onnxtext.patch.shape_step import ShapeStep
 from onnxtext.transforms.edit import Edit
 
@@ -19,7 +20,7 @@ class SetShape(ShapeStep):
 
     example = 'set_shape { name: "y" dims: ["N", 10] }'
 
-    name = required(NAME, "The value.")
+    name = required(VALUES, "The value.")
     dims = many(DIM, "Its shape; `[]` is a scalar.", required=True)
     type = optional(TYPE, "Its type, where that is neither declared nor can be inferred.")
     within = within_field()

@@ -8,9 +8,9 @@ from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Value
 from onnxtext.ops.types import ValueType
 from onnxtext.patch.language.definition import Step, required
-from onnxtext.patch.language.kinds import NAME
 from onnxtext.patch.language.selectors import find_value, within_field
 from onnxtext.patch.language.tensor_data import TensorData
+from onnxtext.patch.language.value_patterns import CONSTANTS
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.constant_data import set_constant
 from onnxtext.transforms.edit import Edit
@@ -25,7 +25,7 @@ class SetTensor(TensorData, Step):
 
     example = 'set_tensor { name: "shape" values: [1, -1] }'
 
-    name = required(NAME, "The initializer, or the output of the Constant node.")
+    name = required(CONSTANTS, "The initializer, or the output of the Constant node.")
     within = within_field()
 
     def apply(self, edit: Edit) -> str:

@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.codec.datatypes import type_name
-from onnxtext.diagnostics import abridged, counted, quoted
+from onnxtext.diagnostics import abridged, counted, listed, quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Value
 from onnxtext.patch.language.definition import Step, many, required
-from onnxtext.patch.language.kinds import NAME, TYPE
+from onnxtext.patch.language.kinds import TYPE
 from onnxtext.patch.language.ports import find_ports
+from onnxtext.patch.language.value_patterns import PORTS
 from onnxtext.transforms.casts import can_cast, converted
 from onnxtext.transforms.constant_data import set_constant
 from onnxtext.transforms.edit import Edit
@@ -30,7 +31,7 @@ class SetType(Step):
     example = 'set_type { name: "image" to: FLOAT }'
 
     name = many(
-        NAME, "Inputs or outputs. Those of one step need no Cast between them.", required=True
+        PORTS, "Inputs or outputs. Those of one step need no Cast between them.", required=True
     )
     to = required(TYPE, "The new type.")
 
@@ -41,7 +42,7 @@ class SetType(Step):
             groups.setdefault(self._present_type(value), []).append(value)
         reports = []
         for old, values in groups.items():
-            names = abridged([quoted(value.name) for value in values])
+            names = listed([value.name for value in values])
             if old == self.to:
                 reports.append(f"{names} already {type_name(old)}")
             else:

@@ -12,6 +12,7 @@ from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Error, counted, printable, quoted
 from onnxtext.graph.model import Model
+from onnxtext.name_groups import fold_names
 from onnxtext.ops.types import ValueType, read_type, spell_dims
 from onnxtext.protos import TensorProto, ValueInfoProto
 from onnxtext.review.spelling import as_text, word
@@ -115,9 +116,8 @@ def overview_sections(data: dict[str, Any]) -> dict[str, list[str]]:
     defaults = len(data["inputs"]) - len(required)
     described = [(field, data[field]) for field in ("graph_name", *_DESCRIPTIVE) if data[field]]
     sections = {
-        "Inputs": _table(map(_typed, required))
-        + [f"and {defaults:,} with a default"] * bool(defaults),
-        "Outputs": _table(map(_typed, data["outputs"])),
+        "Inputs": _interface(required) + [f"and {defaults:,} with a default"] * bool(defaults),
+        "Outputs": _interface(data["outputs"]),
         "Versions": _table(
             [
                 ("IR", str(data["ir_version"])),
@@ -150,6 +150,20 @@ def overview_sections(data: dict[str, Any]) -> dict[str, list[str]]:
         ),
     }
     return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def _interface(entries: list[dict[str, Any]]) -> list[str]:
+    """One line for the inputs or outputs of repeated layers, if they have one type."""
+    names: dict[str, list[str]] = {}
+    for entry in entries:
+        names.setdefault(_typed(entry)[1], []).append(entry["name"])
+    places = {entry["name"]: place for place, entry in enumerate(entries)}
+    rows = [
+        (places[members[0]], quoted(pattern), spelled)
+        for spelled, alike in names.items()
+        for pattern, members in fold_names(alike).items()
+    ]
+    return _table(row[1:] for row in sorted(rows))
 
 
 def _typed(entry: dict[str, Any]) -> tuple[str, str]:

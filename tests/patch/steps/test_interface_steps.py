@@ -155,7 +155,7 @@ def test_infer_shapes_behind_a_plug_in_points_to_set_shape():
     [
         ('add_output { name: "r" dims: [4] }', '"r" is FLOAT[N, 3], not'),
         ('remove_output { name: ["y", "z"] }', "no output would be left"),
-        ('remove_output { name: "r" }', 'it has "y", "z"'),
+        ('remove_output { name: "r" }', 'it has "y" and "z"'),
         ('remove_input { name: "x" }', 'Relu node that writes "r"'),
         ('remove_input { name: "idel" }', 'did you mean "idle"?'),
         ('add_input { name: "x" }', "is an input already"),
