@@ -122,13 +122,9 @@ class Analysis:
             facts[name] = self._source(frame, name)
         for slot, name in enumerate(scope.input_names):
             if scope.parent or scope.is_function:
-                fact = (
-                    given[slot]
-                    if slot < len(given)
-                    else None
-                    if frame.calls and not scope.parent
-                    else facts.get(name) or UNKNOWN
-                )
+                is_called = frame.calls and not scope.parent
+                missing = None if is_called else facts.get(name) or UNKNOWN
+                fact = given[slot] if slot < len(given) else missing
                 facts[name] = fact and self._completed(frame, name, fact)
             elif name not in scope.initializers:
                 facts[name] = self._source(frame, name)
@@ -141,17 +137,14 @@ class Analysis:
             outcome = (
                 known.get((node.form, opset, inputs)) if is_plain and not node.subgraphs else None
             )
-            if outcome is None:
-                outcome = self._outcome(frame, node, inputs)
-            outputs = (
-                outcome.outputs
-                if is_plain and outcome.is_whole
-                else self._outputs(frame, node, outcome)
-            )
-            outcomes[node] = outcome
-            for name, fact in zip(node.outputs, outputs):  # noqa: B905
-                if name not in facts:
-                    facts[name] = fact
+            outcome = outcomes[node] = outcome or self._outcome(frame, node, inputs)
+            if not (is_plain and outcome.is_whole):
+                outputs = self._outputs(frame, node, outcome)
+            elif len(outputs := outcome.outputs) == 1:
+                facts.setdefault(node.outputs[0], outputs[0])
+                continue
+            for name, fact in zip(node.outputs, outputs, strict=False):
+                facts.setdefault(name, fact)
         return frame
 
     def _outcome(self, frame: Frame, node: Node, inputs: Inputs) -> Outcome:

@@ -119,7 +119,7 @@ def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None
         check_tensor(findings, tensor, place, ask_onnx=ask_onnx)
     sound: set[Form] = set()
     for node in scope.nodes:
-        if node.form in sound:
+        if (form := node.form) in sound:
             continue
         reported = len(findings.diagnostics)
         for index, attribute in enumerate(node.proto.attribute[:]):
@@ -132,7 +132,7 @@ def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None
                 for tensor, place in tensors_in(node, index, attribute):
                     check_tensor(findings, tensor, place, ask_onnx=ask_onnx)
         if len(findings.diagnostics) == reported and node not in findings.masked:
-            sound.add(node.form)
+            sound.add(form)
 
 
 def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> None:

@@ -65,7 +65,7 @@ def stored_constant(value: Value) -> Stored | None:
 def stored_initializer(value: Value) -> Stored | None:
     tensor = value.initializer
     if tensor is not None:
-        for sparse in value.scope.graph.sparse_initializer:
+        for sparse in value.scope.graph.sparse_initializer[:]:
             if sparse.values.name == value.name:
                 return sparse
     return tensor

@@ -491,7 +491,7 @@ class Scope:
                     uses[name][node] = None
                 elif name:
                     uses[name] = {node: None}
-        if node.subgraphs or node.op_type != "Constant":
+        if node.subgraphs or (node.op_type != "Constant" and node.proto.attribute):
             self._index_subgraphs(node)
 
     def unindex(self, node: Node) -> None:
@@ -514,15 +514,15 @@ class Scope:
                     scope.uses.pop(name, None)
 
     def _index_subgraphs(self, node: Node) -> None:
-        attributes = node.proto.attribute
-        if not attributes and not node.subgraphs:
+        attributes = node.proto.attribute[:]
+        if not node.subgraphs and not any(map(graphs_in, attributes)):
             return
         known = {id(scope.proto): scope for scope in node.subgraphs}
         node.subgraphs = tuple(
             known.pop(id(graph))
             if id(graph) in known
             else Scope(graph, self.model, self, node, attribute.name)
-            for attribute in attributes[:]
+            for attribute in attributes
             for graph in graphs_in(attribute)
         )
         self._drop_subgraphs(known.values())

@@ -41,7 +41,7 @@ def check_node_names(findings: Findings, scope: Scope) -> None:
         return
     first_of: dict[str, Node] = {}
     for node in scope.nodes:
-        name = node.proto.name
+        name = node.name
         if name and (first := first_of.setdefault(name, node)) is not node:
             # onnxruntime turns a Constant into an initializer before it looks at names.
             is_harmless = "Constant" in (first.op_type, node.op_type)

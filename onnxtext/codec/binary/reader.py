@@ -109,7 +109,7 @@ class Scanner:
         if message is TENSOR:
             return self._strip_tensor(start, end)
         pieces = []
-        for number, wire_type, head, payload, stop in self._records(start, end):
+        for number, wire_type, head, payload, stop in self._records(start, end, only_large=True):
             if stop - payload > THRESHOLD and wire_type == DELIMITED:
                 field = message.by_number.get(number)
                 if field and field.message:
@@ -163,8 +163,8 @@ class Scanner:
         found.append((EXTERNAL_DATA, external_records(handle)))
         return b"".join(piece for _, piece in sorted(found, key=lambda item: item[0])) + unknown
 
-    def _records(self, position: int, end: int) -> Iterator[_Record]:
-        while position < end:
+    def _records(self, position: int, end: int, *, only_large: bool = False) -> Iterator[_Record]:
+        while (position := self._skip_small(position, end) if only_large else position) < end:
             window, base = self._window, self._window_start
             if not base <= position <= base + len(window) - _LONGEST_HEADER:
                 window = self._window = self.storage.read(position, _WINDOW)
@@ -185,6 +185,19 @@ class Scanner:
                 raise WireError(f"the field at byte {position:,} runs past the end of its message")
             yield tag >> 3, wire_type, position, base + payload, stop
             position = stop
+
+    def _skip_small(self, position: int, end: int) -> int:
+        """Past the small records with a one-byte tag that lie in the window, such as most nodes."""
+        window, base = self._window, self._window_start
+        at, last = position - base, min(end - base, len(window))
+        while 0 <= at < last - 2 and window[at] & 0x87 == DELIMITED:
+            length, stop = window[at + 1], at + 2
+            if length > 0x7F:
+                length, stop = length - 0x80 + (window[stop] << 7), stop + 1
+            if length > THRESHOLD or stop + length > last:
+                break
+            at = stop + length
+        return base + at
 
     def _read(self, start: int, end: int) -> bytes:
         base = self._window_start
