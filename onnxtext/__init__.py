@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Diagnostic", "Document", "Error", "diff", "load", "loads"]
+__all__ = ["Diagnostic", "Document", "Error", "diff", "load", "loads", "verify"]
 
 if TYPE_CHECKING:
     from onnxtext.diagnostics import Diagnostic, Error
-    from onnxtext.document import Document, diff, load, loads
+    from onnxtext.document import Document, diff, load, loads, verify
 else:
     # Loaded on first use, so that the command line can choose how onnx is imported.
     def __getattr__(name):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxtext import saving
 from onnxtext.check.damaged_text import reporting_all_errors
@@ -23,6 +23,7 @@ from onnxtext.protos import ModelProto
 
 if TYPE_CHECKING:
     from onnxtext.review.diffing.report import Diff
+    from onnxtext.running.report import Report
 
 PathName = str | os.PathLike[str]
 
@@ -101,6 +102,37 @@ def diff(
 
     documents = (side if isinstance(side, Document) else load(side) for side in (old, new))
     return compare(*(document._draft.revision for document in documents))
+
+
+def verify(
+    old: PathName | bytes | ModelProto | Document,
+    new: PathName | bytes | ModelProto | Document,
+    *,
+    inputs: Mapping[str, Any] | PathName | None = None,
+    sizes: Mapping[str, int] | None = None,
+    trace: bool = False,
+    seed: int = 0,
+    tolerance: float | None = None,
+    providers: Sequence[str] = (),
+    custom_ops: Sequence[PathName] = (),
+) -> Report:
+    """Run two models in onnxruntime and compare them. The result is true only if they are equal."""
+    from onnxtext.running.comparison import compare
+
+    first, second = (side if isinstance(side, Document) else load(side) for side in (old, new))
+    is_patched = second._draft.origin is first._draft
+    return compare(
+        first._draft.revision.skeleton,
+        second._draft.revision.skeleton,
+        second._draft.correspondence if is_patched else None,
+        inputs=Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs,
+        sizes=sizes or {},
+        seed=seed,
+        tolerance=tolerance,
+        trace=trace,
+        providers=providers,
+        custom_ops=[Path(library) for library in custom_ops],
+    )
 
 
 def _from_memory(data: bytes, *, as_text: bool) -> Document:

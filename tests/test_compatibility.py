@@ -58,6 +58,8 @@ def python_surface():
         for name, member in vars(owner).items():
             if not name.startswith("_"):
                 yield f"{owner.__name__}.{name}{signature(member) if callable(member) else ''}"
+    result = type(onnxtext.verify(model, model))
+    yield from (f"Report.{name}" for name in ("to_dict", "verdict") if hasattr(result, name))
     yield from (f"Diagnostic.{name}" for name in onnxtext.Diagnostic.__annotations__)
 
 

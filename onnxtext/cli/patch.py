@@ -39,6 +39,7 @@ def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> Non
 @click.option("--in-place", is_flag=True, help="Replace FILE.")
 @click.option("--dry-run", is_flag=True, help="Print the change to the text, and write nothing.")
 @click.option("--verify", is_flag=True, help="First compare old and new outputs in onnxruntime.")
+@click.option("--strict", is_flag=True, help="With --verify: write only if all was compared.")
 @comparison_options
 @no_check_option
 @external_data_option
@@ -59,6 +60,7 @@ def command(
     in_place: bool,
     dry_run: bool,
     verify: bool,
+    strict: bool,
     no_check: bool,
     external_data: Path | None,
     **comparison: Any,
@@ -86,8 +88,10 @@ def command(
         raise click.UsageError("--set takes NAME=VALUE")
     if file == STANDARD and (in_place or STANDARD in patches):
         raise click.UsageError("standard input can't be replaced, or hold both model and patch")
-    if not verify and (any(comparison.values()) or comparison["tolerance"] == 0):
-        raise click.UsageError("--inputs, --size, --seed and --tolerance need --verify")
+    if not verify and (strict or any(comparison.values()) or comparison["tolerance"] == 0):
+        raise click.UsageError(
+            "--strict, --inputs and the other options of a comparison need --verify"
+        )
     sources = [decode_text(read_standard_input(), "").text if p == STANDARD else p for p in patches]
     program = read_patches([*sources, *steps], dict(item.split("=", 1) for item in settings))
     original = Draft(read_model(file))
@@ -97,7 +101,7 @@ def command(
     path = output_path(target, as_text=as_text, external_data=external_data)
     draft = original.apply(program)
     warnings = validate(draft, check=not no_check)
-    verified, doubts = _verify(original, draft, comparison) if verify else ([], [])
+    verified, doubts = _verify(original, draft, comparison, strict) if verify else ([], [])
     if dry_run:
         _print_change(original, draft)
     else:
@@ -109,18 +113,23 @@ def command(
 
 
 def _verify(
-    original: Draft, draft: Draft, options: dict[str, Any]
+    original: Draft, draft: Draft, options: dict[str, Any], strict: bool
 ) -> tuple[list[str], list[Diagnostic]]:
-    """Lines that report the comparison, and its warnings. Raises if the outputs differ."""
+    """Lines that report the comparison, and its warnings. Raises if nothing may be written."""
+    from dataclasses import replace
+
+    from onnxtext.cli.progress import showing_stages
     from onnxtext.running.comparison import compare
 
     old, new = original.revision.skeleton, draft.revision.skeleton
-    report = compare(old, new, draft.correspondence, **options)
-    lines = [f"verify: {report.verdict}", *(f"  {line}" for line in report.lines)]
-    if report.differs:
+    with showing_stages() as progress:
+        report = compare(old, new, draft.correspondence, progress=progress, **options)
+    details = [*report.lines, *report.trace_lines]
+    lines = [f"verify: {report.summary}", *(f"  {line}" for line in details)]
+    if report.verdict == "different" or (strict and not report):
         for line in [*draft.reports, *lines, "nothing was written"]:
             terminal.say(line)
-        raise Error(*report.diagnostics)
+        raise Error(*(replace(it, severity="error") if strict else it for it in report.diagnostics))
     return lines, report.diagnostics
 
 

@@ -1,10 +1,10 @@
-"""A progress bar for work on weights, which appears only on a terminal and only if it is long."""
+"""Progress, which appears only on a terminal and only if the work is long."""
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import click
@@ -44,6 +44,24 @@ def showing_progress(label: str, *skeletons: Skeleton, passes: int = 1) -> Itera
         yield
         if is_open:
             bar.update(bar.length or 0)
+
+
+@contextmanager
+def showing_stages() -> Iterator[Callable[[str], None]]:
+    """Gives a function that takes what begins next. One line shows it, until the end."""
+    start, width = time.monotonic(), 0
+
+    def show(stage: str) -> None:
+        nonlocal width
+        if sys.stderr.isatty() and time.monotonic() - start > _PATIENCE:
+            click.echo(f"\r{stage:{width}}", nl=False, err=True)
+            width = len(stage)
+
+    try:
+        yield show
+    finally:
+        if width:
+            click.echo(f"\r{'':{width}}\r", nl=False, err=True)
 
 
 def _size(skeleton: Skeleton) -> int:

@@ -44,6 +44,21 @@ def comparison_options(function: _Command) -> _Command:
             metavar="X",
             help="The relative error to allow, in place of each type's own.",
         ),
+        click.option(
+            "--provider",
+            "providers",
+            multiple=True,
+            metavar="NAME",
+            help="An execution provider of onnxruntime, in place of the CPU's.",
+        ),
+        click.option(
+            "--custom-ops",
+            type=FILE,
+            multiple=True,
+            metavar="LIBRARY",
+            help="A shared library with operators for onnxruntime.",
+        ),
+        click.option("--trace", is_flag=True, help="Find the first node at which the two differ."),
     ]
     for option in reversed(options):
         function = option(function)
@@ -55,7 +70,8 @@ def comparison_options(function: _Command) -> _Command:
 @click.argument("new", type=FILE)
 @comparison_options
 @click.option("--strict", is_flag=True, help="Also fail if anything could not be compared.")
-def command(old: Path, new: Path, strict: bool, **options: Any) -> int:
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+def command(old: Path, new: Path, strict: bool, form: str, **options: Any) -> int:
     """Run two models, binary or text, on the same inputs, and compare their outputs.
 
     The last line is the verdict. The exit status is 1 if outputs differ, or only OLD runs.
@@ -65,13 +81,23 @@ def command(old: Path, new: Path, strict: bool, **options: Any) -> int:
       onnxtext verify model.onnx edited.txtpb
       onnxtext verify model.onnx edited.onnx --size batch_size=4 --size sequence_length=128
       onnxtext verify model.onnx half.onnx --inputs sample.npz --tolerance 0.01
+      onnxtext verify model.onnx optimised.onnx --trace --format json
     """
+    from onnxtext.cli.progress import showing_stages
     from onnxtext.running.comparison import compare
 
     if old == new == STANDARD:
         raise click.UsageError("standard input can hold only one of the models")
-    report = compare(read_model(old).skeleton, read_model(new).skeleton, None, **options)
-    terminal.emit("".join(f"{printable(line)}\n" for line in report.lines))
-    terminal.report(report.diagnostics)
-    terminal.emit(f"{report.verdict}\n")
-    return int(report.differs or (strict and not report.is_equal))
+    skeletons = read_model(old).skeleton, read_model(new).skeleton
+    with showing_stages() as progress:
+        report = compare(*skeletons, progress=progress, **options)
+    if form == "json":
+        import json
+
+        terminal.emit(json.dumps(report.to_dict(), indent=2) + "\n")
+    else:
+        terminal.emit("".join(f"{printable(line)}\n" for line in report.lines))
+        terminal.report(report.diagnostics)
+        ending = [*report.trace_lines, report.summary]
+        terminal.emit("".join(f"{printable(line)}\n" for line in ending))
+    return int(report.verdict == "different" or (strict and not report))

@@ -78,6 +78,10 @@ class OperatorEntry(NamedTuple):
     """The input that says how often a part is repeated to fill the output."""
     index_slot: int | None = None
     """The input that holds indices into the first one."""
+    table_slots: Mapping[int, int] = {}
+    """For each input that holds row numbers of another one, that other input."""
+    unread_slot: int | None = None
+    """The input of which only the type and shape are read."""
     any_type_slot: int | None = None
     """The input whose type says nothing about the result."""
     type_attribute: str = ""

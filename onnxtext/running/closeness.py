@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +19,24 @@ _TOLERANCES = {
     datatypes.BFLOAT16: 5e-2,
 }
 _BY_WIDTH = {2: datatypes.FLOAT16, 4: datatypes.FLOAT}
+_ENOUGH_VALUES = 4
+"""So many values of a row or column show its scale. Fewer may be small by chance."""
+_MOST_SAMPLED = 64
+_MASK_SIZE = 1e4
+"""Equal values from this size on are mostly a mask's, and are left out of relative errors."""
 
 
 class Closeness(NamedTuple):
     difference: str = ""
     """How the outputs differ, if they do."""
-    largest_gap: float = 0.0
     evidence: int = 0
     """How many values were compared, other than NaN and infinities."""
+    largest_error: float = 0.0
+    relative_error: float = 0.0
+    """The norm of the difference over that of the old values."""
+    cosine: float = 1.0
+    is_measured: bool = True
+    """Whether the errors mean anything, which they do not for strings or different shapes."""
 
 
 def tolerance_for(data_types: Iterable[int]) -> float | None:
@@ -34,30 +44,52 @@ def tolerance_for(data_types: Iterable[int]) -> float | None:
     return max((_TOLERANCES[t] for t in data_types if t in _TOLERANCES), default=None)
 
 
-def closeness(old: Any, new: Any, tolerance: float | None) -> Closeness:
-    """Compare tensors, or sequences, maps or optionals of them."""
+def tolerance_of(*arrays: Any) -> float:
+    """That of the narrowest floats."""
+    width = min((array.itemsize for array in arrays if array.dtype.kind in "fc"), default=0)
+    return _TOLERANCES[_BY_WIDTH.get(width, datatypes.DOUBLE)]
+
+
+def closeness(old: Any, new: Any, tolerance: float | None, others: Sequence[Any] = ()) -> Closeness:
+    """Compare tensors, or sequences, maps or optionals of them.
+
+    `others` are what the old model gave for other inputs. They tell which places hold small values.
+    """
     if isinstance(old, dict) and isinstance(new, dict):
-        if old.keys() != new.keys():
-            return Closeness("the maps have different keys")
-        values = np.array([*old.values()]), np.array([new[key] for key in old])
-        return closeness(*values, _TOLERANCES[datatypes.FLOAT] if tolerance is None else tolerance)
+        return closeness([old], [new], tolerance)
     if isinstance(old, list) and isinstance(new, list):
         if len(old) != len(new):
-            return Closeness(f"the sequence had {len(old):,} items and now has {len(new):,}")
-        return combined(
-            "item", [closeness(*pair, tolerance) for pair in zip(old, new, strict=True)]
-        )
+            return unlike(f"the sequence had {len(old):,} items and now has {len(new):,}")
+        if old and all(isinstance(item, dict) for item in (*old, *new)):
+            return _of_maps(old, new, tolerance)
+        pairs = zip(old, new, strict=True)
+        return combined([closeness(*pair, tolerance) for pair in pairs], "item")
     if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
-        return _of_arrays(old, new, tolerance)
+        return _of_arrays(old, new, tolerance, others)
     if old is None and new is None:
         return Closeness(evidence=1)
-    return Closeness("it is another kind of value")
+    return unlike("it is another kind of value")
 
 
-def combined(noun: str, parts: list[Closeness]) -> Closeness:
-    differences = (f"in {noun} {i}, {p.difference}" for i, p in enumerate(parts) if p.difference)
-    largest_gap = max((part.largest_gap for part in parts), default=0.0)
-    return Closeness(next(differences, ""), largest_gap, sum(part.evidence for part in parts))
+def unlike(how: str) -> Closeness:
+    return Closeness(how, is_measured=False)
+
+
+def combined(parts: Sequence[Closeness], noun: str = "") -> Closeness:
+    """The first difference and the worst errors. A `noun` says in which part the difference is."""
+    differences = (
+        f"in {noun} {index}, {part.difference}" if noun else part.difference
+        for index, part in enumerate(parts)
+        if part.difference
+    )
+    return Closeness(
+        next(differences, ""),
+        sum(part.evidence for part in parts),
+        max((part.largest_error for part in parts), default=0.0),
+        max((part.relative_error for part in parts), default=0.0),
+        min((part.cosine for part in parts), default=1.0),
+        all(part.is_measured for part in parts),
+    )
 
 
 def has_nans(value: Any) -> bool:
@@ -66,46 +98,115 @@ def has_nans(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())
 
 
-def _of_arrays(old: Any, new: Any, tolerance: float | None) -> Closeness:
+def are_identical(first: Any, second: Any) -> bool:
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(are_identical, first, second))
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+    return type(first) is type(second) and bool(first == second)
+
+
+def _of_maps(old: list[Any], new: list[Any], tolerance: float | None) -> Closeness:
+    if any(one.keys() != other.keys() for one, other in zip(old, new, strict=True)):
+        return unlike("the maps have different keys")
+    if any(item.keys() != old[0].keys() for item in old):
+        pairs = zip(old, new, strict=True)
+        return combined([closeness(*pair, tolerance) for pair in pairs], "item")
+    tables = [np.array([[item[key] for key in old[0]] for item in side]) for side in (old, new)]
+    is_open = tolerance is None and tables[0].dtype.kind == "f"
+    return closeness(tables[0], tables[1], _TOLERANCES[datatypes.FLOAT] if is_open else tolerance)
+
+
+def _of_arrays(old: Any, new: Any, tolerance: float | None, others: Sequence[Any]) -> Closeness:
     if old.shape != new.shape:
-        return Closeness(f"the shape was {spell_dims(old.shape)} and is {spell_dims(new.shape)}")
+        return unlike(f"the shape was {spell_dims(old.shape)} and is {spell_dims(new.shape)}")
     kinds = {old.dtype.kind, new.dtype.kind}
-    shape, old, new = old.shape, old.ravel(), new.ravel()
     if not kinds <= set("biufc"):
-        wrong, gaps, evidence = old.astype(object) != new.astype(object), None, old.size
-    elif kinds <= set("biu") and not tolerance:
-        wrong, gaps, evidence = old != new, None, old.size
-    else:
-        if tolerance is None:
-            width = min(array.itemsize for array in (old, new) if array.dtype.kind in "fc")
-            tolerance = _TOLERANCES[_BY_WIDTH.get(width, datatypes.DOUBLE)]
-        wrong, gaps, evidence = _beyond(tolerance, old, new)
-    largest_gap = 0.0 if gaps is None else float(gaps.max(initial=0))
-    if not wrong.any():
-        return Closeness("", largest_gap, evidence)
-    places = np.flatnonzero(wrong)
-    worst = places[0 if gaps is None else gaps[places].argmax()]
-    place = spell_dims(map(int, np.unravel_index(worst, shape)))
-    values = f"{_spelled(old[worst])} became {_spelled(new[worst])}"
-    if old.size > 1:
-        values = f"{len(places):,} of {old.size:,} values differ; at {place}, {values}"
-    return Closeness(values, largest_gap, evidence)
-
-
-def _beyond(tolerance: float, old: Any, new: Any) -> tuple[Any, Any, int]:
+        wrong = np.asarray(old.astype(object) != new.astype(object))
+        return Closeness(_described(old, new, wrong, wrong), old.size, is_measured=False)
+    if old.dtype == new.dtype and np.array_equal(old, new):
+        return Closeness(evidence=int(np.isfinite(old).sum()))
     wide = np.result_type(old, new, np.float32)
-    old, new = old.astype(wide, copy=False), new.astype(wide, copy=False)
-    finite = np.isfinite(old) & np.isfinite(new)
-    # A value near zero has the rounding errors of the ordinary ones that cancelled in it. The
-    # median stays ordinary beside a mask's huge values.
-    magnitudes = np.abs(old[finite & (old != 0)])
-    middle = (magnitudes.size - 1) // 2
-    typical = np.partition(magnitudes, middle)[middle] if magnitudes.size else 0
     with np.errstate(all="ignore"):
-        gaps = np.where(finite, np.abs(new - old), 0)
-        close = gaps <= tolerance * np.abs(old) + tolerance * min(typical, 1e3)
-    same = (old == new) | (np.isnan(old) & np.isnan(new))
-    return ~(same | (finite & close)), gaps, int(finite.sum())
+        before, after = (np.atleast_1d(side).astype(wide, copy=False) for side in (old, new))
+        finite = np.isfinite(before) & np.isfinite(after)
+        gaps = np.where(finite, np.abs(after - before), 0)
+        if kinds <= set("biu") and not tolerance:
+            wrong = np.atleast_1d(old != new)
+        else:
+            tolerance = tolerance_of(old, new) if tolerance is None else tolerance
+            wrong = ~(finite | (before == after) | (np.isnan(before) & np.isnan(after)))
+            wrong |= _beyond(tolerance, np.abs(before), gaps, others)
+        counts = finite & ((gaps > 0) | (np.abs(before) < _MASK_SIZE))
+        errors = _relative_error_and_cosine(before[counts], after[counts])
+    difference = _described(old, new, wrong, np.where(finite, gaps, np.inf))
+    return Closeness(difference, int(finite.sum()), float(gaps.max(initial=0)), *errors)
+
+
+def _relative_error_and_cosine(old: Any, new: Any) -> tuple[float, float]:
+    if np.array_equal(old, new):
+        return 0.0, 1.0
+    # Squares must neither overflow nor vanish.
+    scale = max(np.abs(old).max(), np.abs(new).max())
+    old, new = (side.astype(np.result_type(side, np.float64)) / scale for side in (old, new))
+    before, after, gap = (float(np.linalg.norm(it)) for it in (old, new, new - old))
+    cosine = float(np.vdot(old, new).real) / before / after if before and after else 0.0
+    return gap / (before or after), min(cosine, 1.0)
+
+
+def _beyond(tolerance: float, sizes: Any, gaps: Any, others: Sequence[Any]) -> Any:
+    """Which gaps rounding does not explain. `sizes` are the magnitudes of the old values."""
+    excess = gaps - tolerance * sizes
+    suspect = excess > 0
+    if not suspect.any():
+        return suspect
+    # A value near zero has the rounding errors of the ordinary ones that cancelled in it. What is
+    # ordinary is asked of the whole output, and of each row and column that the value lies in.
+    alike = (it for it in others if isinstance(it, np.ndarray) and it.ndim == sizes.ndim)
+    runs = [sizes, *(np.abs(it).astype(sizes.dtype) for it in alike)]
+    runs = [np.where(np.isfinite(run), run, 0) for run in runs]
+    seen_rounding = 4 * float(gaps[~suspect].max(initial=0))
+    last_bits = tolerance / 250 * min(1.0, float(runs[0].max()))
+    known = np.concatenate([run[run > 0] for run in runs])
+    median, low = np.quantile(known, [0.5, 0.05], method="lower") if known.size else (0, 0)
+    wrong = excess > tolerance * min(median, 1e3) + min(seen_rounding, last_bits)
+
+    def exceeds(typical: Any, is_sure: Any) -> Any:
+        # Where values are surely small, the rounding of large ones excuses no gross error.
+        gross = np.maximum(max(0.1, 10 * tolerance) * typical, last_bits)
+        rounding = np.where(
+            is_sure, np.minimum(seen_rounding, gross), max(seen_rounding, last_bits)
+        )
+        return (excess > tolerance * typical + rounding) & (typical > 0)
+
+    # Of values that are small only by chance, a twentieth lie below a tenth of the median.
+    wrong |= exceeds(10 * low, known.size >= 20 * _ENOUGH_VALUES)
+    for axis, length in enumerate(sizes.shape):
+        if length > 1:
+            typical, count = _slice_medians([r for r in runs if r.shape[axis] == length], axis)
+            shape = [-1 if at == axis else 1 for at in range(sizes.ndim)]
+            wrong |= exceeds(typical.reshape(shape), count.reshape(shape) >= _ENOUGH_VALUES)
+    return wrong
+
+
+def _slice_medians(runs: list[Any], axis: int) -> tuple[Any, Any]:
+    """For each index of an axis, the median of the values other than 0, and how many those are."""
+    rows = [np.moveaxis(run, axis, 0).reshape(run.shape[axis], -1) for run in runs]
+    table = np.sort(np.hstack([row[:, :: row.shape[1] // _MOST_SAMPLED | 1] for row in rows]))
+    count = np.count_nonzero(table, axis=1)
+    return table[np.arange(len(table)), table.shape[1] - 1 - count // 2], count
+
+
+def _described(old: Any, new: Any, wrong: Any, gaps: Any) -> str:
+    places = np.flatnonzero(wrong)
+    if not places.size:
+        return ""
+    worst = places[gaps.ravel()[places].argmax()]
+    values = f"{_spelled(old.flat[worst])} became {_spelled(new.flat[worst])}"
+    if old.size == 1:
+        return values
+    place = spell_dims(map(int, np.unravel_index(worst, old.shape)))
+    return f"{len(places):,} of {old.size:,} values differ; at {place}, {values}"
 
 
 def _spelled(value: Any) -> str:

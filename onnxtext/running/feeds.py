@@ -1,304 +1,296 @@
-"""The data that two models are run on: given in a file, or drawn from a seed."""
+"""Making up the data that two models are run on, so that it exercises them."""
 
 from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from onnxtext.analysis.claims import Claims
 from onnxtext.codec import datatypes
-from onnxtext.diagnostics import AccessError, Code, did_you_mean, quoted
-from onnxtext.files import reading
-from onnxtext.graph.model import Value
-from onnxtext.ops.schemas import attribute_value
-from onnxtext.ops.table import entry_of
-from onnxtext.ops.types import ValueType, spell_dims, unwrap
+from onnxtext.diagnostics import quoted
+from onnxtext.graph.model import Model, Value
+from onnxtext.ops.dims import substitute
+from onnxtext.running.axes import Axes, Shape
+from onnxtext.running.given import arrays_by_slot
+from onnxtext.running.interfaces import Input, Slot
+from onnxtext.running.roles import Role, Roles
 from onnxtext.running.runtime import travels_as_float
-
-BAD_INPUTS = Code("bad-inputs", "The data or sizes given for a comparison do not suit the model.")
-
-SAMPLES = 3
-"""The size of a batch that a patch made symbolic."""
+from onnxtext.running.size_solver import Need, Sizes, needs_of, solve
 
 _MAX_ELEMENTS = 1 << 30
+_MOST_COMBINATIONS = 32
+_MOST_SIZES_TRIED = 4
 _WORDS = np.array(["the", "Cat", "sat", "on", "a", "mat", "today", "7"], object)
 
 
-class Input(NamedTuple):
-    value: Value
-    type: ValueType
-
-    @property
-    def name(self) -> str:
-        return self.value.name
-
-    @property
-    def tensor(self) -> ValueType:
-        """The type itself, or that of the tensors in a sequence or optional."""
-        found: ValueType | None = self.type
-        while found and found.other:
-            found = unwrap(found)[1]
-        return found or ValueType(0, None)
-
-    @property
-    def wrappers(self) -> list[str]:
-        kinds, found = [], self.type
-        while found.other:
-            kind, inner = unwrap(found)
-            kinds.append(kind)
-            found = inner or ValueType(0, None)
-        return kinds
-
-
-class Slot(NamedTuple):
-    """The inputs that take the same data, one of each model at most."""
-
-    old: Input | None
-    new: Input | None
-    batch_axis: int | None = None
-    """The axis in which the two may differ. The data has the new model's size there."""
-
-    @property
-    def sides(self) -> list[Input]:
-        return [side for side in (self.new, self.old) if side]
-
-    @property
-    def name(self) -> str:
-        return self.sides[0].name
-
-    @property
-    def rank(self) -> int | None:
-        return next((len(dims) for s in self.sides if (dims := s.tensor.dims) is not None), None)
-
-    @property
-    def old_batch(self) -> int:
-        dims = self.old.tensor.dims if self.old else None
-        size = dims[self.batch_axis] if dims and self.batch_axis is not None else None
-        return size if isinstance(size, int) and size else 1
-
-    def declared(self, axis: int) -> list[int | str]:
-        """The sizes and symbols that the data must suit in one axis."""
-        sides = self.sides[:1] if axis == self.batch_axis else self.sides
-        dims = (side.tensor.dims[axis] for side in sides if side.tensor.dims)
-        return [dim for dim in dims if isinstance(dim, int | str)]
-
-
 class Recipe(NamedTuple):
-    """One way of making up data. Models that refuse the first may take a tamer one."""
+    """One way of making up data."""
 
-    sizes: tuple[int, int, int]
-    """For a free first axis, for the last two of an image, and for any other."""
-    positive: bool = False
+    batch: int
+    image: int
+    length: int
+    floats: str = "normal"
+    is_padded: bool = True
+    """Whether masks end in zeros, and lengths fall short of their axis."""
     integer: int | None = None
     """The one value of all integers whose meaning is unknown."""
+    keeps_apart: bool = True
+    """Whether different symbols get different sizes."""
+    needs: tuple[Need, ...] = ()
+    flags: Mapping[int, float] = {}
+    """The values of some lone numbers, by slot."""
+    number: int = 0
+    """Which random numbers to draw."""
 
 
-RECIPES = (
-    Recipe((2, 64, 16)),
-    Recipe((2, 64, 16), positive=True),
-    Recipe((1, 224, 16), positive=True),
-    Recipe((2, 64, 16), positive=True, integer=1),
-    Recipe((2, 64, 16), positive=True, integer=0),
-    Recipe((1, 1, 1), positive=True, integer=1),
+_RECIPES = (
+    Recipe(2, 64, 13, is_padded=False),
+    Recipe(3, 96, 22, "wide"),
+    Recipe(1, 45, 7, "positive"),
+    Recipe(2, 64, 13),
 )
+
+
+class Feed(NamedTuple):
+    recipe: Recipe
+    sizes: Sizes
+    arrays: list[Any]
+    """By slot."""
 
 
 class NoData(Exception):
     """Data can't be made up for an input."""
 
 
-def read_arrays(path: Path) -> dict[str, Any]:
-    with reading(path), open(path, "rb") as file:
-        if file.read(2) != b"PK":
-            hint = 'save the arrays by their inputs\' names: np.savez("inputs.npz", x=array)'
-            raise AccessError(BAD_INPUTS("not an .npz file", file=str(path), hint=hint))
-        file.seek(0)
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive.files}
-        except Exception as error:  # zipfile, zlib and numpy's header parser each have their own
-            message, hint = f"can't read its arrays: {error}", ""
-            if "allow_pickle" in str(error):
-                message = "it holds pickled objects, which are never loaded"
-                hint = "save plain arrays; for strings, use dtype=str"
-            raise AccessError(BAD_INPUTS(message, file=str(path), hint=hint)) from error
-
-
 class Feeder:
-    """Makes the data of each slot, in their order."""
+    """Makes the data of each slot. The first of the `models` decides the sizes."""
 
     def __init__(
-        self, slots: Sequence[Slot], given: Mapping[str, Any], sizes: Mapping[str, int], seed: int
+        self,
+        models: Sequence[Model],
+        slots: Sequence[Slot],
+        given: Mapping[str, Any],
+        sizes: Mapping[str, int],
+        seed: int,
     ) -> None:
-        self.slots = slots
-        self.seed = seed
-        new_names = {slot.new.name for slot in slots if slot.new}
-        self.given: dict[int, Any] = {}
-        for index, slot in enumerate(slots):
-            # After a swap of names, a name means the new model's input.
-            names = [s.name for s in slot.sides if s is slot.new or s.name not in new_names]
-            if found := [name for name in names if name in given]:
-                self.given[index] = _checked(given[found[0]], slot)
-        self._sizes = dict(sizes)
+        self.slots, self.seed = slots, seed
+        self.given = arrays_by_slot(slots, given)
+        self.axes = Axes(slots, {i: array.shape for i, array in self.given.items()}, sizes)
+        self.roles = {model: Roles(self.axes.trace(model)) for model in models}
+        self.needs = self.axes.needs + needs_of(self.roles[models[0]].trace)
+        self.changed_rows: Callable[[Value], list[int]] = lambda _: []
+        """The rows in which a table differs between the models."""
+        self._roles = [self._role_of(slot) for slot in slots]
 
-    def attempts(self) -> Iterator[list[Any]]:
-        """The data by each recipe in turn. Raises NoData."""
-        for recipe in RECIPES[: 1 if len(self.given) == len(self.slots) else None]:
-            shapes = self._shapes(recipe)
-            yield [
-                self.given[index]
-                if index in self.given
-                else self._draw(slot, shapes, index, recipe)
-                for index, slot in enumerate(self.slots)
+    def recipes(self) -> list[Recipe]:
+        """One for each run. Together they take all branches that the inputs plainly decide."""
+        if len(self.given) == len(self.slots):
+            return [_RECIPES[0]]
+        base = list(_RECIPES)
+        if self.axes.batch is not None:
+            # The old model runs once for each sample.
+            base = [base[0]._replace(batch=3), base[1]._replace(batch=2)]
+        if any(roles.has_branches for roles in self.roles.values()):
+            base.append(base[-1]._replace(floats="negative"))
+        thresholds = [need for roles in self.roles.values() for need in roles.size_thresholds()]
+        extra = [base[0]._replace(needs=(need,)) for need in dict.fromkeys(thresholds)]
+        if (settings := self._flag_settings()) != [{}]:
+            base = [
+                base[run % len(base)]._replace(flags=settings[(run + run // 2) % len(settings)])
+                for run in range(len(base))
             ]
+            extra += [base[0]._replace(flags=flags) for flags in settings[1:]]
+        found = base + extra[: 2 * _MOST_COMBINATIONS]
+        return [recipe._replace(number=number) for number, recipe in enumerate(found)]
 
-    def _shapes(self, recipe: Recipe) -> list[tuple[int, ...]]:
-        axes = [(i, axis) for i, slot in enumerate(self.slots) for axis in range(slot.rank or 0)]
-        symbols: dict[str, int] = {}
-        found: dict[tuple[int, int], int] = {}
+    def attempts(self, recipe: Recipe) -> Iterator[Feed]:
+        """The recipe's data, and then tamer data for a model that refuses it. Raises NoData."""
+        tried = []
+        for each in [recipe] if len(self.given) == len(self.slots) else self._tamer(recipe):
+            sizes = solve([*each.needs, *self.needs], self._preferred(each))
+            key = sizes, each.floats, each.integer, each.is_padded
+            if key not in tried:
+                tried.append(key)
+                shapes = self.axes.concrete(sizes)
+                arrays = [
+                    self.given[index] if index in self.given else self._draw(index, each, sizes)
+                    for index in range(len(shapes))
+                ]
+                yield Feed(each, sizes, arrays)
 
-        def settle(index: int, axis: int, default: int | None) -> None:
-            declared = self.slots[index].declared(axis)
-            names = [dim for dim in declared if isinstance(dim, str)]
-            options = [self.given[index].shape[axis]] if index in self.given else []
-            options += [dim for dim in declared if isinstance(dim, int)]
-            if default is not None:
-                known = self._sizes | symbols
-                options += [*(known[name] for name in names if name in known), default]
-            if options:
-                found[index, axis] = options[0]
-                symbols.update({name: options[0] for name in names if name not in symbols})
+    def variants(self, index: int, feed: Feed) -> Iterator[Any]:
+        """Other data for one slot, to see whether it matters."""
+        array = feed.arrays[index]
+        for number, floats in enumerate(("normal", "negative"), 1000 + 2 * feed.recipe.number):
+            recipe = feed.recipe._replace(number=number, floats=floats, is_padded=True, flags={})
+            other = self._draw(index, recipe, feed.sizes, array.shape)
+            if np.array_equal(other, array) and array.dtype.kind in "biuf":
+                other = np.where(array > 0, array.astype(float) - 1, 1).astype(array.dtype)
+            yield other
 
-        for index, axis in axes:
-            settle(index, axis, None)
-        batches = [(i, axis) for i, axis in axes if axis == self.slots[i].batch_axis]
-        batch = next((found[place] for place in batches if place in found), SAMPLES)
-        for place in batches:
-            settle(*place, batch)
-        for index, axis in axes:
-            rank = self.slots[index].rank or 0
-            kind = 0 if axis == 0 else 1 if rank >= 4 and axis >= 2 else 2
-            settle(index, axis, found.get((index, axis), recipe.sizes[kind]))
-        return [
-            tuple(found[index, axis] for axis in range(slot.rank or 0))
-            for index, slot in enumerate(self.slots)
+    def _tamer(self, recipe: Recipe) -> Iterator[Recipe]:
+        """For what the analysis can't see, as in an operator that it does not know."""
+        yield recipe
+        yield recipe._replace(floats="positive")
+        lengths = [name for name, kind in self.axes.kinds.items() if kind != "batch"]
+        ones = [recipe._replace(needs=(*recipe.needs, Need(name, 1))) for name in lengths]
+        ones, single = ones[:_MOST_SIZES_TRIED], [recipe._replace(batch=1)]
+        # Where only a single sample may have several steps, both kinds of run are made.
+        yield from ones + single if recipe.number % 2 else single + ones
+        plain = recipe._replace(floats="positive", is_padded=False)
+        yield plain._replace(batch=1)
+        scale = 1 + recipe.number % 2
+        even = plain._replace(image=64 * scale, length=16 * scale, keeps_apart=False)
+        yield even
+        yield even._replace(batch=1, image=224)
+        if all(math.prod(d for d in s if isinstance(d, int)) <= 2 for s in self.axes.shapes):
+            is_audio = all(slot.sides[0].tensor.elem == datatypes.FLOAT for slot in self.slots)
+            if is_audio and len(lengths) == 1:
+                yield even._replace(batch=1, length=16000 * scale)
+        yield even._replace(integer=1)
+        yield even._replace(integer=0)
+        yield even._replace(batch=1, image=1, length=1, integer=1)
+
+    def _preferred(self, recipe: Recipe) -> Sizes:
+        sizes: Sizes = {}
+        is_volume = any(len(shape) > 4 for shape in self.axes.shapes)
+        for name, kind in self.axes.kinds.items():
+            image = recipe.image // 2 if is_volume and recipe.image > 1 else recipe.image
+            size = {"batch": recipe.batch, "image": image, "length": recipe.length}[kind]
+            step = max(2, image // 4) if kind == "image" else 1 if kind == "batch" else 2
+            # Beyond a few, nameless axes are surely the same ones, as in the layers of a cache.
+            is_apart = recipe.keeps_apart and size > 1 and len(sizes) < 16
+            while is_apart and size in sizes.values():
+                size += step
+            sizes[name] = size
+        return sizes
+
+    def _role_of(self, slot: Slot) -> Role:
+        roles = [
+            self.roles[model].of(side.name)
+            for side in reversed(slot.sides)
+            if (model := side.value.scope.model) in self.roles
         ]
+        role = next((role for role in roles if role.rows), roles[0])
+        role.constants = sorted({number for each in roles for number in each.constants})
+        role.tables = [table for each in roles for table in each.tables]
+        elem = slot.sides[-1].tensor.elem
+        is_named = any("mask" in str(side.name).lower() for side in slot.sides)
+        is_integer = elem in (datatypes.INT32, datatypes.INT64)
+        role.is_mask = is_named or (role.is_mask and is_integer and not role.rows)
+        return role
 
-    def _draw(self, slot: Slot, shapes: list[tuple[int, ...]], index: int, recipe: Recipe) -> Any:
-        shape, types = shapes[index], [side.tensor.elem for side in slot.sides]
-        if slot.rank is None or not all(t in datatypes.NAMES and t for t in types):
-            raise NoData(f"no data can be made up for {quoted(slot.name)} ({slot.sides[0].type})")
-        if math.prod(shape) > _MAX_ELEMENTS or len(shape) > 32:
-            raise NoData(f"{quoted(slot.name)} is too large to make up data for")
+    def _flag_settings(self) -> list[dict[int, float]]:
+        """Values for the lone booleans, and for the lone numbers that are compared."""
+        choices: dict[int, list[float]] = {}
+        for index, (slot, role) in enumerate(zip(self.slots, self._roles, strict=True)):
+            if index in self.given or any(dim != 1 for dim in self.axes.shapes[index]):
+                continue
+            if role.is_mask or any(side.tensor.elem == datatypes.BOOL for side in slot.sides):
+                choices[index] = [1, 0]
+            elif role.constants:
+                near = [number + step for step in (0, 1, -1) for number in role.constants[:8]]
+                choices[index] = list(dict.fromkeys(near))
+        if math.prod(map(len, choices.values())) <= _MOST_COMBINATIONS:
+            return [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+        first = {index: values[0] for index, values in choices.items()}
+        return [first, *(first | {i: v} for i, values in choices.items() for v in values[1:])]
+
+    def _draw(self, index: int, recipe: Recipe, sizes: Sizes, shape: Shape | None = None) -> Any:
+        slot, role = self.slots[index], self._roles[index]
+        types = [side.tensor.elem for side in slot.sides]
+        if shape is None:
+            shape = tuple(sizes[d] if isinstance(d, str) else d for d in self.axes.shapes[index])
+            if slot.rank is None or not all(t in datatypes.NAMES and t for t in types):
+                kind = slot.sides[0].type
+                raise NoData(f"no data can be made up for {quoted(slot.name)} ({kind})")
+            if math.prod(shape) > _MAX_ELEMENTS or len(shape) > 32:
+                raise NoData(f"{quoted(slot.name)} is too large to make up data for")
         # Each input has its own stream, so that giving one leaves the others as they were.
-        name = slot.sides[-1].name
-        generator = np.random.default_rng([self.seed, zlib.crc32(ascii(name).encode())])
-        dtypes = [tensor_dtype_to_np_dtype(data_type) for data_type in types]
-        if datatypes.STRING in types:
+        stream = zlib.crc32(ascii(slot.sides[-1].name).encode())
+        generator = np.random.default_rng([self.seed, stream, recipe.number])
+        dtypes = [tensor_dtype_to_np_dtype(t) for t in types if t and t in datatypes.NAMES]
+        data: Any
+        if index in recipe.flags:
+            data = np.full(shape, recipe.flags[index])
+        elif datatypes.STRING in types:
             data = generator.choice(_WORDS, shape)
-        elif datatypes.BOOL in types and "mask" not in str(name).lower():
+        elif role.is_mask and len(shape) == 2:
+            data = _mask(generator, shape, recipe, sizes)
+        elif datatypes.BOOL in types:
             data = generator.integers(0, 2, shape)
-        elif "mask" in str(name).lower() and len(shape) == 2:
-            lengths = generator.integers((shape[1] + 1) // 2, shape[1] + 1, (shape[0], 1))
-            data = np.arange(shape[1]) < lengths
-        elif any(dtype.kind in "iub" for dtype in dtypes):
-            low, high = _integer_range(slot, dtypes, shapes, recipe)
-            data = generator.integers(low, high + 1, shape)
-        elif recipe.positive or math.prod(shape) == 1:
-            # A lone number is mostly a scale or a rate.
-            data = generator.uniform(0.5, 1, shape)
+        elif any(dtype.kind in "iu" for dtype in dtypes):
+            largest = min(int(np.iinfo(dtype).max) for dtype in dtypes if dtype.kind in "iu")
+            data = self._integers(index, generator, shape, recipe, sizes, largest)
         else:
-            data = generator.standard_normal(shape, np.float32)
+            data = _floats(generator, shape, recipe.floats)
         # Rounded to both types, it is the same data for both models.
         with np.errstate(invalid="ignore", over="ignore"):
             for dtype in dtypes:
                 data = np.asarray(data).astype(dtype)
         return data
 
+    def _integers(
+        self, index: int, generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes, largest: int
+    ) -> Any:
+        role, name = self._roles[index], str(self.slots[index].sides[-1].name).lower()
+        known = [n for dim in role.rows if isinstance(n := substitute(dim, sizes), int) and n > 0]
+        special = [int(number) for number in role.constants]
+        lengths = [it[1] for it in self.axes.concrete(sizes) if len(it) > 1]
+        if known:
+            rows, count = min(*known, largest + 1), math.prod(shape)
+            # One index from each of as many parts of the table as there are places.
+            spread = (np.arange(count) + generator.random(count)) * rows // max(count, 1)
+            data = generator.permutation(spread.astype(np.int64).clip(0, rows - 1))
+            special += [row for table in role.tables for row in self.changed_rows(table)]
+            special = [number for number in (*special, rows - 1, 0) if 0 <= number < rows]
+        elif recipe.integer is not None:
+            return np.full(shape, recipe.integer)
+        elif "len" in name and lengths and len(shape) < 2:
+            data = np.full(shape, longest := min(lengths))
+            if recipe.is_padded and data.size > 1:
+                data[1:] = generator.integers((longest + 1) // 2, longest + 1, data.size - 1)
+            return data
+        elif role.is_mask:
+            return generator.integers(0, 2, shape)
+        else:
+            # Zero is left out, as it might be a divisor.
+            data = generator.integers(1, (largest if largest <= 255 else 8) + 1, math.prod(shape))
+        special = list(dict.fromkeys(special))
+        room = min(len(special), (data.size + (recipe.number + 1) % 2) // 2)
+        start = recipe.number // 2 * room
+        chosen = [special[(start + at) % len(special)] for at in range(room)]
+        data[generator.permutation(data.size)[:room]] = chosen
+        return data.reshape(shape)
+
+
+def _floats(generator: Any, shape: Shape, style: str) -> Any:
+    if style == "negative":
+        return -generator.uniform(0, 2, shape)
+    if style == "positive" or math.prod(shape) == 1:
+        # A lone number is mostly a scale or a rate.
+        return generator.uniform(0.5 if math.prod(shape) <= 4 else 0.01, 1, shape)
+    return generator.standard_normal(shape, np.float32) * (3 if style == "wide" else 1)
+
+
+def _mask(generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes) -> Any:
+    """Ones, then zeros. A mask over past and present keeps as many ones as either has steps."""
+    rows, length = shape
+    least = max([(length + 1) // 2, *(size for size in sizes.values() if size < length)])
+    ones = generator.integers(least, max(length, least + 1), (rows, 1))
+    return np.arange(length) < (ones if recipe.is_padded else np.full((rows, 1), length))
+
 
 def as_feed(data: Any, target: Input) -> Any:
     """The data in the form in which onnxruntime takes it for this input."""
     elem = target.tensor.elem
+    if not isinstance(data, np.ndarray):
+        return data
     if elem in datatypes.NAMES and elem:
         data = data.astype(np.float32 if travels_as_float(elem) else tensor_dtype_to_np_dtype(elem))
     return [data, np.flip(data).copy()] if "sequence_type" in target.wrappers else data
-
-
-def check_request(
-    slots: Sequence[Slot], given: Mapping[str, Any], sizes: Mapping[str, int]
-) -> None:
-    """Refuse names that mean nothing in either model."""
-    sides = [side for slot in slots for side in slot.sides]
-    symbols = [dim for side in sides for dim in side.tensor.dims or () if isinstance(dim, str)]
-    for names, known, what in (
-        (given, [side.name for side in sides], "input"),
-        (sizes, symbols, "symbolic input dim"),
-    ):
-        for name in names:
-            if name not in known:
-                listed = ", ".join(map(quoted, list(dict.fromkeys(known))[:10])) or "none"
-                hint = did_you_mean(name, known) or f"the model has {listed}"
-                raise AccessError(BAD_INPUTS(f"there is no {what} {quoted(name)}", hint=hint))
-
-
-def _checked(array: Any, slot: Slot) -> Any:
-    fits = slot.rank in (None, array.ndim) and all(
-        dim == size or isinstance(dim, str)
-        for axis, size in enumerate(array.shape)
-        for dim in slot.declared(axis)
-    )
-    elem = slot.sides[0].tensor.elem
-    if array.dtype.kind not in ("US" if elem == datatypes.STRING else "biufc"):
-        fits = False
-    elif elem in datatypes.FORMATS and (dtype := tensor_dtype_to_np_dtype(elem)).kind in "iub":
-        with np.errstate(invalid="ignore"):
-            fits = fits and np.array_equal(array.real.astype(dtype), array)
-    if not fits:
-        wanted = " and ".join(dict.fromkeys(str(side.type) for side in slot.sides))
-        message = f"the array for {quoted(slot.name)} is {array.dtype}{spell_dims(array.shape)}"
-        raise AccessError(BAD_INPUTS(f"{message}, which does not fit {wanted}"))
-    return np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
-
-
-def _integer_range(
-    slot: Slot, dtypes: list[Any], shapes: list[tuple[int, ...]], recipe: Recipe
-) -> tuple[int, int]:
-    """The least and greatest value. Zero is left out where it might be a divisor."""
-    largest = min(1 if d.kind == "b" else int(np.iinfo(d).max) for d in dtypes if d.kind in "iub")
-    side = slot.sides[-1]
-    if rows := _table_size(side.value):
-        return 0, min(rows - 1, largest)
-    if recipe.integer is not None:
-        return recipe.integer, recipe.integer
-    if largest <= 255:
-        return int(largest > 1), largest
-    lengths = [shape[1] for shape in shapes if len(shape) > 1]
-    if "length" in str(side.name).lower() and lengths and (slot.rank or 0) < 2:
-        return min(lengths), min(lengths)
-    return 1, 8
-
-
-def _table_size(value: Value) -> int | None:
-    """The size of the smallest table in which a value is looked up, such as a vocabulary."""
-    sizes, pending, seen = [], [value], {value}
-    while pending:
-        value = pending.pop()
-        for node in value.readers:
-            entry = entry_of(node)
-            is_lookup = entry.index_slot == 1 or node.op_type == "GatherBlockQuantized"
-            is_carried = entry.keeps_order or 0 in entry.moved_slots
-            if is_carried and node.input(0) == value and node.outputs:
-                pending += {node.output()} - seen
-                seen.add(node.output())
-            elif is_lookup and node.input(1) == value and (table := node.input(0)):
-                dims = Claims.of(value.scope.model).fact_of(table).dims or ()
-                axis = attribute_value(node, "axis", 0)
-                if isinstance(axis, int) and -len(dims) <= axis < len(dims):
-                    sizes.append(dims[axis])
-    return min((size for size in sizes if isinstance(size, int)), default=None)

@@ -21,6 +21,10 @@ class Correspondence:
         self.input_batch_axes: dict[str, int] = {}
         """Where a changed batch is in each input that has one, by its old name."""
         self.output_batch_axes: dict[str, int] = {}
+        self.former_names: dict[str, str] = {}
+        """The old name of each renamed value of the main graph."""
+        self.narrowed_to: set[int] = set()
+        """The types in which a step meant the arithmetic to be done. They set the tolerance."""
         self.obstacle = ""
         """Why no comparison exists at all, if that is so."""
 
@@ -34,6 +38,12 @@ class Correspondence:
         taken = set(names.values()) - names.keys()
         self.inputs = {names.get(n, n): old for n, old in self.inputs.items() if n not in taken}
         self.outputs = {names.get(new, new): old for new, old in self.outputs.items()}
+        former = {new: self.former_names.pop(name, name) for name, new in names.items()}
+        self.former_names |= former
+
+    def cut_at(self, name: str) -> None:
+        """An inner value becomes an input, which takes what the old model computes there."""
+        self.inputs[name] = self.former_names.get(name, name)
 
     def freeze(self, name: str, tensor: TensorProto) -> None:
         """`tensor` must hold its data."""

@@ -52,7 +52,7 @@ def test_depth_to_space_modes_are_told_apart():
         body = f'y = DepthToSpace<blocksize=2, mode="{mode}">(x)'
         return unary(body, "float[1, 8, 2, 2]", "float[1, 2, 4, 4]")
 
-    assert compared(model("CRD"), model("CRD")).verdict == "equal in 1 output"
+    assert compared(model("CRD"), model("CRD")).summary == "equal in 1 output"
     assert compared(model("CRD"), model("DCR")).verdict == "different"
 
 
@@ -61,9 +61,9 @@ def test_rounding_is_allowed_but_a_small_error_is_not():
         return unary(f"c = Constant<value_float={factor}>() y = Mul(x, c)")
 
     thirds = unary("c = Constant<value_float=3.0>() y = Div(x, c)")
-    assert compared(thirds, scaled(0.33333333)).is_equal
-    assert compared(thirds, scaled(0.333)).differs
-    assert compared(thirds, scaled(0.333), tolerance=0.01).is_equal
+    assert compared(thirds, scaled(0.33333333))
+    assert compared(thirds, scaled(0.333)).verdict == "different"
+    assert compared(thirds, scaled(0.333), tolerance=0.01)
 
 
 @pytest.mark.parametrize(
@@ -94,12 +94,12 @@ def test_inputs_of_one_shape_get_different_data():
     def model(operands):
         return f"g (int64[8] a, int64[8] b) => (int64[8] y) {{ y = Div({operands}) }}"
 
-    assert compared(model("a, b"), model("b, a")).differs
+    assert compared(model("a, b"), model("b, a")).verdict == "different"
 
 
 def test_renamed_inputs_and_outputs_pair_by_position():
     report = compared(RELU, RELU.replace("x", "image").replace("y", "scores"))
-    assert report.is_equal
+    assert report
     assert report.lines[-1] == 'output "scores" (was "y") [2, 4] is identical'
 
 
@@ -108,14 +108,14 @@ def test_a_correspondence_outranks_equal_names():
     new = "g (float[2] b, float[2] a) => (float[2] y) { y = Sub(b, a) }"
     swap = Correspondence(["a", "b"], ["y"])
     swap.rename({"a": "b", "b": "a"})
-    assert compared(old, new, swap).is_equal
-    assert compared(old, new).differs
+    assert compared(old, new, swap)
+    assert compared(old, new).verdict == "different"
 
 
 def test_a_lost_output_is_not_passed_over():
     both = "g (float[N, 4] x) => (float[N, 4] y, float[N, 4] z) { y = Relu(x) z = Neg(x) }"
-    assert compared(both, RELU).verdict == "partly compared: agreement in 1 output"
-    assert compared(both, RELU, Correspondence(["x"], ["y", "z"])).is_equal
+    assert compared(both, RELU).summary == "partly compared: agreement in 1 output"
+    assert compared(both, RELU, Correspondence(["x"], ["y", "z"]))
 
 
 @pytest.mark.parametrize("other", ["uint8", "int64", "bool", "float16", "bfloat16", "double"])
@@ -133,8 +133,8 @@ def test_a_retyped_output_is_judged_by_the_coarser_type(name, number):
         return unary(f"t = {operator}(x) y = Cast<to={number}>(t)", y=f"{name}[2, 4]")
 
     same = Correspondence(["x"], ["y"])
-    assert compared(unary("y = Exp(x)"), model("Exp"), same).is_equal
-    assert compared(unary("y = Exp(x)"), model("Neg"), same).differs
+    assert compared(unary("y = Exp(x)"), model("Exp"), same)
+    assert compared(unary("y = Exp(x)"), model("Neg"), same).verdict == "different"
 
 
 @pytest.mark.parametrize(("frozen", "verdict"), [(2, "equal in 1 output"), (3, "different")])
@@ -143,7 +143,7 @@ def test_a_frozen_input_feeds_the_old_model(frozen, verdict):
     new = "g (float[4] x) => (float[4] y) <float k = {2}> { y = Mul(x, k) }"
     correspondence = Correspondence(["x", "k"], ["y"])
     correspondence.freeze("k", onnx.numpy_helper.from_array(np.array(frozen, np.float32)))
-    assert compared(old, new, correspondence).verdict == verdict
+    assert compared(old, new, correspondence).summary == verdict
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_a_frozen_input_feeds_the_old_model(frozen, verdict):
 )
 def test_another_interface_means_only_running_the_new_model(new, reason):
     report = compared(RELU, new)
-    assert report.verdict == ONLY_RAN
+    assert report.summary == ONLY_RAN
     assert reason in messages(report)
 
 
@@ -164,7 +164,7 @@ def test_an_obstacle_means_only_running_the_new_model():
     correspondence = Correspondence(["x"], ["y"])
     correspondence.give_up("a model was prepended")
     report = compared(RELU, RELU, correspondence)
-    assert report.verdict == ONLY_RAN
+    assert report.summary == ONLY_RAN
     assert "a model was prepended" in messages(report)
 
 
@@ -178,17 +178,17 @@ def flatten(batch, target):
 @pytest.mark.parametrize("target", ["0, 12", "-1, 4"])
 def test_each_sample_of_a_new_batch_is_compared(old_batch, new_batch, samples, target):
     report = compared(flatten(old_batch, target), flatten(new_batch, target), batched())
-    assert report.is_equal
+    assert report
     assert report.lines[-1].endswith(f"sample by sample ({samples})")
 
 
 def test_a_batch_that_is_flattened_away_is_a_difference():
-    assert compared(flatten(1, "1, -1"), flatten(4, "1, -1"), batched()).differs
+    assert compared(flatten(1, "1, -1"), flatten(4, "1, -1"), batched()).verdict == "different"
 
 
 def test_an_output_that_lost_its_batch_axis_is_never_equal():
     report = compared(flatten(1, "1, -1"), flatten(4, "1, -1"), batched(outputs={}))
-    assert report.verdict == ONLY_RAN
+    assert report.summary == ONLY_RAN
 
 
 @pytest.mark.parametrize(
@@ -205,8 +205,8 @@ def test_samples_that_mix_are_a_difference(body):
 
 def test_a_batch_may_move_to_another_axis():
     old, new = (unary("y = Transpose(x)", f"float[{n}, 4]", f"float[4, {n}]") for n in (1, 4))
-    assert compared(old, new, batched(outputs={"y": 1})).is_equal
-    assert compared(old, new, batched(outputs={"y": 0})).differs
+    assert compared(old, new, batched(outputs={"y": 1}))
+    assert compared(old, new, batched(outputs={"y": 0})).verdict == "different"
 
 
 RANDOM = [
@@ -224,13 +224,13 @@ RANDOM = [
 def test_random_models_are_never_equal(graph):
     model = build(graph, imports=', "local" : 1')
     report = compared(model, model)
-    assert report.verdict == ONLY_RAN
+    assert report.summary == ONLY_RAN
     assert "draws random numbers" in messages(report)
 
 
 def test_dropout_outside_training_is_not_random():
     model = RANDOM[1].replace("bool{1}", "bool{0}")
-    assert compared(model, model).is_equal
+    assert compared(model, model)
 
 
 def test_a_model_that_onnxruntime_lacks_an_operator_for_is_not_compared():
@@ -238,24 +238,24 @@ def test_a_model_that_onnxruntime_lacks_an_operator_for_is_not_compared():
     for old, new in [(plugin, plugin), (RELU, plugin), (plugin, RELU)]:
         report = compared(old, new)
         assert report.verdict.startswith("not compared")
-        assert not report.differs
+        assert report.verdict != "different"
         assert "Plugin" in messages(report)
 
 
 def test_a_new_model_that_fails_where_the_old_one_runs_is_an_error():
     report = compared(flatten("N", "-1, 12"), flatten("N", "5, -1"))
-    assert report.differs
+    assert report.verdict == "different"
     assert "the old model runs in onnxruntime, but the new one fails" in messages(report)
 
 
 def test_data_that_gives_nans_is_replaced_by_tamer_data():
     report = compared(unary("y = Log(x)"), unary("a = Abs(x) y = Log(a)"))
-    assert report.is_equal
+    assert report
 
 
 def test_outputs_without_numbers_prove_nothing():
     model = unary("z = Sub(x, x) y = Div(z, z)")
-    assert compared(model, model).verdict == ONLY_RAN
+    assert compared(model, model).summary == ONLY_RAN
 
 
 def test_indices_stay_within_their_table():
@@ -270,7 +270,7 @@ def test_strings_and_sequences_are_fed_and_compared():
         return f"""g (seq(float[2]) s, string[3] words) => (seq(float[2]) rest, string[3] same)
             <int64 i = {{{index}}}> {{ rest = SequenceErase(s, i) same = Identity(words) }}"""
 
-    assert compared(model(0), model(0)).verdict == "equal in 2 outputs"
+    assert compared(model(0), model(0)).summary == "equal in 2 outputs"
     assert compared(model(0), model(1)).agreeing == ["same"]
 
 
@@ -289,8 +289,8 @@ def test_given_arrays_are_fed_and_bind_their_symbols(tmp_path):
         return f"g (float[N] x, float[N] b) => (float[N] y) {{ t = {operator}(x) y = Add(t, b) }}"
 
     np.savez(tmp_path / "positive.npz", x=np.arange(9))
-    assert compared(model("Relu"), model("Abs"), inputs=tmp_path / "positive.npz").is_equal
-    assert compared(model("Relu"), model("Abs"), sizes={"N": 9}).differs
+    assert compared(model("Relu"), model("Abs"), inputs=tmp_path / "positive.npz")
+    assert compared(model("Relu"), model("Abs"), sizes={"N": 9}).verdict == "different"
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ ROWS = [
         ),
     ),
     *rows("Range 11-27", OperatorEntry(_range, _counting, size_slots=[0, 1, 2])),
-    *rows("EyeLike 9-22", OperatorEntry(same_shape, type_attribute="dtype")),
+    *rows("EyeLike 9-22", OperatorEntry(same_shape, unread_slot=0, type_attribute="dtype")),
     *rows(
         "RandomNormal 1-22, RandomUniform 1-22, Multinomial 7-22",
         OperatorEntry(is_random=True, type_attribute="dtype"),

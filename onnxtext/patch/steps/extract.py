@@ -114,8 +114,9 @@ class Extract(Step):
 def _note_cut(edit: Edit, inputs: Collection[Value], outputs: list[Value]) -> None:
     pairs, kept = edit.correspondence, {value.name for value in outputs}
     pairs.outputs = {name: old for name, old in pairs.outputs.items() if name in kept}
-    if inner := next((value for value in inputs if not value.is_input), None):
-        pairs.give_up(f"the model now starts at {quoted(inner.name)}")
+    for value in inputs:
+        if not value.is_input:
+            pairs.cut_at(value.name)
 
 
 def _set_interface(

@@ -1,0 +1,189 @@
+"""Where two models part: their inner values, compared along the graph."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxtext.codec import datatypes
+from onnxtext.graph.model import Model, Node, Value
+from onnxtext.graph.topological_order import dependency_order
+from onnxtext.review.pairing import Pairing
+from onnxtext.running.closeness import Closeness
+from onnxtext.running.runtime import Outputs, element_type, travels_as_float
+
+_LARGEST_FLOAT16 = 65504.0
+
+Judge = Callable[[str, str, float], Closeness | None]
+"""Compares an old and a new value, by name, at a share of their tolerance. None if they are
+of different kinds."""
+
+
+class NodeError(NamedTuple):
+    """How far an output of one of the new model's nodes is from its counterpart."""
+
+    node: Node
+    value: str
+    old_value: str
+    closeness: Closeness
+
+
+class Overflow(NamedTuple):
+    node: Node
+    """The first one in the new model whose FLOAT16 result is infinite."""
+    value: str
+    needed: float | None
+    """The largest magnitude that the old model has there."""
+    keep: list[str]
+    """The selectors, in the old model's names, of the nodes that must stay wide."""
+
+
+@dataclass
+class Divergence:
+    errors: list[NodeError] = field(default_factory=list)
+    """For each node of the main graph that has a counterpart, in an order of evaluation."""
+    first: NodeError | None = None
+    error_before: float = 0.0
+    """The largest relative error among the nearest compared values that `first` comes from."""
+    unpaired: list[Node] = field(default_factory=list)
+    """The nodes between those and `first`. They have no counterpart, and may be at fault."""
+    growth: list[NodeError] = field(default_factory=list)
+    """The compared nodes on the way from `first` to the differing outputs."""
+    overflow: Overflow | None = None
+
+
+def inner_values(model: Model) -> list[str]:
+    """The computed values of the main graph that numpy can hold."""
+    nodes = (node for node in model.main.nodes if node.op_type != "Constant")
+    names = (name for node in nodes for name in node.outputs if name and isinstance(name, str))
+    types = ((name, element_type(model, name)) for name in names)
+    return [name for name, t in types if t == datatypes.BFLOAT16 or not travels_as_float(t)]
+
+
+class Tracer:
+    def __init__(
+        self, old: Model, new: Model, pairing: Pairing, outputs: dict[str, str], judge: Judge
+    ) -> None:
+        """`outputs` has the old name of each output of the new model."""
+        self.old, self.new, self._judge = old, new, judge
+        self._twins = {twin: node for node, twin in pairing.nodes.items()}
+        self._order = dependency_order(new.main)
+        self._outputs = outputs
+        self._old_names = {
+            twin.name: value.name
+            for value, twin in pairing.values.items()
+            if twin.scope is new.main
+        }
+
+    def divergence(self, differing: Iterable[str], strictness: float) -> Divergence:
+        errors = {
+            name: error
+            for node in self._order
+            for name in node.outputs
+            if name and (error := self._error(node, name, strictness))
+        }
+        worst: dict[Node, NodeError] = {}
+        for error in sorted(errors.values(), key=lambda error: _badness(error.closeness)):
+            worst[error.node] = error
+        result = Divergence([worst[node] for node in self._order if node in worst])
+        # A difference that heals comes from a wrong pair, as of a Conv that took in its norm.
+        causes, _ = self._upstream(differing, errors, lambda it: not it.closeness.difference)
+        wrong = (it for it in result.errors if it.node in causes and it.closeness.difference)
+        result.first = first = next(wrong, None)
+        if first:
+            between, before = self._upstream(first.node.needs(), errors, lambda _: True)
+            result.error_before = max((it.closeness.relative_error for it in before), default=0.0)
+            computed = (node for node in self._order if node.op_type != "Constant")
+            result.unpaired = [node for node in computed if node in between]
+            behind = {first.node}
+            for node in self._order:
+                if not behind.isdisjoint(map(self.new.main.producers.get, node.needs())):
+                    behind.add(node)
+            behind &= causes
+            result.growth = [error for error in result.errors if error.node in behind]
+        return result
+
+    def overflow(self, old: Outputs, new: Outputs) -> Overflow | None:
+        found, keep = None, dict[Node, None]()
+        for node in self._order:
+            for name in node.outputs:
+                array = new.get(name)
+                if not isinstance(array, np.ndarray) or array.dtype != np.float16:
+                    continue
+                twin = next((n for n in self._counterparts(node, name) if _is_wide(old.get(n))), "")
+                needed = _needed(old[twin], array) if twin else 0.0
+                if needed > _LARGEST_FLOAT16:
+                    value = Value(self.old.main, twin)
+                    readers = (reader.within(value.scope) for reader in value.readers)
+                    keep |= dict.fromkeys(filter(None, [value.producer, *readers]))
+                    found = found or Overflow(node, name, needed, [])
+                elif not twin and not found and np.isinf(array).any():
+                    found = Overflow(node, name, None, [])
+        return found._replace(keep=list(map(_selector, keep))) if found and keep else found
+
+    def _counterparts(self, node: Node, name: str) -> Iterator[str]:
+        """The old values that a new one may be: by its writer, by its name, or by its readers."""
+        if name in self._outputs:
+            yield self._outputs[name]
+            return
+        twin, slot = self._twins.get(node), node.outputs.index(name)
+        if twin and slot < len(twin.outputs):
+            yield twin.outputs[slot]
+        if name in self._old_names:
+            yield self._old_names[name]
+        for reader in Value(node.scope, name).readers:
+            if (twin := self._twins.get(reader)) and twin.op_type == reader.op_type:
+                pairs = zip(reader.inputs, twin.inputs, strict=False)
+                yield from (old for new, old in pairs if new == name)
+
+    def _error(self, node: Node, name: str, strictness: float) -> NodeError | None:
+        twin, options = self._twins.get(node), []
+        is_intact = twin is not None and (twin.op_type, twin.outputs) == (
+            node.op_type,
+            node.outputs,
+        )
+        for old_name in dict.fromkeys(self._counterparts(node, name)):
+            found = self._judge(old_name, name, strictness)
+            if found and (found.is_measured or is_intact or name in self._outputs):
+                options.append(NodeError(node, name, old_name, found))
+                if not found.difference:
+                    break
+        return min(options, key=lambda error: _badness(error.closeness), default=None)
+
+    def _upstream(
+        self, names: Iterable[str], errors: dict[str, NodeError], ends: Callable[[NodeError], bool]
+    ) -> tuple[set[Node], list[NodeError]]:
+        """The nodes that these values come from, and the compared values that end the search."""
+        nodes, border, pending = set[Node](), [], list(names)
+        for name in pending:
+            node = self.new.main.producers.get(name)
+            if name in errors and ends(errors[name]):
+                border.append(errors[name])
+            elif node and node not in nodes:
+                nodes.add(node)
+                pending += node.needs()
+        return nodes, border
+
+
+def _badness(found: Closeness) -> tuple[bool, bool, float]:
+    return bool(found.difference), not found.is_measured, found.relative_error
+
+
+def _is_wide(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype in (np.float32, np.float64)
+
+
+def _needed(old: Any, new: Any) -> float:
+    """The largest old magnitude where the new value is not finite. A mask's does not count."""
+    lost = old[~np.isfinite(new)] if old.shape == new.shape else old[:0]
+    return float(np.abs(lost[np.isfinite(lost) & (lost > -1e30)]).max(initial=0))
+
+
+def _selector(node: Node) -> str:
+    is_unique = node.name and sum(it.name == node.name for it in node.scope.nodes) == 1
+    name = node.name if is_unique else next(filter(None, node.outputs))
+    return f"keep {{ {'name' if is_unique else 'output'}: {json.dumps(str(name))} }}"
