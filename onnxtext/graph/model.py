@@ -19,6 +19,7 @@ from onnxtext.codec.text.provenance import Provenance
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Span, quoted
 from onnxtext.graph.journal import Journal
+from onnxtext.graph.sharding import follow_slots
 from onnxtext.protos import (
     AttributeProto,
     FunctionProto,
@@ -140,6 +141,8 @@ class Node:
             yield self.proto
         finally:
             self.op_type, self.name = self.proto.op_type, self.proto.name
+            if self.proto.device_configurations:
+                follow_slots(self.proto, self.inputs, self.outputs)
             self.inputs, self.outputs = self.proto.input[:], self.proto.output[:]
             self._form = None
             self.scope.index(self)
