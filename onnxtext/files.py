@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import codecs
+import errno
 import json
 import os
 import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +20,8 @@ UNREADABLE = Code("unreadable", "A file can't be read.")
 UNWRITABLE = Code("unwritable", "A file can't be written.")
 CLOSED_PIPE = Code("closed-pipe", "The reader of a pipe left before the output ended.")
 BAD_ENCODING = Code("bad-encoding", "A text file starts as UTF-16 or UTF-32 but is damaged.")
+REPLACES_INPUT = Code("replaces-input", "The output would replace a patch or data that it needs.")
+CHANGED_MEANWHILE = Code("changed-meanwhile", "A model changed on disk while it was being edited.")
 
 
 @contextmanager
@@ -77,10 +80,55 @@ def is_stream(path: Path) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
+def is_among(path: Path, files: Iterable[Path]) -> bool:
+    """Whether replacing `path` would take one of these files away, however they are spelled."""
+    try:
+        entry = path.lstat()
+    except OSError:
+        return False
+    for file in files:
+        with suppress(OSError, ValueError):
+            if os.path.samestat(entry, file.stat()) or os.path.samestat(entry, file.lstat()):
+                return True
+    return False
+
+
+def protect_inputs(output: Path | None, inputs: Iterable[Path]) -> None:
+    """Raise if the output would replace one of the files that it is made from."""
+    if output and not is_stream(output) and is_among(output, inputs):
+        message = "the output would replace a file that it is made from"
+        hint = "give the output another name"
+        raise Error(REPLACES_INPUT(message, file=str(output), hint=hint))
+
+
+class Snapshot:
+    """Notes which version of a file is there. Take it before reading the file."""
+
+    def __init__(self, path: Path, hint: str = "run the command again") -> None:
+        self.path = path
+        self._hint = hint
+        self._version = self._present_version()
+
+    def require_unchanged(self) -> None:
+        if self._present_version() != self._version:
+            message = "the file changed on disk while it was being edited, and is left as it is"
+            raise Error(CHANGED_MEANWHILE(message, file=str(self.path), hint=self._hint))
+
+    def _present_version(self) -> tuple[int, int, int] | None:
+        with suppress(OSError):
+            status = self.path.stat()
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
+
 class Transaction:
     """Files that are written under temporary names and then renamed, in the order created."""
 
-    def __init__(self) -> None:
+    def __init__(self, snapshot: Snapshot | None = None) -> None:
+        self.snapshot = snapshot
+        """If its file is to be replaced, and someone else has changed it, nothing is written."""
+        self.outdated: list[Path] = []
+        """Files to remove, in this order, before the first is renamed."""
         self._staged: list[tuple[Path, Path]] = []
         self._new_folders: list[Path] = []
 
@@ -90,9 +138,7 @@ class Transaction:
     def __exit__(self, failure: object, *_: object) -> None:
         try:
             if failure is None:
-                for temporary, path in self._staged:
-                    with writing(path):
-                        os.replace(temporary, path)
+                self._commit()
                 self._staged, self._new_folders = [], []
         finally:
             for temporary, _path in self._staged:
@@ -101,6 +147,19 @@ class Transaction:
             for folder in reversed(self._new_folders):
                 with suppress(OSError):
                     folder.rmdir()
+
+    def _commit(self) -> None:
+        with ExitStack() as stack:
+            for _, path in self._staged:
+                if self.snapshot and os.path.realpath(path) == os.path.realpath(self.snapshot.path):
+                    stack.enter_context(_locked(path))
+                    self.snapshot.require_unchanged()
+            for path in self.outdated:
+                with writing(path):
+                    path.unlink(missing_ok=True)
+            for temporary, path in self._staged:
+                with writing(path):
+                    os.replace(temporary, path)
 
     def make_folder(self, folder: Path) -> None:
         for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
@@ -128,8 +187,49 @@ class Transaction:
                     yield stream
 
 
-def write_bytes(path: Path | None, data: bytes) -> None:
-    with Transaction() as transaction, transaction.create(path) as stream:
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Keep other runs from replacing a file. The system frees the lock of a run that is killed."""
+    lock = path.with_name(f".{path.name[:64]}.lock")
+    with writing(path):
+        while True:
+            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
+            with suppress(FileNotFoundError):
+                # The last holder removes the file, and a lock on that one would keep nobody out.
+                if _acquire(descriptor) and os.path.samestat(os.fstat(descriptor), lock.stat()):
+                    break
+            os.close(descriptor)
+    try:
+        yield
+    finally:
+        # Windows removes only a file that nobody has open. Elsewhere it must go while it is locked.
+        if sys.platform == "win32":
+            os.close(descriptor)
+        with suppress(OSError):
+            lock.unlink()
+        if sys.platform != "win32":
+            os.close(descriptor)
+
+
+def _acquire(descriptor: int) -> bool:
+    """Wait for a file's lock. False means to try again."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    except OSError as error:
+        # Windows gives up after ten seconds. Other errors come from a file system without locks.
+        return error.errno != errno.EDEADLK
+    return True
+
+
+def write_bytes(path: Path | None, data: bytes, snapshot: Snapshot | None = None) -> None:
+    with Transaction(snapshot) as transaction, transaction.create(path) as stream:
         stream.write(data)
 
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from onnxtext.check.rules.weight_rules import weight_problems
 from onnxtext.codec.binary.writer import model_pieces, write_pieces
-from onnxtext.codec.revision import Revision
+from onnxtext.codec.revision import Revision, read_file
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import THRESHOLD
-from onnxtext.diagnostics import Diagnostic, raise_errors
-from onnxtext.files import Transaction, is_stream
+from onnxtext.diagnostics import Diagnostic, Error, raise_errors
+from onnxtext.files import Snapshot, Transaction, is_among, is_stream, protect_inputs
 from onnxtext.patch.engine import Draft
+
+_ELSEWHERE = "or use another folder or name"
 
 
 def validate(draft: Draft, *, check: bool = True) -> tuple[Diagnostic, ...]:
@@ -24,11 +27,16 @@ def validate(draft: Draft, *, check: bool = True) -> tuple[Diagnostic, ...]:
 
 
 def write_model(
-    draft: Draft, path: Path | None, *, as_text: bool, external_data: Path | None = None
+    draft: Draft,
+    path: Path | None,
+    *,
+    as_text: bool,
+    external_data: Path | None = None,
+    force: bool = False,
+    source: Snapshot | None = None,
 ) -> None:
-    """Write to a file, or without one to standard output."""
-    with Transaction() as transaction:
-        destination = destination_at(path, transaction)
+    """Write to a file, or without one to standard output. `source` is the model's own file."""
+    with _writing_at(path, draft, force, source) as (transaction, destination):
         revision = draft.revision
         if external_data:
             skeleton = destination.gather(revision.skeleton, external_data)
@@ -42,6 +50,38 @@ def write_model(
             raise_errors(weight_problems(revision.skeleton, digests=True))
         with transaction.create(path) as stream:
             write_pieces(pieces, stream)
+
+
+@contextmanager
+def _writing_at(
+    path: Path | None, draft: Draft, force: bool, source: Snapshot | None
+) -> Iterator[tuple[Transaction, Destination]]:
+    inputs = draft.files_read()
+    protect_inputs(path, inputs)
+    with Transaction(source) as transaction:
+        destination = destination_at(path, transaction)
+        if path is None:
+            yield transaction, destination
+            return
+        old_output, needed = Snapshot(path), [*inputs, source.path] if source else inputs
+        destination.why_kept = lambda file: _why_kept(file, path, needed, force)
+        yield transaction, destination
+        if destination.has_data_file and not (source and is_among(path, [source.path])):
+            # Another run must not slip its data under this model, or its model over this data.
+            transaction.snapshot = old_output
+
+
+def _why_kept(data_file: Path, output: Path, needed: list[Path], force: bool) -> str:
+    if is_among(data_file, needed):
+        return "an input of this command needs it: use another folder or name"
+    try:
+        # The model that a link leads to stays, and keeps needing its data.
+        old = None if output.is_symlink() else read_file(output, to_render=False)
+    except Error:
+        old = None
+    if old is None or not is_among(data_file, old.skeleton.data_files()):
+        return f"the output does not name it, so another model may need it: remove it, {_ELSEWHERE}"
+    return "" if force else f"the old output names it: replace both with --force, {_ELSEWHERE}"
 
 
 def write_binary_to(draft: Draft, stream: BinaryIO) -> None:

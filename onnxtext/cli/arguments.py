@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onnxtext.files import is_stream, reading
+from onnxtext.files import is_stream, protect_inputs, reading
 
 if TYPE_CHECKING:
     from onnxtext.codec.revision import Revision
@@ -22,6 +22,9 @@ STANDARD = Path("-")
 
 no_check_option = click.option(
     "--no-check", is_flag=True, help="Write even if the result is not valid."
+)
+force_option = click.option(
+    "--force", is_flag=True, help="Replace a data file that the output's old version named."
 )
 external_data_option = click.option(
     "--external-data",
@@ -52,7 +55,12 @@ def read_model(path: Path, *, as_text: bool | None = None, to_render: bool = Tru
     from onnxtext.check.damaged_text import reporting_all_errors
 
     with reporting_all_errors():
-        return _read_model(path, as_text, to_render)
+        revision = _read_model(path, as_text, to_render)
+    # Whatever a command writes, it must not go where the model has its data.
+    context = click.get_current_context(silent=True)
+    if context and (output := context.params.get("output")) != STANDARD:
+        protect_inputs(output, revision.skeleton.data_files())
+    return revision
 
 
 def _read_model(path: Path, as_text: bool | None, to_render: bool) -> Revision:

@@ -9,6 +9,7 @@ from onnxtext.cli.arguments import (
     FILE,
     STANDARD,
     external_data_option,
+    force_option,
     no_check_option,
     output_path,
     read_model,
@@ -18,9 +19,12 @@ from onnxtext.cli.arguments import (
 @click.command(short_help="Turn text into a validated binary model.")
 @click.argument("text", type=FILE, default=STANDARD)
 @click.option("-o", "--output", type=FILE, default=STANDARD, metavar="MODEL", help="The binary.")
+@force_option
 @no_check_option
 @external_data_option
-def command(text: Path, output: Path, no_check: bool, external_data: Path | None) -> None:
+def command(
+    text: Path, output: Path, force: bool, no_check: bool, external_data: Path | None
+) -> None:
     """Turn protobuf text into a binary model, after validating it.
 
     Problems that the text lists as known, from when it was decoded, are only warnings.
@@ -44,4 +48,4 @@ def command(text: Path, output: Path, no_check: bool, external_data: Path | None
     hash_ahead(weight for weight in weights if isinstance(weight, Embedded) and weight.stored)
     terminal.report(validate(draft, check=not no_check))
     with showing_progress("encoding", draft.revision.skeleton, passes=2):
-        write_model(draft, path, as_text=False, external_data=external_data)
+        write_model(draft, path, as_text=False, external_data=external_data, force=force)

@@ -7,7 +7,7 @@ import click
 from onnxtext.cli import terminal
 from onnxtext.cli.arguments import FILE, STANDARD, read_standard_input
 from onnxtext.diagnostics import AccessError, Code, Error
-from onnxtext.files import decode_text, encode_text, is_stream, read_bytes, write_bytes
+from onnxtext.files import Snapshot, decode_text, encode_text, is_stream, read_bytes, write_bytes
 
 OTHER_MESSAGE = Code(
     "other-message", "A text is neither an ONNX model nor a patch, and is left alone.", "warning"
@@ -45,13 +45,14 @@ def _format_file(path: Path, check: bool) -> bool:
     """Whether the file's layout was not the readable one."""
     is_piped = path == STANDARD or is_stream(path)
     name = "<stdin>" if path == STANDARD else str(path)
+    snapshot = Snapshot(path)
     old = read_standard_input() if path == STANDARD else read_bytes(path)
     new = _formatted(old, name) if old else old
     if is_piped and not check:
         write_bytes(None, new)
     elif new != old:
         if not check:
-            write_bytes(path, new)
+            write_bytes(path, new, snapshot)
         terminal.say(f"{'would reformat' if check else 'reformatted'} {name}")
     return new != old
 

@@ -28,7 +28,7 @@ def command(base: Path, ours: Path, theirs: Path, output: Path, no_check: bool) 
       onnxtext merge base.txtpb model.txtpb theirs.txtpb -o model.txtpb
     """
     from onnxtext.codec.file_kinds import is_text_path
-    from onnxtext.files import is_stream
+    from onnxtext.files import Snapshot, is_stream
     from onnxtext.review.merging.merger import Merge
     from onnxtext.review.merging.sides import Sides
 
@@ -36,8 +36,9 @@ def command(base: Path, ours: Path, theirs: Path, output: Path, no_check: bool) 
         raise click.UsageError("only one model can come from standard input")
     as_text = is_text_path(ours if output == STANDARD else output)
     path = output_path(output, as_text=as_text)
+    old_output = Snapshot(output)
     merge = Merge(Sides(base, ours, theirs).map(read_model))
     beside = path if path and not is_stream(path) else Path("merged")
     warnings = merge.validate(beside, check=not no_check)
-    merge.write(path, as_text=as_text)
+    merge.write(path, as_text=as_text, snapshot=old_output)
     terminal.report(warnings)

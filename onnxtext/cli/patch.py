@@ -10,6 +10,7 @@ from onnxtext.cli.arguments import (
     FILE,
     STANDARD,
     external_data_option,
+    force_option,
     no_check_option,
     output_path,
     read_model,
@@ -41,6 +42,7 @@ def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> Non
 @click.option("--verify", is_flag=True, help="First compare old and new outputs in onnxruntime.")
 @click.option("--strict", is_flag=True, help="With --verify: write only if all was compared.")
 @comparison_options
+@force_option
 @no_check_option
 @external_data_option
 @click.option(
@@ -61,6 +63,7 @@ def command(
     dry_run: bool,
     verify: bool,
     strict: bool,
+    force: bool,
     no_check: bool,
     external_data: Path | None,
     **comparison: Any,
@@ -75,7 +78,7 @@ def command(
     """
     from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
-    from onnxtext.files import decode_text
+    from onnxtext.files import Snapshot, decode_text, protect_inputs
     from onnxtext.patch.engine import Draft
     from onnxtext.patch.language.program import read_patches
     from onnxtext.saving import validate, write_model
@@ -94,11 +97,13 @@ def command(
         )
     sources = [decode_text(read_standard_input(), "").text if p == STANDARD else p for p in patches]
     program = read_patches([*sources, *steps], dict(item.split("=", 1) for item in settings))
+    source = Snapshot(file)
     original = Draft(read_model(file))
     target = output or file
     came_as_text = original.revision.text is not None
     as_text = dry_run or (came_as_text if target == STANDARD else is_text_path(target))
     path = output_path(target, as_text=as_text, external_data=external_data)
+    protect_inputs(path, filter(None, [*patches, comparison["inputs"]]))
     draft = original.apply(program)
     warnings = validate(draft, check=not no_check)
     verified, doubts = _verify(original, draft, comparison, strict) if verify else ([], [])
@@ -106,7 +111,14 @@ def command(
         _print_change(original, draft)
     else:
         with showing_progress("writing", draft.revision.skeleton, passes=1 + as_text):
-            write_model(draft, path, as_text=as_text, external_data=external_data)
+            write_model(
+                draft,
+                path,
+                as_text=as_text,
+                external_data=external_data,
+                force=force,
+                source=source,
+            )
     for line in [*draft.reports, *verified]:
         terminal.say(line)
     terminal.report([*warnings, *doubts])

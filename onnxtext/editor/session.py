@@ -11,12 +11,15 @@ from onnxtext.codec.revision import Revision, parse_model, read_file, read_tree
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import STORE_LOCATION, Embedded
 from onnxtext.codec.weights.storage import DataFile, Memory
-from onnxtext.diagnostics import Code, Diagnostic, Error, Source, counted, printable
+from onnxtext.diagnostics import Diagnostic, Error, Source, counted, printable
 from onnxtext.files import (
+    CHANGED_MEANWHILE,
+    Snapshot,
     Transaction,
     decode_text,
     encode_text,
     is_stream,
+    protect_inputs,
     read_text,
     unused_beside,
     write_bytes,
@@ -24,8 +27,6 @@ from onnxtext.files import (
 from onnxtext.patch.engine import Draft
 from onnxtext.review.recording.recorder import Recording
 from onnxtext.saving import destination_at, validate, write_model
-
-CHANGED_MEANWHILE = Code("changed-meanwhile", "A model changed on disk while it was being edited.")
 
 _NOTE = "#!! "
 
@@ -54,7 +55,8 @@ class Session:
     def __init__(self, model: Path, output: Path) -> None:
         self.model, self.output = model, output
         self._as_text = is_text_path(output)
-        self._stamp = _stamp(output)
+        hint = "encode the edited text under another name, and join the two with onnxtext merge"
+        self._snapshot = Snapshot(output, hint)
         self._original = read_file(model)
         self._lent, self.original = _lend(self._original)
         self.path = unused_beside(Path(model.name) if is_stream(output) else output, "edit")
@@ -108,10 +110,10 @@ class Session:
         recording = Recording(self._original, draft.revision)
         if recording.is_empty and not self._as_text:
             return False
-        if _stamp(self.output) != self._stamp:
-            message = "the file changed on disk while it was being edited, and is left as it is"
-            hint = "encode the edited text under another name, and join the two with onnxtext merge"
-            raise Error(CHANGED_MEANWHILE(message, file=str(self.output), hint=hint))
+        if not is_stream(self.output):
+            self._snapshot.require_unchanged()
+        for path in (self.output, record):
+            protect_inputs(path, self._original.skeleton.data_files())
         with Transaction() as transaction:
             if record:
                 recording.write(record, transaction)
@@ -119,7 +121,7 @@ class Session:
                 assert draft.revision.text
                 text = draft.revision.text.tree.source.text
                 self._place_weights(text, destination_at(self.output, transaction))
-            write_model(draft, self.output, as_text=self._as_text)
+            write_model(draft, self.output, as_text=self._as_text, source=self._snapshot)
         return True
 
     def keep(self) -> None:
@@ -189,10 +191,3 @@ def _borrowed(forms: dict[_Form, Embedded], wanted: Embedded) -> Embedded:
     return Embedded(
         Memory(raw), (0, len(raw)), data_type=wanted.data_type, explicit=wanted.explicit
     )
-
-
-def _stamp(path: Path) -> tuple[int, int, int] | None:
-    with suppress(OSError):
-        status = path.stat()
-        return None if is_stream(path) else (status.st_ino, status.st_size, status.st_mtime_ns)
-    return None

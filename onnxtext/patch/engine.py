@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxtext.analysis.claims import Claims
@@ -99,6 +100,15 @@ class Draft:
         result.warnings = [*self.warnings, *edit.warnings]
         result.joined = [*self.joined, *map(Draft, edit.joined)]
         return result
+
+    def files_read(self) -> list[Path]:
+        """The patches and data files that the model is made from. Models are not among them."""
+        drafts = (self.origin or self, self, *self.joined)
+        readers = dict.fromkeys(step.reader for step in self.steps)
+        return [
+            *(file for draft in drafts for file in draft.revision.skeleton.data_files()),
+            *(file for reader in readers for file in reader.files),
+        ]
 
     def verdict(self) -> list[Diagnostic]:
         """The problems, of which only those that the edits brought in are errors."""

@@ -3,11 +3,11 @@
 import os
 import signal
 import subprocess
-import sys
 
 import numpy as np
 import onnx
 import pytest
+from faults import contents, finish, posix, signal_at, start
 from onnx import numpy_helper
 from support import build, cli, noise, run
 
@@ -15,8 +15,6 @@ import onnxtext
 
 RENAME = 'rename { from: "y" to: "z" }'
 X = noise(1, 300)
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
 
 def layers(seed=0):
@@ -33,32 +31,6 @@ def folder(tmp_path):
     onnx.save(layers(), tmp_path / "m.onnx")
     onnx.save(layers(5), tmp_path / "old.onnx")
     return tmp_path
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def start(folder, *arguments, prelude="", **options):
-    """The command line, in a process in which `prelude` has set up a fault."""
-    script = f"import os, signal\n{prelude}\nfrom onnxtext.__main__ import main\nmain()"
-    command = [sys.executable, "-c", script, *arguments]
-    return subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True, **options)
-
-
-def finish(process):
-    return process.stderr.read(), process.wait()
-
-
-def signal_at(call, count, name):
-    return f"""
-real, calls = os.{call}, []
-def faulty(*arguments):
-    calls.append(arguments)
-    if len(calls) == {count}:
-        signal.raise_signal(signal.{name})
-    return real(*arguments)
-os.{call} = faulty"""
 
 
 @posix

@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from onnxtext.codec.schema import EXTERNAL_DATA
-from onnxtext.codec.weights.handles import HANDLE, STORE, THRESHOLD, Embedded, Weight, entry
+from onnxtext.codec.weights.handles import (
+    HANDLE,
+    STORE,
+    STORE_LOCATION,
+    THRESHOLD,
+    Embedded,
+    Weight,
+    entry,
+)
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import BAD_LOCATION, DataFile, File, digest_of, resolve_location
 from onnxtext.codec.wire import Parts, delimited, records
@@ -16,6 +24,7 @@ from onnxtext.diagnostics import AccessError, Code, Error, quoted
 from onnxtext.files import UNWRITABLE, Transaction, writing
 
 DATA_EXISTS = Code("weights-exist", "A different data file is already where one would be written.")
+MAY_BE_NEEDED = "this or another model may still need it: use another folder or name"
 
 _PAGE, _WINDOWS_PAGE = 1 << 12, 1 << 16
 
@@ -38,6 +47,10 @@ class Destination:
         self.transaction = transaction
         self.store = store
         self.threshold = threshold
+        self.why_kept: Callable[[Path], str] = lambda _: MAY_BE_NEEDED
+        """Why a data file that is in the way must stay; empty if it goes, with the old output."""
+        self.has_data_file = False
+        """Whether the output depends on a data file that was placed for it."""
         self._locations: dict[DataFile, str] = {}
         self._placed: dict[str, Path | None] = {}
 
@@ -152,22 +165,33 @@ class Destination:
     ) -> None:
         assert self.path and self.transaction
         target = self._target(location)
+        self.has_data_file |= not STORE_LOCATION.fullmatch(location)
         if target.exists():
             present = File(target)
-            if (
-                not target.is_file()
-                or present.size != size
-                or (digest_of(present.chunks(0, size)) != digest())
-            ):
-                message = (
-                    f"{quoted(location)} already exists beside the output, with other contents"
-                )
-                hint = "this or another model may still need it: use another folder or name"
-                raise Error(DATA_EXISTS(message, file=self.path.name, hint=hint))
-            return
+            is_alike = target.is_file() and present.size == size
+            if is_alike and digest_of(present.chunks(0, size)) == digest():
+                return
+            self._make_way(location, target, digest)
         with writing(self.path):
             # The output's own folder is never made.
             os.stat(os.path.join(self.path.parent, os.curdir))
         self.transaction.make_folder(target.parent)
         with self.transaction.create(target) as stream:
             write(stream)
+
+    def _make_way(self, location: str, target: Path, digest: Callable[[], str]) -> None:
+        """Raise unless the file there, which has other contents, may be replaced."""
+        assert self.path and self.transaction
+        hint = MAY_BE_NEEDED
+        if target.is_file() and not (self.path.parent / location).is_symlink():
+            if named := STORE_LOCATION.fullmatch(location):
+                # Whichever text names a file of the store means the contents that fit its name.
+                if named[1] == digest():
+                    return
+                hint = "the source's own copy does not match its name: decode its model again"
+            elif not (hint := self.why_kept(target)):
+                # The old model goes first, so that not even a kill leaves it beside the new data.
+                self.transaction.outdated += [self.path, target]
+                return
+        message = f"{quoted(location)} already exists beside the output, with other contents"
+        raise Error(DATA_EXISTS(message, file=self.path.name, hint=hint))

@@ -77,6 +77,11 @@ class Skeleton:
             if (weight := self.weight_of(tensor)) is not None:
                 yield tensor, weight
 
+    def data_files(self) -> list[Path]:
+        """The data files and files of the store that the model names, or did before an edit."""
+        files = (it if isinstance(it, DataFile) else it.stored for it in self.weights.values())
+        return [file.path for file in files if file]
+
     def data_of(self, tensor: TensorProto) -> Embedded | None:
         """The data of a tensor with a handle, be it inside the model or in a data file."""
         weight = self.weight_of(tensor)

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PureWindowsPath
+from threading import Lock
 from typing import BinaryIO
 
 from onnxtext.diagnostics import AccessError, Code, Error, quoted
@@ -18,6 +19,7 @@ SOURCE_CHANGED = Code("source-changed", "A file changed while it was being read.
 
 CHUNK = 1 << 20
 _KERNEL_CHUNK = 1 << 26
+_SEEKING = Lock()
 
 observers: list[Callable[[int], None]] = []
 """Each is told the size of every chunk of weights that is read or copied."""
@@ -89,8 +91,10 @@ class File(Storage):
             if hasattr(os, "pread"):
                 data = os.pread(file.fileno(), length, offset)
             else:
-                file.seek(offset)
-                data = file.read(length)
+                # Threads share the position of a file that is held open.
+                with _SEEKING:
+                    file.seek(offset)
+                    data = file.read(length)
         if len(data) < min(length, self.size - offset):
             data += self.read(offset + len(data), length - len(data))
         return data

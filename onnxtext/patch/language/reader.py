@@ -45,6 +45,8 @@ class Reader:
         """The parameters that the patch declares or uses."""
         self.weights: dict[str, Weight] = {}
         self.version = 1
+        self.files = [path.absolute()] if path else []
+        """The patch, and the files other than models that it names."""
 
     @property
     def is_old_recording(self) -> bool:

@@ -14,7 +14,7 @@ from onnxtext.codec.revision import Known, Revision
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
-from onnxtext.files import Transaction, decode_text, encode_text, unused_beside
+from onnxtext.files import Snapshot, Transaction, decode_text, encode_text, unused_beside
 from onnxtext.graph.model import Model
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.patch.engine import Draft
@@ -78,9 +78,16 @@ class Merge:
             raise Error(*errors[:_MOST_CONFLICTS_SHOWN], summary)
         return (*self.draft.warnings, *found)
 
-    def write(self, path: Path | None, *, as_text: bool, home: Path | None = None) -> None:
+    def write(
+        self,
+        path: Path | None,
+        *,
+        as_text: bool,
+        home: Path | None = None,
+        snapshot: Snapshot | None = None,
+    ) -> None:
         """`home` is where the file will finally be, if not at `path`. Weights go beside that."""
-        with Transaction() as transaction:
+        with Transaction(snapshot) as transaction:
             destination = destination_at(home or path, transaction)
             if not as_text:
                 pieces = model_pieces(self.draft.revision.skeleton, destination)
