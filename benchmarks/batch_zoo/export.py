@@ -77,16 +77,20 @@ def add(path, write, family, batch_axes):
     return True
 
 
-def add_architecture(zoo, name, architecture):
+def writers_of(zoo, name, architecture):
+    """What writes each of the five forms, by its path."""
     torchscript, dynamo = (zoo / f"{name}-{kind}.onnx" for kind in ("torchscript", "dynamo"))
-    writers = {
+    return {
         torchscript: partial(export, architecture, dynamo=False),
         dynamo: partial(export, architecture, dynamo=True),
         zoo / f"{name}-torchscript-slim.onnx": partial(fold_with_onnxslim, torchscript),
         zoo / f"{name}-torchscript-ort.onnx": partial(fold_with_onnxruntime, torchscript),
         zoo / f"{name}-dynamo-slim.onnx": partial(fold_with_onnxslim, dynamo),
     }
-    axes = true_batch_axes(architecture)
+
+
+def add_architecture(zoo, name, architecture):
+    writers, axes = writers_of(zoo, name, architecture), true_batch_axes(architecture)
     return [add(path, write, architecture.family, axes) for path, write in writers.items()]
 
 

@@ -46,15 +46,17 @@ _Terms = dict[tuple[Symbol, ...], int]
 
 
 class Expression:
-    __slots__ = ("__weakref__", "factors", "is_resized", "parts", "symbols", "terms")
+    __slots__ = ("__weakref__", "factors", "is_resized", "parts", "pieces", "symbols", "terms")
 
-    def __init__(self, terms: _Terms, factors: tuple[Dim, ...]) -> None:
+    def __init__(self, terms: _Terms, factors: Dims, pieces: Dims) -> None:
         self.terms = terms
         self.factors = factors
         """The axes that were flattened into this one, in order. So `H*W` is not `W*H`.
 
         An expression that has any is the size of an axis, and so is never negative.
         """
+        self.pieces = pieces
+        """The axes that were joined into this one, in order. Only a resized axis has any."""
         atoms = [atom for term in terms for atom in term]
         self.parts: int = len(terms) + sum(1 if isinstance(it, str) else it.parts for it in atoms)
         self.symbols: frozenset[Symbol] = frozenset().union(
@@ -91,9 +93,9 @@ def unknown(*, may_be_negative: bool = False) -> Dim:
     return _of({(Atom("unknown", (), (-inf if may_be_negative else 0, inf)),): 1})
 
 
-def resized(old: int, new: Dim, axis: int) -> Dim:
+def resized(old: int, new: Dim, origin: Hashable) -> Dim:
     """The size of an axis that was `old` and becomes `new`. See `old_size` and `new_size`."""
-    return _atom("resized", (old, new, axis), (0, inf))
+    return _atom("resized", (old, new, origin), (0, inf))
 
 
 def symbols_in(dim: object) -> frozenset[Symbol]:
@@ -115,10 +117,12 @@ def resized_in(dim: Dim) -> list[Atom]:
     return [it for it in symbols_in(dim) if isinstance(it, Atom) and it.kind == "resized"]
 
 
+@_remembered
 def old_size(dim: Dim) -> Dim:
     return substitute(dim, {atom: atom.arguments[0] for atom in resized_in(dim)})
 
 
+@_remembered
 def new_size(dim: Dim) -> Dim:
     return substitute(dim, {atom: atom.arguments[1] for atom in resized_in(dim)})
 
@@ -176,6 +180,27 @@ def flattened(dims: Iterable[Dim]) -> Dim:
     return (
         _of(size.terms, factors) if is_product and isinstance(size, Expression) else as_size(size)
     )
+
+
+def joined(dims: Iterable[Dim]) -> Dim:
+    """The sum of axes that follow each other. A resized one remembers them."""
+    pieces = tuple(piece for dim in dims for piece in pieces_of(dim) if piece != 0)
+    size = total(pieces)
+    if len(pieces) == 1:
+        return pieces[0]
+    if not isinstance(size, Expression) or not size.is_resized:
+        return size
+    # An axis that was cut and put together again, as by a roll, is that axis.
+    is_mended = () not in size.terms and any(isinstance(piece, int) for piece in pieces)
+    return (
+        size
+        if is_mended or not all(at_most(0, it) for it in pieces)
+        else _of(size.terms, (), pieces)
+    )
+
+
+def pieces_of(dim: Dim) -> Dims:
+    return (type(dim) is Expression and dim.pieces) or (dim,)
 
 
 def as_size(dim: Dim) -> Dim:
@@ -323,7 +348,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
             ends = [end * limit if end and limit else 0 for end in ends for limit in limits]
             ends = [min(ends), max(ends)]
         low, high = low + ends[0], high + ends[-1]
-    return max(low, 0) if isinstance(dim, Expression) and dim.factors else low, high
+    is_axis = isinstance(dim, Expression) and (dim.factors or dim.pieces)
+    return max(low, 0) if is_axis else low, high
 
 
 def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
@@ -334,12 +360,17 @@ def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
         return dim
     if len(dim.factors) > 1:
         return flattened(substitute(factor, values) for factor in dim.factors)
+    if dim.pieces:
+        return joined(substitute(piece, values) for piece in dim.pieces)
 
     def value_of(atom: Symbol) -> Dim:
         if isinstance(atom, str) or atom.kind not in _FUNCTIONS:
             return values[atom] if atom in values else _of({(atom,): 1})
         return reduce(_FUNCTIONS[atom.kind], (substitute(it, values) for it in atom.arguments))
 
+    if len(dim.terms) == 1 and (only := next(iter(dim.terms.items())))[1] == 1 == len(only[0]):
+        # What stands in for a lone symbol keeps its factors and pieces.
+        return value_of(only[0][0])
     return total(product([factor, *map(value_of, term)]) for term, factor in dim.terms.items())
 
 
@@ -357,23 +388,23 @@ def _terms(dim: int | str | Expression) -> _Terms:
     return {(dim,): 1} if isinstance(dim, str) else {(): dim} if dim else {}
 
 
-def _of(terms: _Terms, factors: Dims = ()) -> Dim:
+def _of(terms: _Terms, factors: Dims = (), pieces: Dims = ()) -> Dim:
     terms = {term: factor for term, factor in terms.items() if factor}
     if terms.keys() <= {()}:
         return terms.get((), 0)
     (first, factor), *others = terms.items()
     if not others and factor == 1 and len(first) == 1 and isinstance(first[0], str):
         return first[0]
-    key = frozenset(terms.items()), factors
+    key = frozenset(terms.items()), factors, pieces
     found = _EXPRESSIONS.get(key)
     if found is None:
-        found = _EXPRESSIONS[key] = Expression(terms, factors)
+        found = _EXPRESSIONS[key] = Expression(terms, factors, pieces)
     is_small = found.parts <= _MOST_PARTS and max(map(abs, terms.values())) <= _LARGEST_NUMBER
     return found if is_small else None
 
 
 def _plain(dim: Dim) -> Dim:
-    return _of(dim.terms) if isinstance(dim, Expression) and dim.factors else dim
+    return _of(dim.terms) if isinstance(dim, Expression) and (dim.factors or dim.pieces) else dim
 
 
 def _atom(kind: str, arguments: tuple[Any, ...], limits: tuple[float, float]) -> Dim:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from onnxtext.ops.batching.changes import BatchRule
 from onnxtext.ops.conversion import Conversion
 from onnxtext.ops.dims import Dims
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView
 
@@ -51,6 +52,10 @@ class OperatorEntry(NamedTuple):
     follow: Callable[[NodeView, Dims], Dims] | None = None
     """For an input with a resized axis, and the shape that results: demands what the node has
     baked in of the old size, and gives the shape that was meant."""
+    refit: Callable[[Refit], Shapes] | None = None
+    """Gives the node the sizes that suit its resized inputs. None leaves the result to `shape`."""
+    position_slots: Container[int] = ()
+    """The inputs of a layer that are no weights, but hold something for each position."""
     batch: BatchRule | None = None
     """The ways in which the node can carry a batch."""
     compute: Callable[[NodeView, list[Any]], Any] | None = None

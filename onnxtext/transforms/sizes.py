@@ -51,21 +51,21 @@ class SizeChanges:
         self._failing: set[str] = set()
         self._resized: dict[str, Span] = {}
         """The inputs, each with the step that last changed it."""
-        self._set: set[str] = set()
+        self.set_by_patch: set[str] = set()
         self._kept: set[str] = set()
 
     def begin(self) -> None:
         """Before the first step of a patch that may change sizes."""
-        frame = _with_defaults(self._model).main
+        frame = with_defaults(self._model).main
         self._made_for = dict(frame.facts)
-        self._failing = {name for node, _ in _misfits(frame) for name in node.outputs}
+        self._failing = {name for node, _ in misfits_in(frame) for name in node.outputs}
 
     @contextmanager
     def adapting(self) -> Iterator[None]:
         """Around a transform that itself makes the model fit whatever it changes or adds."""
-        earlier = dict(_with_defaults(self._model).main.facts) if self._made_for else {}
+        earlier = dict(with_defaults(self._model).main.facts) if self._made_for else {}
         yield
-        for name, fact in _with_defaults(self._model).main.facts.items() if earlier else ():
+        for name, fact in with_defaults(self._model).main.facts.items() if earlier else ():
             shapes = [
                 (it or UNKNOWN).dims for it in (self._made_for.get(name), earlier.get(name), fact)
             ]
@@ -83,7 +83,7 @@ class SizeChanges:
 
     def note_set(self, names: Iterable[str]) -> None:
         """The user has set these constants, or the nodes that write these values."""
-        self._set.update(filter(None, names))
+        self.set_by_patch.update(filter(None, names))
 
     def note_stand_in(self, name: str, original: str) -> None:
         """The readers of one value now read another."""
@@ -94,7 +94,7 @@ class SizeChanges:
         tables: list[dict[str, Any]] = [self._made_for, self._resized]
         for table in tables:
             table.update({new: table.pop(old) for old, new in names.items() if old in table})
-        for group in (self._failing, self._set, self._kept):
+        for group in (self._failing, self.set_by_patch, self._kept):
             moving = group & names.keys()
             group -= moving
             group.update(map(names.__getitem__, moving))
@@ -111,14 +111,18 @@ class SizeChanges:
         sources = [Value(main, name) for name in self._resized if main.defines(name)]
         if not sources:
             return
-        data = _data_from(main, _fed(main))
-        parameters = (Value(s, n) for s in self._model.scopes() for n in self._set if s.defines(n))
+        data = data_from(main, fed_inputs(main))
+        parameters = (
+            Value(s, n) for s in self._model.scopes() for n in self.set_by_patch if s.defines(n)
+        )
         made_anew = downstream(main, [value for value in parameters if value not in data], data)
-        other_data = _data_from(main, [value for value in _fed(main) if value not in sources])
+        other_data = data_from(main, [value for value in fed_inputs(main) if value not in sources])
 
         def is_excused(node: Node) -> bool:
             values = [node.scope.find(name) for name in node.inputs]
-            is_set = not self._set.isdisjoint(node.outputs) or not made_anew.isdisjoint(values)
+            is_set = not self.set_by_patch.isdisjoint(node.outputs) or not made_anew.isdisjoint(
+                values
+            )
             return is_set or not self._kept.isdisjoint(node.outputs)
 
         def joins_inputs(node: Node, slots: Iterable[int]) -> bool:
@@ -127,7 +131,9 @@ class SizeChanges:
             return len(values) > 1 and data.issuperset(values) and not other_data.isdisjoint(values)
 
         reached = downstream(main, sources)
-        seeds = (name for name in {*self._resized, *self._set} if Value(main, name) in reached)
+        seeds = (
+            name for name in {*self._resized, *self.set_by_patch} if Value(main, name) in reached
+        )
         made_for = {
             name: fact.dims for name in seeds if (fact := self._made_for.get(name)) and fact.dims
         }
@@ -135,7 +141,7 @@ class SizeChanges:
         found = {
             node: it for node, it in walk.obstacles.items() if not joins_inputs(node, it.slots)
         }
-        for node, outcome in _misfits(_with_defaults(self._model).main):
+        for node, outcome in misfits_in(with_defaults(self._model).main):
             slots = outcome.failure.slots if isinstance(outcome.failure, Misfit) else ()
             is_reached = node.scope.root.is_function or not reached.isdisjoint(
                 map(node.scope.find, node.outputs)
@@ -151,7 +157,7 @@ class SizeChanges:
     def _refuse(
         self, sources: list[Value], found: dict[Node, InTheWay], data: set[Value]
     ) -> NoReturn:
-        facts = _with_defaults(self._model).main.facts
+        facts = with_defaults(self._model).main.facts
         shapes = {
             name: [(it or UNKNOWN).dims or () for it in (self._made_for.get(name), facts[name])]
             for _, name in sources
@@ -166,7 +172,7 @@ class SizeChanges:
             + (f", with {abridged([*map(quoted, others)])}" if others else "")
             + f": {counted(len(found), 'node')} would still expect {spell_dims(old)}"
         )
-        hint = "export the model at the new size, or set their constants in this patch"
+        hint = "set_size changes their constants too; or set them in this patch"
         if len(old) == len(new) and spell_dims(old[1:]) == spell_dims(new[1:]):
             hint = "for a batch size, set_batch changes their constants too"
         if len(found) <= _MOST_KEEPS_OFFERED and not any(it.failure for it in found.values()):
@@ -244,7 +250,7 @@ class ResizedWalk(Analysis):
         return self._seeded(frame, name, super()._source(frame, name))
 
     def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
-        broken = [demand for demand in outcome.demands if _is_broken(demand)]
+        broken = [demand for demand in outcome.demands if is_broken(demand)]
         if broken and self._is_excused(node) and not node.subgraphs:
             outcome = infer(
                 outcome.operator, tuple(fact and _after(fact) for fact in outcome.inputs)
@@ -292,7 +298,7 @@ class ResizedWalk(Analysis):
         return True
 
 
-def _is_broken(demand: Demand) -> bool:
+def is_broken(demand: Demand) -> bool:
     left, right, _, strictness = demand
     atoms = {*resized_in(left), *resized_in(right)}
     if not atoms or not same(old_size(left), old_size(right)):
@@ -315,13 +321,13 @@ def _after(fact: Fact) -> Fact:
     return Fact(fact.type and map_dims(fact.type, new_size), data, fact.stored)
 
 
-def _with_defaults(model: Model) -> Analysis:
+def with_defaults(model: Model) -> Analysis:
     main = model.main
     has_any = any(has_default(Value(main, name)) for name in main.input_names)
     return Analysis(model, takes_defaults=True) if has_any else Analysis.of(model)
 
 
-def _misfits(main: Frame) -> list[tuple[Node, Outcome]]:
+def misfits_in(main: Frame) -> list[tuple[Node, Outcome]]:
     return [
         (node, outcome)
         for frame in main.walk()
@@ -330,11 +336,11 @@ def _misfits(main: Frame) -> list[tuple[Node, Outcome]]:
     ]
 
 
-def _fed(main: Scope) -> list[Value]:
+def fed_inputs(main: Scope) -> list[Value]:
     return [Value(main, name) for name in main.input_names if name not in main.initializers]
 
 
-def _data_from(main: Scope, inputs: list[Value]) -> set[Value]:
+def data_from(main: Scope, inputs: list[Value]) -> set[Value]:
     """The values that depend on the numbers in some inputs, and not only on their shapes."""
     nodes = (node for scope in main.walk() for node in scope.nodes)
     shapes = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import isclose, prod
+from typing import Any
 
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.constants import constant_of
@@ -10,6 +11,7 @@ from onnxtext.ops.conversion import NodeDraft, NotConvertible
 from onnxtext.ops.dims import add, at_most, ceil_divide, maximum, multiply, subtract
 from onnxtext.ops.entries import Sizes, as_dim, same_shape
 from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry, tensor_fact
 from onnxtext.ops.view import NodeView
 from onnxtext.protos import ModelProto
@@ -19,6 +21,24 @@ def _constant_of_shape(node: NodeView) -> Shapes:
     sizes = node.sizes(0)
     node.require(not any(at_most(size, -1) for size in sizes), "a size is negative", 0)
     return sizes
+
+
+def _refit_filled(node: Refit) -> Shapes:
+    node.set_sizes(0, [node.open(at, size) for at, size in enumerate(node.sizes(0))])
+    return None
+
+
+def _refit_range(node: Refit) -> Shapes:
+    shape: Any = _range(node)
+    if not shape or not isinstance(shape[0], int):
+        return None
+    start, _, step = (as_dim(node.entries(slot)[0]) for slot in range(3))
+    # A count that goes down, or up to 0, begins at a size.
+    is_rising = at_most(0, start) and at_most(1, step)
+    if not is_rising or (count := node.count_from(0, start, shape[0])) == shape[0]:
+        return None
+    node.set_sizes(1, [add(start, multiply(count, step))])
+    return (count,)
 
 
 def _filling(node: NodeView, sizes: Sizes) -> list[Entry] | None:
@@ -71,10 +91,17 @@ ROWS = [
     *rows(
         "ConstantOfShape 9-25",
         OperatorEntry(
-            _constant_of_shape, _filling, size_slots=[0], repeats_slot=0, type_attribute="value"
+            _constant_of_shape,
+            _filling,
+            refit=_refit_filled,
+            size_slots=[0],
+            repeats_slot=0,
+            type_attribute="value",
         ),
     ),
-    *rows("Range 11-27", OperatorEntry(_range, _counting, size_slots=[0, 1, 2])),
+    *rows(
+        "Range 11-27", OperatorEntry(_range, _counting, refit=_refit_range, size_slots=[0, 1, 2])
+    ),
     *rows("EyeLike 9-22", OperatorEntry(same_shape, unread_slot=0, type_attribute="dtype")),
     *rows(
         "RandomNormal 1-22, RandomUniform 1-22, Multinomial 7-22",

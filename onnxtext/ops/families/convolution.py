@@ -20,14 +20,18 @@ from onnxtext.ops.dims import (
     is_resized,
     minimum,
     multiply,
+    new_size,
     old_size,
     same,
     subtract,
     total,
 )
 from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import spell_dims
 from onnxtext.ops.view import NodeView, Strictness
+
+_MOST_BINS = 7
 
 
 class _Window(NamedTuple):
@@ -176,6 +180,76 @@ def _follow_pool(node: NodeView, result: Dims) -> Dims:
     return tuple(meant)
 
 
+def _refit_pool(node: Refit) -> Shapes:
+    """Exporters write an adaptive pool as one whose kernel and strides divide the old size."""
+    kernel, (batch, channels, *image) = list(node.attribute("kernel_shape")), node.dims(0, 3)
+    windows = _windows(node, tuple(kernel))
+    counts = [_bins(node, old_size(dim), it) for dim, it in zip(image, windows, strict=True)]
+    adaptive = [at for at, dim in enumerate(image) if is_resized(dim) and counts[at]]
+    doubt = f"its kernel {kernel} divides the whole of " + spell_dims(map(old_size, image))
+    if not adaptive or not node.ask(doubt, *(image[at] for at in adaptive), follow="it adapts"):
+        return _refit_padding(node, tuple(kernel))
+    if set(counts) == {1} and not all(isinstance(new_size(dim), int) for dim in image):
+        node.new_op_type = f"Global{node.op_type}"
+        node.set_attributes(**dict.fromkeys(node.operator.attributes.keys() - {"p"}))
+        return (batch, channels, *counts)
+    sizes: list[Dim] = [
+        counts[at] if at in adaptive else _pooled(node, dim, windows[at])
+        for at, dim in enumerate(image)
+    ]
+    strides: list[Dim] = [window.stride for window in windows]
+    for at in adaptive:
+        kernel[at] = floor_divide(image[at], counts[at])
+        strides[at] = kernel[at] if strides[at] != 1 else 1
+        node.demand(image[at], multiply(kernel[at], counts[at]), 0, strictness=Strictness.SIZE)
+    node.set_attributes(kernel_shape=tuple(kernel), strides=tuple(strides))
+    return (batch, channels, *sizes)
+
+
+def _bins(node: NodeView, size: Dim, window: _Window) -> int:
+    """How many bins an adaptive pool would have had along an axis; 0 if it is surely none."""
+    is_padded = window.before or window.behind or _padding(node).startswith(b"SAME")
+    if is_padded or not isinstance(size, int) or not isinstance(window.extent, int):
+        return 0
+    if 1 < window.extent == size:
+        return 1
+    count, rest = divmod(size, window.extent)
+    is_tiling = not rest and window.stride == window.extent > 2 and node.op_type == "AveragePool"
+    return count if is_tiling and count <= _MOST_BINS else 0
+
+
+def _refit_padding(node: Refit, kernel: Dims) -> Shapes:
+    """Converters spell out TensorFlow's SAME padding, which depends on the size's remainder."""
+    pairs = list(zip(node.dims()[2:], _windows(node, kernel), strict=True))
+
+    def is_same(size: Dim, window: _Window) -> bool:
+        covered = multiply(subtract(ceil_divide(size, window.stride), 1), window.stride)
+        return same(window.room(size), covered) and 0 <= window.behind - window.before <= 1
+
+    is_uneven = any(window.before < window.behind for _, window in pairs)
+    if is_uneven and all(is_same(old_size(dim), window) for dim, window in pairs):
+        changed = [dim for dim, window in pairs if not is_same(new_size(dim), window)]
+        doubt = f"its pads {list(node.attribute('pads'))} may stand for SAME padding"
+        if node.ask(doubt, *changed, follow="it pads as SAME does"):
+            node.set_attributes(auto_pad=b"SAME_UPPER", pads=None)
+    return None
+
+
+def _refit_filter(weights: int) -> Callable[[Refit], Shapes]:
+    return lambda node: _refit_padding(node, _kernel(node, weights))
+
+
+def _refit_transposed(node: Refit) -> Shapes:
+    if not (stated := list(node.attribute("output_shape", ()))):
+        return None
+    batch, _, *image = node.dims(0, 3, len(stated) + 2)
+    for at, window in enumerate(_windows(node, _kernel(node, 1)), -len(image)):
+        growth = subtract(image[at], old_size(image[at]))
+        stated[at] = add(stated[at], multiply(growth, window.stride))
+    node.set_attributes(output_shape=tuple(stated))
+    return (batch, multiply(node.dims(1)[1], node.attribute("group")), *stated[-len(image) :])
+
+
 def _global_pool(node: NodeView) -> Shapes:
     return (*node.dims(0, 2)[:2], *[1] * (node.rank() - 2))
 
@@ -189,6 +263,12 @@ def _unpool(node: NodeView) -> Shapes:
         for size, it in zip(node.dims()[2:], windows, strict=True)
     )
     return (*node.dims()[:2], *sizes)
+
+
+def _refit_unpool(node: Refit) -> Shapes:
+    pairs = enumerate(zip(node.sizes(2), node.dims(), strict=False))
+    node.set_sizes(2, [node.resampled(axis, *pair) for axis, pair in pairs])
+    return None
 
 
 @lanes
@@ -229,17 +309,21 @@ def _pool_entry(dilated_since: int) -> OperatorEntry:
     return _LAYER._replace(
         shape=_pool,
         follow=_follow_pool,
+        refit=_refit_pool,
         upgrades={22: _last_window},
         downgrades={dilated_since: _dilations, 22: _last_window},
     )
 
 
 ROWS = [
-    *rows("Conv 1-22", _FILTER._replace(shape=_convolution(1, 2))),
-    *rows("ConvInteger 10", _FILTER._replace(shape=_convolution(1, None))),
-    *rows("QLinearConv 10", _LAYER._replace(shape=_convolution(3, 8))),
+    *rows("Conv 1-22", _FILTER._replace(shape=_convolution(1, 2), refit=_refit_filter(1))),
+    *rows("ConvInteger 10", _FILTER._replace(shape=_convolution(1, None), refit=_refit_filter(1))),
+    *rows("QLinearConv 10", _LAYER._replace(shape=_convolution(3, 8), refit=_refit_filter(3))),
     *rows("DeformConv 19-22", _FILTER._replace(shape=_convolution(1, 3), batch=leading(0, 2, 4))),
-    *rows("ConvTranspose 1-22", _FILTER._replace(shape=_transposed_convolution)),
+    *rows(
+        "ConvTranspose 1-22",
+        _FILTER._replace(shape=_transposed_convolution, refit=_refit_transposed),
+    ),
     *rows("AveragePool 1-22", _pool_entry(19)),
     *rows("LpPool 1-22", _pool_entry(18)),
     *rows("MaxPool 1-22", _pool_entry(10)._replace(batch=_carry_max_pool)),
@@ -247,7 +331,7 @@ ROWS = [
         "GlobalAveragePool 1-22, GlobalLpPool 1-22, GlobalMaxPool 1-22",
         _LAYER._replace(shape=_global_pool),
     ),
-    *rows("MaxUnpool 9-22", OperatorEntry(_unpool, size_slots=[2])),
+    *rows("MaxUnpool 9-22", OperatorEntry(_unpool, refit=_refit_unpool, size_slots=[2])),
     *rows("Col2Im 18", _LAYER._replace(size_slots=[1, 2])),
     *rows("CausalConvWithState 27-29", OperatorEntry(options={"activation": "none silu swish"})),
 ]

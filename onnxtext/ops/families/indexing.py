@@ -9,9 +9,20 @@ from onnxtext.ops.batching.lanes import Lane, along, axes_beside, lanes, shifted
 from onnxtext.ops.batching.layout import PREPENDED, Batch, Layout
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, count_from_front, forbid, no_negative_axes
-from onnxtext.ops.dims import Dims, add, at_most, differ, is_resized, old_size, same
+from onnxtext.ops.dims import (
+    Dims,
+    add,
+    at_most,
+    differ,
+    factors_of,
+    is_resized,
+    old_size,
+    pieces_of,
+    same,
+)
 from onnxtext.ops.entries import Sizes, as_dim, pick, whole_axes
 from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView, Strictness, replaced
 
@@ -37,6 +48,27 @@ def _check_indices(node: NodeView, sizes: Dims) -> None:
 def _gather_shape(node: NodeView) -> Shapes:
     axis = node.axis()
     _check_indices(node, node.dims()[axis : axis + 1])
+    return replaced(node.dims(), axis, *node.dims(1))
+
+
+def _refit_gather(node: Refit) -> Shapes:
+    axis, indices = node.axis(), node.fact(1).data
+    size, lengths = node.dims()[axis], [dim for dim in node.dims(1) if dim != 1]
+    is_whole = len(lengths) == 1 and same(old_size(lengths[0]), old_size(size))
+    is_grid = any(len(factors_of(it)) > 1 for dim in lengths for it in pieces_of(dim))
+    if node.is_data(1):
+        return None
+    if is_whole and (is_grid or not node.is_table(axis)):
+        # One index for each row. The rows of a table for a grid lie as the old grid did.
+        node.demand(lengths[0], size, 0, 1)
+    elif node.is_table(axis):
+        if len(lengths) == 1 and is_resized(lengths[0]):
+            node.needs_room(add(node.start_of_count(1), lengths[0]), old_size(size))
+    elif is_resized(size) and not any(map(is_resized, (*lengths, *(indices or ())))):
+        if indices is None:
+            node.ask(f"it picks fixed places from an axis of {old_size(size)}", size)
+        else:
+            node.set_sizes(1, [node.place(at, it, size) for at, it in enumerate(node.sizes(1))])
     return replaced(node.dims(), axis, *node.dims(1))
 
 
@@ -210,6 +242,7 @@ ROWS = [
         _GATHER._replace(
             shape=_gather_shape,
             value=_gathered,
+            refit=_refit_gather,
             compute=lambda node, arrays: arrays[0].take(arrays[1], node.axis()),
             batch=_gather,
         ),

@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from onnxtext.codec.datatypes import DOUBLE, FLOAT, FLOAT16, INT64
 from onnxtext.diagnostics import quoted
 from onnxtext.ops.batching.lanes import Lane, aligned, lanes
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, NotConvertible
-from onnxtext.ops.dims import Dims, add, floor_divide, multiply, same, total
+from onnxtext.ops.dims import Dims, add, floor_divide, multiply, old_size, same, total
 from onnxtext.ops.entries import same_shape
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.view import NodeView, replaced
 
 _INNER = "the inner sizes of the product"
@@ -144,6 +146,23 @@ def _attention_shape(node: NodeView) -> Shapes:
     return [result, *present, (batch, heads, length, seen)]
 
 
+def _refit_attention(node: Refit) -> Shapes:
+    shapes: Any = _attention_shape(node)
+    for dim, size in zip((node.fact(3).dims or ())[::-1], shapes[-1][::-1], strict=False):
+        if dim != 1:
+            node.demand(size, dim, 0, 3)
+    return None
+
+
+def _refit_rotary(node: Refit) -> Shapes:
+    length = node.dims(0, 3, 4)[-2]
+    for slot in (3,) if node.has_input(3) else (1, 2):
+        node.demand(length, node.dims(slot, 2)[1], 0, slot)
+    if node.has_input(3):
+        node.needs_room(add(node.start_of_count(3), length), old_size(node.dims(1, 2)[0]))
+    return None
+
+
 @lanes
 def _attention(site: Site) -> Iterator[Lane]:
     yield Lane({**dict.fromkeys((0, 1, 2, 4, 5, 6), 0), **aligned(site, [3], 0, 4)}, 0, [3])
@@ -206,10 +225,20 @@ ROWS = [
     *rows(
         "Attention 23-25",
         _LAYER._replace(
-            shape=_attention_shape, batch=_attention, mask_slot=3, downgrades={24: _short_mask}
+            shape=_attention_shape,
+            refit=_refit_attention,
+            position_slots=[3],
+            batch=_attention,
+            mask_slot=3,
+            downgrades={24: _short_mask},
         ),
     ),
-    *rows("RotaryEmbedding 23", _LAYER._replace(shape=same_shape, batch=_rotary_embedding)),
+    *rows(
+        "RotaryEmbedding 23",
+        _LAYER._replace(
+            shape=same_shape, refit=_refit_rotary, position_slots=[1, 2, 3], batch=_rotary_embedding
+        ),
+    ),
     *rows("GroupedMatMul 29", OperatorEntry()),
     *rows(
         "LinearAttention 27-29",

@@ -36,11 +36,24 @@ from onnxtext.ops.conversion import (
     to_float,
     to_input,
 )
-from onnxtext.ops.dims import Dim, at_most, differ, floor_divide, multiply, quotient, total
+from onnxtext.ops.dims import (
+    Dim,
+    at_most,
+    differ,
+    flattened,
+    floor_divide,
+    is_resized,
+    joined,
+    multiply,
+    new_size,
+    old_size,
+    quotient,
+)
 from onnxtext.ops.entries import Sizes, broadcast_entries, pick, same_shape, whole_axes
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
-from onnxtext.ops.view import NodeView, counted_from_front
+from onnxtext.ops.view import NodeView, Strictness, counted_from_front
 
 
 def _order(node: NodeView) -> Sequence[int]:
@@ -71,7 +84,7 @@ def _concat_shape(node: NodeView) -> Shapes:
                 dims[other] = node.equal(
                     dims[other], dim, f"the sizes of axis {other}", filled[0], slot
                 )
-    dims[axis] = total(lengths) if len(ranked) == len(node.facts) else None
+    dims[axis] = joined(lengths) if len(ranked) == len(node.facts) else None
     return tuple(dims)
 
 
@@ -94,6 +107,25 @@ def _expand_shape(node: NodeView) -> Shapes:
     return node.broadcast({0: node.dims(), 1: sizes})
 
 
+def _refit_expand(node: Refit) -> Shapes:
+    sizes = list(node.sizes(1))
+    dims = (*[1] * len(sizes), *node.dims())[node.rank() :]
+    for at, (dim, size) in enumerate(zip(dims, sizes, strict=True)):
+        if dim == 1:
+            sizes[at] = node.open(at, size)
+        elif is_resized(dim) and old_size(dim) == size != 1:
+            sizes[at] = dim if isinstance(new_size(dim), int) else 1
+    node.set_sizes(1, sizes)
+    return None
+
+
+def _refit_tile(node: Refit) -> Shapes:
+    repeats = [node.open(at, times) for at, times in enumerate(node.sizes(1))]
+    node.set_sizes(1, repeats)
+    dims = node.dims(0, len(repeats), len(repeats))
+    return tuple(map(flattened, zip(repeats, dims, strict=True)))
+
+
 def _tile_shape(node: NodeView) -> Shapes:
     repeats = node.sizes(1)
     return tuple(map(multiply, node.dims(0, len(repeats), len(repeats)), repeats))
@@ -114,7 +146,10 @@ def _margins(node: NodeView) -> dict[int, tuple[Dim, Dim]]:
 
 def _pad_shape(node: NodeView) -> Shapes:
     margins = _margins(node)
-    dims = tuple(total([dim, *margins.get(axis, ())]) for axis, dim in enumerate(node.dims()))
+    dims = tuple(
+        joined([margins[axis][0], dim, margins[axis][1]]) if axis in margins else dim
+        for axis, dim in enumerate(node.dims())
+    )
     node.require(not any(at_most(dim, -1) for dim in dims), "pads cut off more than there is", 0, 1)
     return dims
 
@@ -129,6 +164,8 @@ def _shuffle_shape(node: NodeView) -> Shapes:
         node.require(
             not differ(multiply(part, divisor), dim), f"{divisor} does not divide {dim}", 0
         )
+        if is_resized(dim):
+            node.demand(dim, multiply(part, divisor), 0, strictness=Strictness.SIZE)
         return part
 
     if node.op_type == "DepthToSpace":
@@ -259,11 +296,15 @@ ROWS = [
         _REPEATER._replace(
             shape=_expand_shape,
             value=lambda node, sizes: broadcast_entries(node.fact(), sizes),
+            refit=_refit_expand,
             batch=_expand,
         ),
     ),
     *rows("Tile 1", OperatorEntry(size_slots=[1, 2])),
-    *rows("Tile 6-13", _REPEATER._replace(shape=_tile_shape, value=_tiled, batch=_tile)),
+    *rows(
+        "Tile 6-13",
+        _REPEATER._replace(shape=_tile_shape, value=_tiled, refit=_refit_tile, batch=_tile),
+    ),
     *rows(
         "Pad 1-25",
         OperatorEntry(

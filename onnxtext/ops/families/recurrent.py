@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from onnxtext.ops.batching.lanes import Lane, lanes
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft
-from onnxtext.ops.dims import multiply
+from onnxtext.ops.dims import is_resized, multiply, old_size
 from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.view import NodeView
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -29,6 +30,17 @@ def _shapes(node: NodeView) -> Shapes:
     return [every, state, state]
 
 
+def _refit(node: Refit) -> Shapes:
+    steps = node.dims(0, 3, 3)[1 if node.attribute("layout") else 0]
+    if is_resized(steps) and node.has_input(4) and not node.is_data(4):
+        lengths = node.sizes(4)
+        if set(lengths) == {old_size(steps)}:
+            node.set_sizes(4, [steps] * len(lengths))
+        elif not any(map(is_resized, lengths)):
+            node.ask("its sequence_lens are fixed", steps)
+    return None
+
+
 @lanes
 def _carry(site: Site) -> Iterator[Lane]:
     if site.attribute("layout"):
@@ -45,6 +57,7 @@ ROWS = rows(
     "GRU 1-22, LSTM 1-22, RNN 1-22",
     OperatorEntry(
         _shapes,
+        refit=_refit,
         batch=_carry,
         family="layer",
         scaling=Scaling.BOUNDED,

@@ -10,9 +10,20 @@ from onnxtext.ops.batching.changes import Change, SetAttribute, Size, set_sizes
 from onnxtext.ops.batching.lanes import Lane, axes_beside, beside_axis, lanes, shifted
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, axes_to_attribute, axes_to_input, no_negative_axes
-from onnxtext.ops.dims import Dim, Dims, add, at_most, maximum, minimum, multiply
+from onnxtext.ops.dims import (
+    Dim,
+    Dims,
+    add,
+    at_most,
+    is_resized,
+    maximum,
+    minimum,
+    multiply,
+    old_size,
+)
 from onnxtext.ops.entries import Sizes, ValueRule, as_dim
 from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView, counted_from_front, replaced
 
@@ -50,6 +61,15 @@ def _top_k_shape(node: NodeView) -> Shapes:
         not at_most(add(size, 1), wanted), f"k is {wanted}, more than the size {size}", 0, 1
     )
     return replaced(node.dims(), axis, wanted)
+
+
+def _refit_top_k(node: Refit) -> Shapes:
+    size, wanted = node.dims()[node.axis(-1)], node.size(1, "k")
+    is_whole = is_resized(size) and wanted == old_size(size) and node.has_input(1)
+    if is_whole and node.ask(f"its k of {wanted} was the whole axis", size, follow="it takes all"):
+        node.set_sizes(1, [wanted := size])
+    node.needs_room(wanted, size)
+    return None
 
 
 def _without(axis: int, reduced: list[int], site: Site) -> int:
@@ -152,6 +172,7 @@ ROWS = [
         "TopK 1-24",
         OperatorEntry(
             _top_k_shape,
+            refit=_refit_top_k,
             batch=beside_axis,
             family="reduction",
             size_slots=[1],

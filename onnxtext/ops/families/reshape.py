@@ -25,6 +25,7 @@ from onnxtext.ops.dims import (
     Dim,
     Dims,
     Expression,
+    as_size,
     at_most,
     differ,
     exact_quotient,
@@ -33,6 +34,7 @@ from onnxtext.ops.dims import (
     floor_divide,
     is_resized,
     multiply,
+    new_size,
     old_size,
     product,
     resized_in,
@@ -40,6 +42,7 @@ from onnxtext.ops.dims import (
 )
 from onnxtext.ops.entries import unchanged_entries
 from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import spell_dims
 from onnxtext.ops.view import Misfit, NodeView, Strictness
 
@@ -188,6 +191,112 @@ def _follow_cut(node: NodeView, group: _Group, target: list[Dim]) -> None:
         node.demand(shared, old_size(shared), 0, 1)
 
 
+def _refit(node: Refit) -> Shapes:
+    """The elements keep their order, so the old sizes tell which factors each axis is made of."""
+    source, target, entries = node.dims(), _target(node), list(node.sizes(1, "shape"))
+    if not any(map(is_resized, source)):
+        return None
+    olds = list(map(old_size, target))
+    if -1 in target:
+        others = (size for size in olds if size != -1)
+        olds[target.index(-1)] = floor_divide(*_counts(tuple(map(old_size, source)), others))
+    if None in olds or differ(old_size(product(source)), product(olds)):
+        node.lack("target", 1)
+    meant = _aligned(node, [it for dim in source for it in factors_of(dim)], olds, target)
+    for axis, (entry, dim) in enumerate(zip(entries, meant, strict=True)):
+        if entry == -1 or same(target[axis], dim):
+            continue
+        if is_resized(entry):
+            # The model computes this size itself.
+            node.demand(entry, dim, 0, 1, strictness=Strictness.SIZE)
+        elif isinstance(new_size(dim), int):
+            entries[axis] = dim
+        elif source[axis : axis + 1] == (dim,) and not node.attribute("allowzero"):
+            entries[axis] = 0
+        else:
+            entries[axis] = dim if -1 in entries else -1
+    node.set_sizes(1, entries, "shape")
+    return tuple(meant)
+
+
+def _aligned(node: Refit, factors: list[Dim], olds: list[Dim], target: list[Dim]) -> list[Dim]:
+    meant = list(olds)
+    sizes = [(axis, size) for axis, size in enumerate(olds) if size != 1]
+    for group in _groups((it for it in factors if old_size(it) != 1), sizes, old_size):
+        if not group.is_closed:
+            node.lack("target", 1)
+        if any(map(is_resized, group.factors)):
+            shares = _shares(node, group, olds, target)
+            for axis in group.axes:
+                meant[axis] = flattened(shares[axis])
+    for at, factor in enumerate(factors):
+        if is_resized(factor) and old_size(factor) == 1:
+            # A 1 fits anywhere, so only its neighbours tell where it went.
+            before = old_size(product(factors[:at]))
+            ours, theirs = _units(list(map(old_size, factors)), before), _units(olds, before)
+            if before == 1 and factors[0] == 1:
+                ours, theirs = ours[1:], theirs[1:]
+            if len(theirs) in (1, len(ours)):
+                axis = theirs[ours.index(at) % len(theirs)]
+                meant[axis] = flattened([meant[axis], factor])
+            else:
+                node.demand(factor, 1, 0, 1, strictness=Strictness.SIZE)
+    return meant
+
+
+def _units(sizes: list[Dim], before: Dim) -> list[int]:
+    return [at for at, it in enumerate(sizes) if it == 1 and same(product(sizes[:at]), before)]
+
+
+def _shares(node: Refit, group: _Group, olds: list[Dim], target: list[Dim]) -> dict[int, list[Dim]]:
+    """The factors, or the parts of them, that each axis of a group takes."""
+    if len(group.axes) == 1:
+        return {group.axes[0]: group.factors}
+    by_size = {old_size(factor): factor for factor in group.factors}
+    if len(by_size) == len(group.factors) == len(group.axes) and by_size.keys() == {
+        olds[axis] for axis in group.axes
+    }:
+        # The shift of relative positions views [n, n + 1] as [n + 1, n].
+        return {axis: [by_size[olds[axis]]] for axis in group.axes}
+    shares: dict[int, list[Dim]] = {axis: [] for axis in group.axes}
+    room = deque((axis, olds[axis]) for axis in group.axes)
+    for factor in group.factors:
+        left, parts = old_size(factor), dict[int, Dim]()
+        while left != 1:
+            axis, free = room.popleft()
+            if (rest := exact_quotient(left, free)) is not None:
+                parts[axis], left = free, rest
+            elif (rest := exact_quotient(free, left)) is not None:
+                parts[axis], left = left, 1
+                room.appendleft((axis, rest))
+            else:
+                node.demand(flattened(group.factors), old_size(product(group.factors)), 0, 1)
+                return {axis: [olds[axis]] for axis in group.axes}
+        for axis, part in _cut(node, factor, parts, olds, target).items():
+            shares[axis].append(part)
+    return shares
+
+
+def _cut(
+    node: Refit, factor: Dim, parts: dict[int, Dim], olds: list[Dim], target: list[Dim]
+) -> dict[int, Dim]:
+    """A factor that is cut into windows, or into a fixed number of runs."""
+    if len(parts) == 1 or not is_resized(factor):
+        return dict.fromkeys(parts, factor) if len(parts) == 1 else parts
+    whole = [axis for axis, part in parts.items() if part == olds[axis]]
+    computed = {axis: target[axis] for axis in whole if is_resized(target[axis])}
+    rest = next((axis for axis in whole if target[axis] == -1), None)
+    if computed:
+        parts = parts | computed
+        if free := [axis for axis in parts if target[axis] == -1]:
+            others = product(part for axis, part in parts.items() if axis != free[0])
+            parts[free[0]] = as_size(floor_divide(factor, others))
+    else:
+        parts = node.open_parts(factor, parts, rest)
+    node.demand(factor, flattened(parts.values()), 0, 1, strictness=Strictness.SIZE)
+    return parts
+
+
 _COPY, _REST = Size(0), Size(-1)
 
 
@@ -321,7 +430,8 @@ ROWS = rows(
         _shape,
         unchanged_entries,
         _follow,
-        _carry,
+        refit=_refit,
+        batch=_carry,
         size_slots=[1],
         moved_slots=[0],
         keeps_order=True,

@@ -13,6 +13,7 @@ from onnxtext.ops.conversion import NodeDraft, NotConvertible, forbid
 from onnxtext.ops.dims import Dim, Dims, floor_divide, is_resized, multiply, old_size, same
 from onnxtext.ops.entries import as_dim, converted_entry
 from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Data, Entry
 from onnxtext.ops.view import NodeView, Strictness, Unknown, counted_from_front
 
@@ -72,6 +73,18 @@ def _follow_resize(node: NodeView, result: Dims) -> Dims:
             strictness = Strictness.RESAMPLED if axis else Strictness.SIZE
             node.demand(dim, old_size(dim), 0, 3, strictness=strictness)
     return result
+
+
+def _refit_resize(node: Refit) -> Shapes:
+    pairs = zip(_axes(node), node.sizes(3), strict=False)
+    node.set_sizes(3, [node.resampled(axis, size, node.dims()[axis]) for axis, size in pairs])
+    return None
+
+
+def _refit_affine_grid(node: Refit) -> Shapes:
+    sizes = node.sizes(1)
+    node.set_sizes(1, [*sizes[:2], *(node.open(at, it) for at, it in enumerate(sizes[2:]))])
+    return None
 
 
 def _affine_grid_shape(node: NodeView) -> Shapes:
@@ -212,7 +225,9 @@ def _old_grid_mode(node: NodeDraft) -> None:
             node.set(mode=old)
 
 
-_RESIZE = OperatorEntry(_resize_shape, follow=_follow_resize, batch=_resize, size_slots=[1, 2, 3])
+_RESIZE = OperatorEntry(
+    _resize_shape, follow=_follow_resize, refit=_refit_resize, batch=_resize, size_slots=[1, 2, 3]
+)
 
 ROWS = [
     *rows(
@@ -257,7 +272,13 @@ ROWS = [
     ),
     *rows(
         "AffineGrid 20",
-        OperatorEntry(_affine_grid_shape, batch=_affine_grid, family="layer", size_slots=[1]),
+        OperatorEntry(
+            _affine_grid_shape,
+            refit=_refit_affine_grid,
+            batch=_affine_grid,
+            family="layer",
+            size_slots=[1],
+        ),
     ),
     *rows(
         "RoiAlign 10-22",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from onnxtext.ops.batching.changes import (
@@ -28,16 +29,20 @@ from onnxtext.ops.dims import (
     Dim,
     Dims,
     add,
+    as_size,
     at_most,
     ceil_divide,
     differ,
     exact_quotient,
     floor_divide,
     is_resized,
+    joined,
     maximum,
     minimum,
     multiply,
+    new_size,
     old_size,
+    pieces_of,
     quotient,
     same,
     subtract,
@@ -45,6 +50,7 @@ from onnxtext.ops.dims import (
 )
 from onnxtext.ops.entries import Sizes, pick, whole_axes
 from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import TO_THE_END, NodeView, Strictness, Unknown, replaced
 
@@ -133,6 +139,71 @@ def _follow_slice(node: NodeView, result: Dims) -> Dims:
             meant[axis] = _length(size, start, TO_THE_END, step)
             node.demand(meant[axis], result[axis], 0, 2, strictness=Strictness.WHOLE)
     return tuple(meant)
+
+
+def _refit_slice(node: Refit) -> Shapes:
+    bounds, lengths = _bounds(node), {}
+    starts, ends = list(node.sizes(1, "starts")), list(node.sizes(2, "ends"))
+    for at, (axis, (start, end, step)) in enumerate(bounds.items()):
+        size, old = node.dims()[axis], old_size(node.dims()[axis])
+        is_fixed = isinstance(start, int) and isinstance(end, int) and isinstance(step, int)
+        if node.is_table(axis):
+            node.demand(size, old, 0)
+            if is_fixed and step == 1 and at_most(0, start) and at_most(end, old):
+                # Some rows of a table, for as many positions as there are.
+                lengths[axis] = node.count_from(at, start, maximum(subtract(end, start), 0))
+                ends[at] = add(start, lengths[axis])
+                node.needs_room(ends[at], old)
+        elif is_resized(size):
+            is_phase = at_most(0, start) and at_most(add(start, 1), step)
+            first = start if is_phase else node.place((at, 0), start, size)
+            last = node.place((at, 1), end, size)
+            starts[at], ends[at] = _as_written(first, size), _as_written(last, size)
+            # A bound outside the axis is a limit that the old size did not reach.
+            is_inside = at_most(TO_THE_END, end) or at_most(end, old)
+            if is_fixed and at_most(1, step) and is_inside and at_most(0, add(start, old)):
+                lengths[axis] = _between(node, size, first, last, step)
+    node.set_sizes(1, starts, "starts")
+    node.set_sizes(2, ends, "ends")
+    dims: Any = _slice_shape(node)
+    return tuple(lengths.get(axis, dim) for axis, dim in enumerate(dims))
+
+
+def _as_written(bound: Dim, size: Dim) -> Dim:
+    """A bound that follows a symbol is counted from the end, if that takes no nodes."""
+    distance = subtract(bound, size)
+    if isinstance(new_size(bound), int) or not isinstance(distance, int) or distance > 0:
+        return bound
+    return distance or TO_THE_END
+
+
+def _between(node: Refit, size: Dim, first: Dim, last: Dim, step: Any) -> Dim:
+    first, last = (
+        size if at_most(TO_THE_END, it) else add(size, it) if at_most(old_size(it), -1) else it
+        for it in (first, last)
+    )
+    length = subtract(last, first)
+    if at_most(old_size(length), -1):
+        return _length(size, first, last, step)
+    for low, high in ((0, first), (first, last), (last, size)):
+        node.needs_room(low, high)
+    pieces = pieces_of(size)
+    edges = [total(pieces[:at]) for at in range(len(pieces) + 1)]
+    found = [at for bound in (first, last) for at, edge in enumerate(edges) if same(edge, bound)]
+    if step == 1 and len(found) == 2:
+        return joined(pieces[found[0] : found[1]])
+    return as_size(ceil_divide(length, step))
+
+
+def _refit_split(node: Refit) -> Shapes:
+    size, parts = node.dims()[node.axis()], node.sizes(1, "split")
+    if is_resized(size) and parts and all(isinstance(part, int) for part in parts):
+        inner = (node.place(at, total(parts[:at]), size) for at in range(1, len(parts)))
+        edges = pairwise([0, *inner, size])
+        node.set_sizes(1, [_between(node, size, *pair, 1) for pair in edges], "split")
+    elif is_resized(size) and not parts and not node.attribute("num_outputs"):
+        node.demand(size, total(_parts(node)), 0, strictness=Strictness.SIZE)
+    return None
 
 
 def _parts(node: NodeView) -> Dims:
@@ -282,6 +353,7 @@ ROWS = [
             compute=_cut,
             is_idle=lambda node: all(at_most(1, step) for *_, step in _bounds(node).values()),
             follow=_follow_slice,
+            refit=_refit_slice,
             batch=_slice,
             end_slots=[1, 2],
             size_slots=[1, 2, 3, 4],
@@ -296,6 +368,7 @@ ROWS = [
             _split_shape,
             _split_entries,
             is_idle=lambda node: True,
+            refit=_refit_split,
             batch=_split,
             size_slots=[1],
             moved_slots=[0],

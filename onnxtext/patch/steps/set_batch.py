@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from onnxtext.diagnostics import Error, counted, did_you_mean, listed, quoted
 from onnxtext.ops.batching.changes import Obstacle
 from onnxtext.ops.batching.layout import Batch
@@ -37,6 +39,23 @@ class SetBatch(Step):
             self.reject("a batch is a symbol, or a size of at least 1 that fits int32", "to")
 
     def apply(self, edit: Edit) -> str:
+        return BatchChange(self, self.to, self.input, self.axis).apply(edit)
+
+
+@dataclass
+class BatchChange:
+    step: Step
+    to: Dim
+    input: list[str]
+    axis: int = 0
+    is_complete: bool = True
+    """Whether no input has a batch but those that are named, if any are."""
+
+    @property
+    def _is_guess(self) -> bool:
+        return not (self.input and self.is_complete)
+
+    def apply(self, edit: Edit) -> str:
         edit.prepare_resizing(self.input or edit.model.main.input_names)
         with edit.sizes.adapting():
             return self._change(edit)
@@ -71,17 +90,21 @@ class SetBatch(Step):
         for name in axes:
             if batch.old not in shapes[name] or not batch.old:
                 message = f"{quoted(name)} is {spell_dims(shapes[name])}"
-                self.refuse(f"{message}, and has no batch of {batch.old or 'samples'}", "input")
+                self.step.refuse(
+                    f"{message}, and has no batch of {batch.old or 'samples'}", "input"
+                )
         try:
-            return rebatch(edit, Request(batch, shapes, axes, is_guess=not self.input))
+            return rebatch(edit, Request(batch, shapes, axes, is_guess=self._is_guess))
         except Obstacle as obstacle:
             site, hint = obstacle.site, obstacle.hint
-            if not hint and not self.input and len(axes) > 1:
+            if not hint and self._is_guess and len(axes) > 1:
                 hint = f"{_listed(list(axes))} were taken to have a batch; input: names others"
             subject = site.node.label if site.node else "the model"
             nodes = [*site.calls, site.node] if site.node else []
             message = f"{subject} {obstacle.reason}"
-            raise Error(REFUSED(message, self.span(), related=notes_on(nodes), hint=hint)) from None
+            raise Error(
+                REFUSED(message, self.step.span(), related=notes_on(nodes), hint=hint)
+            ) from None
 
     def _inputs(self, edit: Edit) -> tuple[dict[str, Dims], dict[str, int]]:
         """The inputs' shapes, and the axis of each one that has a batch."""
@@ -93,15 +116,19 @@ class SetBatch(Step):
         for index, name in enumerate(self.input):
             if name not in declared:
                 hint = did_you_mean(name, declared)
-                self.miss(f"there is no input {quoted(name)}", "input", index, hint=hint)
+                self.step.miss(f"there is no input {quoted(name)}", "input", index, hint=hint)
             if name not in fitting:
-                self.miss(
+                self.step.miss(
                     f"{quoted(name)} is not declared with an axis {self.axis}", "input", index
                 )
         if not fitting:
             hint = "set_shape declares an input's shape"
-            self.miss(f"no input is declared with an axis {self.axis}", "axis", hint=hint)
+            self.step.miss(f"no input is declared with an axis {self.axis}", "axis", hint=hint)
         names = self.input or likely_batched(fitting, self.axis)
+        if self.input and not self.is_complete:
+            size = shapes[names[0]][self.axis]
+            alike = (name for name, dims in fitting.items() if dims[self.axis] == size)
+            names = list(dict.fromkeys([*names, *alike]))
         return shapes, {name: self.axis % len(shapes[name]) for name in names}
 
     def _require_unused_symbol(self, shapes: dict[str, Dims], axes: dict[str, int]) -> None:
@@ -113,7 +140,7 @@ class SetBatch(Step):
                     and axis not in (axes.get(name), self.axis)
                 ):
                     message = f"{quoted(dim)} is already the size of axis {axis} of {quoted(name)}"
-                    self.refuse(message, "to", hint="choose another symbol")
+                    self.step.refuse(message, "to", hint="choose another symbol")
 
 
 def _spell(dim: Dim) -> str:

@@ -29,34 +29,32 @@ from onnxtext.ops.types import spell_dims
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.batch import rearranging
 from onnxtext.transforms.batch.sharing import raw_data_of, samples_of
-from onnxtext.transforms.batch.size_nodes import Gauge, SizeNodes, numbers_for
+from onnxtext.transforms.batch.size_nodes import Gauge, NewNodes, SizeNodes, numbers_for
 from onnxtext.transforms.constant_data import set_constant
 from onnxtext.transforms.edit import Edit
 
 
-class Applier:
-    def __init__(self, edit: Edit, batch: Batch, gauges: Mapping[Calls, Gauge | None]) -> None:
-        self.edit = edit
-        self.batch = batch
+class Changes:
+    """The constants that a step gives to nodes, and the lines of its report."""
+
+    def __init__(self, suffix: str) -> None:
+        self.made: dict[tuple[Any, ...], str] = {}
+        self._suffix = suffix
         self._done: defaultdict[str, list[Node]] = defaultdict(list)
-        self._gauges = gauges
-        self._made: dict[tuple[Any, ...], str] = {}
         self._new_data: defaultdict[Value, list[tuple[Port, TensorProto]]] = defaultdict(list)
 
-    def apply(self, site: Site, change: Change) -> None:
-        node = site.node
-        assert node
-        match change:
-            case SetAttribute(name, value):
-                set_attribute(node, name, value)
-                line = f"{name} is now {list(value) if isinstance(value, tuple) else value}"
-            case Become():
-                line = self._become(site, node, change)
-            case SetSizes():
-                line = self._set_sizes(site, node, change)
-            case _:
-                line = self._rearrange(site, change)
+    def note(self, line: str, node: Node) -> None:
         self._done[line].append(node)
+
+    def give_constant(self, builder: NewNodes, port: Port, tensor: TensorProto) -> None:
+        name = _name_at(port)
+        value = builder.scope.find(name)
+        if value and (stored_constant(value) is not None or value.initializer is not None):
+            self._new_data[value].append((port, tensor))
+        else:
+            _rewire(
+                port, builder.tensor(tensor, derived_name(name, self._suffix) if name else "axes")
+            )
 
     def report(self) -> list[str]:
         """A line for each edit, with the nodes that it was for. Some of those may be gone."""
@@ -80,14 +78,37 @@ class Applier:
             for port, tensor in wishes:
                 key = _scope_of(port), tensor.SerializeToString()
                 if key not in copies:
-                    name = derived_name(value.name, "batch")
+                    name = derived_name(value.name, self._suffix)
                     copies[key] = add_constant(key[0], name, tensor)
                 _rewire(port, copies[key])
+
+
+class Applier(Changes):
+    def __init__(self, edit: Edit, batch: Batch, gauges: Mapping[Calls, Gauge | None]) -> None:
+        super().__init__("batch")
+        self.edit = edit
+        self.batch = batch
+        self._gauges = gauges
+
+    def apply(self, site: Site, change: Change) -> None:
+        node = site.node
+        assert node
+        match change:
+            case SetAttribute(name, value):
+                set_attribute(node, name, value)
+                line = f"{name} is now {list(value) if isinstance(value, tuple) else value}"
+            case Become():
+                line = self._become(site, node, change)
+            case SetSizes():
+                line = self._set_sizes(site, node, change)
+            case _:
+                line = self._rearrange(site, change)
+        self.note(line, node)
 
     def _builder(self, site: Site, port: Port) -> SizeNodes:
         place = port.holder if isinstance(port.holder, Node) else None
         gauge = self._gauges[site.calls]
-        return SizeNodes(self.batch, site, _scope_of(port), place, gauge, self._made)
+        return SizeNodes(_scope_of(port), place, self.made, self.batch, site, gauge)
 
     def _become(self, site: Site, node: Node, change: Become) -> str:
         former, port = node.op_type, Port(node, 1)
@@ -116,7 +137,7 @@ class Applier:
         is_scalar = len(change.wanted) == 1 and bool(name) and not site.input(change.slot).fact.dims
         if numbers is not None:
             tensor = builder.literal(numbers, [] if is_scalar else None, elem)
-            self._give_constant(builder, port, tensor)
+            self.give_constant(builder, port, tensor)
         else:
             source = name
             if any(size.number is None for size in change.wanted):
@@ -157,14 +178,6 @@ class Applier:
         data = b"".join(samples_of(raw, tensor, repeat.layout, self.batch)[0])
         part = TensorProto(dims=dims, data_type=tensor.fact.elem, raw_data=data)
         return builder.tensor(part, derived_name(name, "sample"))
-
-    def _give_constant(self, builder: SizeNodes, port: Port, tensor: TensorProto) -> None:
-        name = _name_at(port)
-        value = builder.scope.find(name)
-        if value and (stored_constant(value) is not None or value.initializer is not None):
-            self._new_data[value].append((port, tensor))
-        else:
-            _rewire(port, builder.tensor(tensor, derived_name(name, "batch") if name else "axes"))
 
     def _spell(self, sizes: Sequence[Size]) -> str:
         return spell_dims(map(self._spell_size, sizes))

@@ -74,6 +74,15 @@ def rebatch(edit: Edit, request: Request) -> list[str]:
     return list(inputs)
 
 
+def is_batch(model: Model, request: Request) -> bool:
+    """Whether the samples along an axis are independent of each other."""
+    try:
+        _analyse(model, request)
+    except Obstacle:
+        return False
+    return True
+
+
 def _batch_axes(tensors: Mapping[str, Tensor]) -> dict[str, int]:
     return {name: max(it.layouts[0].axis, 0) for name, it in tensors.items() if it.layouts}
 

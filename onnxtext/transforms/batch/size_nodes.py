@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from onnxtext.codec.datatypes import INT64
 from onnxtext.codec.tensors import make_tensor
@@ -38,15 +38,16 @@ def numbers_for(sizes: Sequence[Size], batch: Batch) -> list[int] | None:
 
 
 @dataclass
-class SizeNodes:
-    batch: Batch
-    site: Site
+class NewNodes:
     scope: Scope
     place: Node | None
     """New nodes go ahead of this one, or else to the end of the scope."""
-    gauge: Gauge | None
     made: dict[tuple[Any, ...], str]
     """The names of all that any builder has added."""
+    prefix: ClassVar[str]
+
+    def refuse(self, reason: str, hint: str = "") -> NoReturn:
+        raise NotImplementedError
 
     def tensor(self, tensor: TensorProto, name: str) -> str:
         key = (self.scope, tensor.SerializeToString())
@@ -60,12 +61,12 @@ class SizeNodes:
         try:
             return make_tensor("", elem, [len(numbers)] if dims is None else dims, numbers)
         except ValueError:
-            raise Obstacle(self.site, "would need a size too large for its type") from None
+            self.refuse("would need a size too large for its type")
 
     def integers(self, numbers: Sequence[int], dims: Sequence[int] | None = None) -> str:
         tensor = self.literal(numbers, dims)
         spelled = "_".join(map(str, numbers[:6])).replace("-", "m")
-        return self.tensor(tensor, f"batch_const_{spelled}".rstrip("_"))
+        return self.tensor(tensor, f"{self.prefix}_const_{spelled}".rstrip("_"))
 
     def node(self, op_type: str, *inputs: str, name: str = "", **attributes: Any) -> str:
         key = (self.scope, op_type, inputs, *attributes.items())
@@ -74,12 +75,25 @@ class SizeNodes:
         opset = self.scope.opset()
         if schema_at(op_type, "", opset) is None or (opset or 0) < 7:
             reason = f"needs an added {op_type} node, which opset {opset} can't express"
-            raise Obstacle(self.site, reason, "raise the opset with set_opset")
+            self.refuse(reason, "raise the opset with set_opset")
         if not all(isinstance(each, str) for each in inputs):
-            raise Obstacle(self.site, "reads a name that is not UTF-8", "rename it")
-        output = self.made[key] = self.scope.model.fresh_name(name or f"batch_{op_type.lower()}")
+            self.refuse("reads a name that is not UTF-8", "rename it")
+        output = self.made[key] = self.scope.model.fresh_name(
+            name or f"{self.prefix}_{op_type.lower()}"
+        )
         self.scope.add_node(make_node(op_type, inputs, [output], **attributes), before=self.place)
         return output
+
+
+@dataclass
+class SizeNodes(NewNodes):
+    batch: Batch
+    site: Site
+    gauge: Gauge | None
+    prefix = "batch"
+
+    def refuse(self, reason: str, hint: str = "") -> NoReturn:
+        raise Obstacle(self.site, reason, hint) from None
 
     def batch_size(self) -> str:
         """The new size, as a list of one entry."""

@@ -1,0 +1,172 @@
+"""The view of a node that `refit` rules get, to give it the sizes that suit a resized axis.
+
+A number in the model may be a size or a mere number, and often only a later node tells which. A
+rule therefore puts an open size in its place: a resized dim that knows its old value, and whose new
+one follows from the demands of all nodes. What they leave open is a question for the user.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from onnxtext.codec.datatypes import INT64
+from onnxtext.ops.dims import (
+    Dim,
+    Dims,
+    add,
+    as_size,
+    at_most,
+    factors_of,
+    floor_divide,
+    is_resized,
+    minimum,
+    multiply,
+    new_size,
+    old_size,
+    pieces_of,
+    product,
+    subtract,
+    total,
+)
+from onnxtext.ops.types import Fact, ValueType
+from onnxtext.ops.view import TO_THE_END, Inputs, NodeView, Operator, Strictness
+
+_MOST_LEADING_TOKENS = 4
+
+
+class Doubt(NamedTuple):
+    """What is asked about an open size that no demand settles."""
+
+    subject: Dim
+    """The axis whose change raises it."""
+    reason: str
+    followed: Dim
+    """The size if it follows the input's."""
+    siblings: Dims = ()
+    """All parts into which the subject is cut, if this is one. Only one of them can follow."""
+    is_sure: bool = False
+    """Whether it follows without a question."""
+
+
+def has_changed(dim: Dim) -> bool:
+    """Also true where the size is the same, and its parts are not."""
+    parts = factors_of(dim) if len(pieces_of(dim)) == 1 else pieces_of(dim)
+    return any(map(has_changed, parts)) if len(parts) > 1 else new_size(dim) != old_size(dim)
+
+
+class Refit(NodeView):
+    """The walk supplies the methods that need to know the rest of the model."""
+
+    def __init__(self, operator: Operator, facts: Inputs) -> None:
+        super().__init__(operator, facts)
+        self.new_lists: dict[int, Dims] = {}
+        self.new_attributes: dict[str, Any] = {}
+        """None removes one."""
+        self.new_op_type = ""
+
+    def is_data(self, slot: int) -> bool:
+        """Whether an input depends on the numbers in the model's inputs."""
+        raise NotImplementedError
+
+    def is_table(self, axis: int) -> bool:
+        """Whether the first input is made of constants, which give this axis its size."""
+        raise NotImplementedError
+
+    def start_of_count(self, slot: int) -> Dim:
+        """The first number of an input that is known to count up by 1."""
+        raise NotImplementedError
+
+    def is_followed(self, size: Dim) -> bool:
+        """Whether any resized axis had this size."""
+        raise NotImplementedError
+
+    def open(self, key: Hashable, size: Dim, doubt: Doubt | None = None) -> Dim:
+        """An open size. Without a doubt it keeps its value unless a demand says otherwise."""
+        raise NotImplementedError
+
+    def ask(self, reason: str, *subjects: Dim, follow: str = "") -> bool:
+        """Whether the node is to follow these axes. `follow` says what it does then, if it can."""
+        raise NotImplementedError
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        if name not in self.new_attributes:
+            return super().attribute(name, default)
+        value = self.new_attributes[name]
+        return self.default(name, default) if value is None else value
+
+    def set_attributes(self, **values: Any) -> None:
+        self.new_attributes |= values
+
+    def set_sizes(self, slot: int, sizes: Sequence[Dim], attribute: str = "") -> None:
+        """Give other entries to a list that is an input, or in older opsets an attribute."""
+        if tuple(sizes) == self.sizes(slot, attribute):
+            return
+        if self.has_attribute(attribute):
+            self.new_attributes[attribute] = tuple(sizes)
+            return
+        self.new_lists[slot] = tuple(sizes)
+        fact = Fact(self.fact(slot).type or ValueType(INT64, (len(sizes),)), tuple(sizes))
+        self.facts = (*self.facts[:slot], fact, *self.facts[slot + 1 :])
+
+    def needs_room(self, needed: Dim, room: Dim) -> None:
+        self.demand(minimum(needed, room), needed, 0, strictness=Strictness.SIZE)
+
+    def count_from(self, key: Hashable, start: Dim, count: Dim) -> Dim:
+        """The length of a run of positions."""
+        count = self.open(key, count)
+        if is_resized(count) and at_most(3, start) and self.is_followed(start):
+            self.ask(f"it begins at {start}, which may be a size", count)
+        return count
+
+    def resampled(self, axis: int, size: Dim, dim: Dim) -> Dim:
+        """The size to which the node brings an axis."""
+        old = old_size(dim)
+        if not is_resized(dim) or not isinstance(size, int) or not isinstance(old, int) or not old:
+            return size if size == dim else self.open(axis, size)
+        if axis < 2 and size == old:
+            return dim
+        reason = f"it brings axis {axis} from {old} to {size}"
+        return self.open(axis, size, Doubt(dim, reason, floor_divide(multiply(dim, size), old)))
+
+    def open_parts(self, whole: Dim, parts: dict[int, Dim], rest: int | None) -> dict[int, Dim]:
+        """The sizes into which an axis is cut, by their axes. `rest` is meant to take any size."""
+        spelled = " x ".join(map(str, parts.values()))
+        reason = f"it cuts an axis of {old_size(whole)} into {spelled}"
+        keys = {axis: (*parts, axis) for axis in parts}
+        order = sorted(parts, key=lambda axis: axis != rest)
+        siblings = tuple(self.open(keys[it], parts[it], Doubt(whole, reason, None)) for it in order)
+        for axis in order:
+            others = product(part for other, part in parts.items() if other != axis)
+            followed = as_size(floor_divide(whole, others))
+            self.open(
+                keys[axis], parts[axis], Doubt(whole, reason, followed, siblings, axis == rest)
+            )
+        return {axis: siblings[order.index(axis)] for axis in parts}
+
+    def place(self, key: Hashable, place: Dim, size: Dim) -> Dim:
+        """A bound or an index on a resized axis. A negative one counts from the end."""
+        old = old_size(size)
+        if not isinstance(place, int) or not isinstance(old, int):
+            return place
+        if abs(place) <= 1 or abs(place) > min(old, TO_THE_END - 1):
+            return place
+        sign, distance = (1, place) if place > 0 else (-1, -place)
+        pieces = pieces_of(size)[::sign]
+        for at, piece in enumerate(pieces):
+            before = total(pieces[:at])
+            within = subtract(distance, old_size(before))
+            is_end = within == old_size(piece)
+            if is_end or (isinstance(piece, int) and at_most(0, within) and at_most(within, piece)):
+                return multiply(add(before, piece if is_end else within), sign)
+        is_small = distance <= _MOST_LEADING_TOKENS and 4 * distance < old
+        if is_small or (place < 0 and not self.is_followed(distance)):
+            return multiply(self.open(key, distance), sign)
+        is_near_end = distance + 1 == old or 4 * (old - distance) < old
+        followed = (
+            subtract(size, old - distance)
+            if is_near_end
+            else floor_divide(multiply(size, distance), old)
+        )
+        reason = f"it cuts or picks at {place}, on an axis of {old}"
+        return multiply(self.open(key, distance, Doubt(size, reason, followed)), sign)

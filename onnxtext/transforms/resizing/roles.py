@@ -1,0 +1,91 @@
+"""What each value of a model is for, as far as that bears on sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from onnxtext.codec.datatypes import INT32, INT64
+from onnxtext.graph.constants import Stored, numbers_of, stored_constant, stored_initializer
+from onnxtext.graph.model import Model, Node, Value
+from onnxtext.ops.entry import OperatorEntry
+from onnxtext.ops.table import entry_of
+from onnxtext.transforms.sizes import data_from, fed_inputs
+
+
+def stored_tensor(value: Value | None) -> Stored | None:
+    """That of a constant, or of an input that has a default."""
+    if value is None or (value.is_input and value.scope.owner):
+        return None
+    return stored_constant(value) if value.producer else stored_initializer(value)
+
+
+class Roles:
+    def __init__(self, model: Model, set_by_patch: Container[str]) -> None:
+        self.set_by_patch = set_by_patch
+        self.data = data_from(model.main, fed_inputs(model.main))
+        for body in model.functions.values():
+            self.data |= data_from(body, [Value(body, name) for name in body.input_names])
+        self._entries = {node: entry_of(node) for node in model.nodes()}
+        self._sizes = self._lists_of_sizes()
+        self._slots: dict[Node, tuple[OperatorEntry, list[int]]] = {}
+
+    def of(self, node: Node) -> tuple[OperatorEntry, list[int]]:
+        """A node's entry, and the slots with constants that may lie along a resized axis."""
+        if node not in self._slots:
+            entry = self._entries[node]
+            values = list(enumerate(map(node.scope.find, node.inputs)))
+            has_weights = entry.family == "layer" and any(it in self.data for _, it in values)
+            slots = [
+                slot
+                for slot, value in values
+                if value not in self.data
+                and (not has_weights or slot in entry.position_slots)
+                and slot not in entry.size_slots
+                and stored_tensor(value) is not None
+            ]
+            self._slots[node] = entry, [] if slots and self.makes_sizes(node) else slots
+        return self._slots[node]
+
+    def makes_sizes(self, node: Node) -> bool:
+        return any((node.scope, name) in self._sizes for name in node.outputs)
+
+    def is_set(self, node: Node) -> bool:
+        """Whether the patch has set a node, or one of its lists of sizes."""
+        sizes = self._entries[node].size_slots
+        lists = (name for slot, name in enumerate(node.inputs) if slot in sizes)
+        return any(name in self.set_by_patch for name in (*node.outputs, *lists))
+
+    def start_of_count(self, value: Value | None) -> int | None:
+        """The first of the numbers in a value, if they count up by 1."""
+        seen = set()
+        while value and (node := value.producer) and node not in seen:
+            seen.add(node)
+            entry = self._entries[node]
+            if node.op_type == "Range":
+                start, step = (it and numbers_of(it) for it in (node.input(0), node.input(2)))
+                return int(start[0]) if start and step == [1] else None
+            if not entry.keeps_order and entry.repeats_slot != 1:
+                break
+            value = node.input(0)
+        tensor = stored_tensor(value)
+        if value is None or getattr(tensor, "data_type", 0) not in (INT32, INT64):
+            return None
+        numbers = numbers_of(value) or []
+        is_count = len(numbers) > 1 and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
+        return numbers[0] if is_count else None
+
+    def _lists_of_sizes(self) -> set[Value]:
+        """The values from which shapes are computed. Their own lengths are ranks."""
+        pending = [
+            node.input(slot)
+            for node, entry in self._entries.items()
+            for slot in range(len(node.inputs))
+            if entry.shape and slot in entry.size_slots
+        ]
+        found: set[Value] = set()
+        for value in pending:
+            if value and value not in found and value not in self.data:
+                found.add(value)
+                if (node := value.producer) and self._entries[node].family != "measure":
+                    pending += map(node.scope.find, node.inputs)
+        return found

@@ -1,0 +1,126 @@
+"""What no demand reveals: sizes that are used as numbers, and nodes that hide an axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import isclose
+from typing import Any
+
+from onnxtext.analysis.walk import Analysis
+from onnxtext.codec.datatypes import INT32, INT64
+from onnxtext.diagnostics import quoted
+from onnxtext.graph.model import Node
+from onnxtext.ops.dims import Dim, is_known, is_resized, new_size, old_size, product
+from onnxtext.ops.entries import as_dim
+from onnxtext.ops.refitting import has_changed
+from onnxtext.ops.types import UNKNOWN
+from onnxtext.transforms.resizing.walk import Question, RefittingWalk, Step
+
+_LARGEST_COMMON_NUMBER = 6
+_SMALLEST_TELLING_INPUT = 16
+_COLOUR_SCALES = (255, 127.5)
+
+
+class Suspects:
+    def __init__(self, walk: RefittingWalk, before: Analysis, inputs: list[Dim]) -> None:
+        self._walk, self._before = walk, before
+        self._inputs = {old_size(dim) for dim in inputs if has_changed(dim)}
+        facts = (fact for step in walk.steps.values() for fact in step.outcome.outputs)
+        shapes = dict.fromkeys(fact.dims for fact in facts if fact.dims)
+        axes = [*inputs, *(dim for dims in shapes for dim in dims)]
+        axes += [product(filter(is_resized, dims)) for dims in shapes]
+        self._sizes: dict[int, dict[Dim, Dim]] = {}
+        """The axes that had each size, by their new sizes."""
+        for dim in dict.fromkeys(filter(is_resized, axes)):
+            if isinstance(old := old_size(dim), int) and old > 2 and old != new_size(dim):
+                self._sizes.setdefault(old, {}).setdefault(new_size(dim), dim)
+        self._unchanged = set(inputs)
+        self._matches: dict[tuple[float, bool], int] = {}
+
+    def questions(self, node: Node, step: Step) -> Iterator[Question]:
+        """A number that is to follow is noted in the step."""
+        entry, roles = self._walk.roles.of(node)[0], self._walk.roles
+        is_reached = any(has_changed(dim) for it in step.inputs if it for dim in it.dims or ())
+        is_call = node.scope.model.function_of(node) is not None
+        is_arithmetic = entry.family == "elementwise" or (entry.shape is None and not is_call)
+        values = map(node.scope.find, node.inputs)
+        if is_arithmetic and (is_reached or not roles.data.isdisjoint(values)):
+            yield from self._numbers(node, step)
+        if is_reached and not is_call and not node.subgraphs:
+            yield from self._hidden(node, step, has_rule=entry.shape is not None)
+
+    def _numbers(self, node: Node, step: Step) -> Iterator[Question]:
+        walk = self._walk
+        for slot, fact in enumerate(step.inputs):
+            if not fact or not fact.data or node.inputs[slot] in walk.roles.set_by_patch:
+                continue
+            is_exact = fact.elem in (INT32, INT64) or self._reads_a_sum(node)
+            entries: Any = fact.data
+            sizes = [
+                self._size_in(it, is_exact) if isinstance(it, int | float) else 0 for it in entries
+            ]
+            # Among other numbers, such as a layer's biases or a list of anchors, it is chance.
+            if not any(sizes) or len({*entries} - {0, 1}) > 2:
+                continue
+            followed = [
+                self._only(size) if size == entry else None if size else as_dim(entry)
+                for size, entry in zip(sizes, entries, strict=True)
+            ]
+            if None not in followed and node in walk.answers.follow:
+                step.lists = {**step.lists, slot: tuple(followed)}
+                continue
+            size, entry = next(pair for pair in zip(sizes, entries, strict=True) if pair[0])
+            reason = (
+                f"{quoted(node.inputs[slot])} holds {entry:g}, which may come from the size {size}"
+            )
+            can_follow = None not in followed
+            yield Question(reason, f"it becomes {new_size(self._only(size))}" if can_follow else "")
+
+    def _only(self, size: int) -> Dim:
+        first, *others = self._sizes[size].values()
+        is_shared = size in self._unchanged and len(self._unchanged) > 1
+        return None if others or is_shared else first
+
+    def _reads_a_sum(self, node: Node) -> bool:
+        producers = (it and it.producer for it in map(node.scope.find, node.inputs))
+        return any(it and it.op_type.startswith("ReduceSum") for it in producers)
+
+    def _size_in(self, number: float, is_exact: bool) -> int:
+        """The old size from which a number may have been computed, or 0."""
+        if (number, is_exact) not in self._matches:
+            found = (size for size in self._sizes if self._may_come_from(number, size, is_exact))
+            self._matches[number, is_exact] = next(found, 0)
+        return self._matches[number, is_exact]
+
+    def _may_come_from(self, number: float, size: int, is_exact: bool) -> bool:
+        # Small numbers and powers of two are everywhere: as strides, and as scales of attention.
+        is_input = size in self._inputs and size >= _SMALLEST_TELLING_INPUT
+        forms = [size] if is_exact or is_input else []
+        forms += filter(_is_telling, (size, size - 1, size / 2, (size - 1) / 2))  # type: ignore[arg-type]
+        return any(
+            isclose(abs(number), it, rel_tol=1e-6) for form in forms for it in (form, 1 / form)
+        )
+
+    def _hidden(self, node: Node, step: Step, *, has_rule: bool) -> Iterator[Question]:
+        for name, fact in zip(node.outputs, step.outcome.outputs, strict=False):
+            value = node.scope.find(name)
+            if (
+                value is None
+                or step.outcome.failure
+                or (fact.dims is not None and None not in fact.dims)
+            ):
+                continue
+            was = self._before.fact_of(value).dims
+            is_lost = was is not None and all(map(is_known, was))
+            if value.readers and (is_lost or step.outcome.operator.schema is None):
+                yield Question("the axis can't be followed through it, to what lies behind")
+                return
+        for slot, name in enumerate(() if has_rule else node.inputs):
+            sizes = self._sizes.keys() & {*((step.inputs[slot] or UNKNOWN).dims or ())}
+            if sizes and node.input(slot) not in self._walk.roles.data:
+                yield Question(f"{quoted(name)} has an axis of {max(sizes)}, as a changed one had")
+
+
+def _is_telling(number: float) -> bool:
+    is_power = float(number).is_integer() and not int(number) & (int(number) - 1)
+    return number > 2 * _LARGEST_COMMON_NUMBER and not is_power and number not in _COLOUR_SCALES

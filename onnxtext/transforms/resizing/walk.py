@@ -1,0 +1,334 @@
+"""Following resized axes through a model as it will be, with each node given the sizes that suit.
+
+The walk is repeated until no size is open. Nothing is changed: it only notes the edits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from onnxtext.analysis.frames import Frame
+from onnxtext.analysis.walk import Analysis
+from onnxtext.graph.model import Model, Node
+from onnxtext.ops.dims import (
+    Dim,
+    Dims,
+    as_size,
+    factors_of,
+    is_resized,
+    new_size,
+    old_size,
+    pieces_of,
+)
+from onnxtext.ops.entry import OperatorEntry
+from onnxtext.ops.inference import Outcome
+from onnxtext.ops.refitting import Doubt, Refit, has_changed
+from onnxtext.ops.types import Fact, ValueType, without_shape
+from onnxtext.ops.view import Demand, Inputs, Misfit, Operator, Unknown, operator_of
+from onnxtext.transforms.resizing.equations import (
+    Equations,
+    OpenSize,
+    as_open_size,
+    open_sizes_in,
+)
+from onnxtext.transforms.resizing.roles import Roles
+from onnxtext.transforms.sizes import ResizedWalk
+
+Place = tuple[tuple[Node, ...], Node]
+"""A node, and the calls that lead to it."""
+
+
+class Answers(NamedTuple):
+    keep: Collection[Node] = ()
+    follow: Collection[Node] = ()
+    crop: Collection[str] = ()
+    interpolate: Collection[str] = ()
+
+
+class Question(NamedTuple):
+    reason: str
+    follow: str = ""
+    """What the answer `follow` would do, if it is possible."""
+
+
+@dataclass
+class Step:
+    """What the walk found at one node."""
+
+    inputs: Inputs
+    """With the shapes that the node's constants must get."""
+    outcome: Outcome
+    lists: Mapping[int, Dims] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    op_type: str = ""
+    questions: Sequence[Question] = ()
+
+
+class RefittingWalk(ResizedWalk):
+    def __init__(
+        self,
+        model: Model,
+        shapes: Mapping[str, Dims],
+        made_for: Mapping[str, Dims],
+        answers: Answers,
+        roles: Roles,
+    ) -> None:
+        self.answers, self.roles = answers, roles
+        self.equations = Equations()
+        self.steps: dict[Place, Step] = {}
+        self.asked: dict[Node, dict[Question, None]] = {}
+        """About the sizes that no demand has settled."""
+        self._open: dict[OpenSize, None] = {}
+        self._known_steps: dict[tuple[Operator, Inputs], Step] = {}
+        super().__init__(model, shapes, made_for)
+        self._note_followed()
+        self._walk_again()
+        while self._open:
+            count = len(self.equations.solved)
+            self.equations.solve(it[:2] for _, it in self.demands())
+            if count == len(self.equations.solved):
+                self._settle_the_rest()
+            self._walk_again()
+
+    def demands(self) -> Iterator[tuple[Node, Demand]]:
+        for (_, node), step in self.steps.items():
+            if node not in self.answers.keep:
+                yield from ((node, demand) for demand in step.outcome.demands)
+
+    def open(
+        self, key: Hashable, old: int, node: Node | None, doubt: Doubt | None, *, is_constant: bool
+    ) -> Dim:
+        sizes = self.equations.sizes
+        size = sizes.get((key, old)) or sizes.setdefault(
+            (key, old), OpenSize(old, node, is_constant)
+        )
+        size.doubt = doubt
+        value = self.equations.value_of(size.dim)
+        self._open |= dict.fromkeys(open_sizes_in(value))
+        return value
+
+    def only_axis_of(self, old: int) -> Dim:
+        """The resized axis that had a size, unless there are several that now differ."""
+        known = (self.equations.value_of(dim) for dim in self.equations.followed.get(old, ()))
+        found = {new_size(dim): dim for dim in known if not open_sizes_in(dim)}
+        return next(iter(found.values())) if len(found) == 1 else None
+
+    def _walk_again(self) -> None:
+        self.steps, self._open = {}, {}
+        self._begin()
+        self._main = self._walk(Frame(self.model.main), ())
+
+    def _note_followed(self) -> None:
+        facts = {fact for frame in self._main.walk() for fact in frame.facts.values() if fact}
+        dims = [dim for fact in facts for dim in fact.dims or () if is_resized(dim)]
+        for dim in (dims := list(dict.fromkeys(dims))):
+            parts = {*pieces_of(dim), *factors_of(dim)} - {dim}
+            dims += filter(is_resized, parts)
+        for dim in sorted(dims, key=lambda it: getattr(it, "parts", 0)):
+            if isinstance(old := old_size(dim), int) and old > 1:
+                self.equations.followed.setdefault(old, {})[dim] = None
+
+    def _settle_the_rest(self) -> None:
+        """Doubts come first, since other sizes may hang on them."""
+        equations = self.equations
+        doubts = [it for it in self._open if it.doubt and not open_sizes_in(it.doubt.subject)]
+        for size in doubts:
+            if size.atom not in equations.solved:
+                self._settle_doubt(size)
+        shown = {
+            size
+            for fact in self._main.results()
+            for dim in fact.dims or ()
+            for size in open_sizes_in(dim)
+        }
+        plain = [it for it in self._open if not it.doubt] or self._open
+        for size in () if doubts else plain:
+            value: Dim = size.old
+            if size in shown and size.node:
+                followed = self.only_axis_of(size.old)
+                reason = f"it gives an output a size of {size.old}, as a changed axis had"
+                value = self._answer(size.node, size.old, reason, followed)
+            equations.settle(size, value)
+
+    def _settle_doubt(self, size: OpenSize) -> None:
+        assert size.node
+        assert size.doubt
+        parts = [it for dim in size.doubt.siblings if (it := as_open_size(dim)) and it.doubt]
+        parts = [it for it in parts if it.atom not in self.equations.solved] or [size]
+        # The size of a window shows in the constants that its contents meet.
+        free = [part for part in parts if not part.meets_constant]
+        chosen = (free or parts)[0]
+        doubt = chosen.doubt
+        assert doubt
+        is_sure = doubt.is_sure or (len(parts) > 1 and len(free) <= 1)
+        value = doubt.followed
+        if not has_changed(doubt.subject):
+            value = chosen.old
+        elif not is_sure:
+            value = self._answer(size.node, chosen.old, doubt.reason, self._likely(chosen, doubt))
+        for part in parts:
+            self.equations.settle(part, value if part is chosen else part.old)
+
+    def _likely(self, size: OpenSize, doubt: Doubt) -> Dim:
+        """A size that was the input's own is more likely that than a multiple of its subject."""
+        for name in self._made_for:
+            for dim in fact.dims or () if (fact := self._main.facts[name]) else ():
+                is_source = getattr(dim, "symbols", None) == getattr(doubt.subject, "symbols", ())
+                if is_source and old_size(dim) == size.old and not doubt.siblings:
+                    return dim
+        return doubt.followed
+
+    def _answer(self, node: Node, old: int, reason: str, followed: Dim) -> Dim:
+        """Without an answer the size follows, to find the questions behind this one."""
+        if followed is not None and new_size(followed) == old:
+            return old
+        if node not in self.answers.follow or followed is None:
+            effect = "" if followed is None else f"{old} becomes {new_size(followed)}"
+            self.asked.setdefault(node, {})[Question(reason, effect)] = None
+        return old if followed is None else followed
+
+    def _source(self, frame: Frame, name: str) -> Fact:
+        fact = super()._source(frame, name)
+        is_fed = frame.scope is self.model.main and name not in frame.scope.initializers
+        return self._opened(fact, name, None) if is_fed and name not in self._made_for else fact
+
+    def _opened(self, fact: Fact, key: Hashable, node: Node | None) -> Fact:
+        """Each axis that is as long as a resized one was may have to change with it."""
+        followed = self.equations.followed
+        if not fact.dims or followed.keys().isdisjoint(fact.dims):
+            return fact
+        dims = tuple(
+            self.open((key, axis), dim, node, None, is_constant=True)
+            if isinstance(dim, int) and dim in followed
+            else dim
+            for axis, dim in enumerate(fact.dims)
+        )
+        return fact if dims == fact.dims else Fact(ValueType(fact.elem, dims))
+
+    def _made_anew(self, fact: Fact) -> Fact:
+        """A constant that the patch has set has the new sizes already."""
+        known = {
+            new_size(dim): dim
+            for dims in self.equations.followed.values()
+            for dim in dims
+            if not open_sizes_in(dim) and new_size(dim) != 1
+        }
+        dims = fact.dims and tuple(known.get(dim, dim) for dim in fact.dims)
+        return fact if dims == fact.dims else Fact(ValueType(fact.elem, dims))
+
+    def _outcome(self, frame: Frame, node: Node, inputs: Inputs) -> Outcome:
+        entry, slots = self.roles.of(node)
+        if slots and self.equations.followed and node not in self.answers.keep:
+            facts = list(inputs)
+            for slot in slots:
+                if fact := facts[slot]:
+                    is_set = node.inputs[slot] in self.roles.set_by_patch
+                    key = frame.calls, node, slot
+                    facts[slot] = self._made_anew(fact) if is_set else self._opened(fact, key, node)
+            inputs = tuple(facts)
+        step = self._refitted(frame, node, inputs, entry) if entry.refit else None
+        step = step or Step(inputs, super()._outcome(frame, node, inputs))
+        if frame.reach:
+            self.steps[frame.calls, node] = step
+        return step.outcome
+
+    def _refitted(
+        self, frame: Frame, node: Node, inputs: Inputs, entry: OperatorEntry
+    ) -> Step | None:
+        operator = operator_of(node.form, node.scope.opset(node.form[1]))
+        key = operator, inputs
+        if key in self._known_steps:
+            return self._known_steps[key]
+        is_reached = any(map(is_resized, (it for f in inputs if f for it in f.dims or ())))
+        if operator.is_open or (self.roles.makes_sizes(node) and not is_reached):
+            return None
+        view = _Refit(operator, inputs, self, (frame.calls, node))
+        assert entry.refit
+        assert entry.shape
+        try:
+            shapes = entry.refit(view) or entry.shape(view)
+        except Misfit:
+            return None
+        except Unknown:
+            shapes = None
+        if not (is_reached or view.new_lists or view.new_attributes):
+            return None
+        if shapes is None:
+            step = Step(inputs, super()._outcome(frame, node, inputs))
+            is_excused = node in self.answers.keep or self.roles.is_set(node)
+            if is_excused:
+                step.outcome = super()._outcome(frame, node, tuple(map(_at_new_size, inputs)))
+            elif any(has_changed(dim) for dim in view.fact().dims or ()):
+                step.questions = [Question("the axis can't be followed through it")]
+            return step
+        kinds = tuple(it and Fact(it.type and without_shape(it.type)) for it in inputs)
+        typed = super()._outcome(frame, node, kinds).outputs
+        each = shapes if isinstance(shapes, list) else [shapes] * len(typed)
+        outputs = [
+            Fact(ValueType(fact.elem, dims and tuple(map(as_size, dims))))
+            for fact, dims in zip(typed, each, strict=False)
+        ]
+        outcome = Outcome(operator, view.facts, outputs, None, view.demands)
+        step = Step(
+            inputs, outcome, view.new_lists, view.new_attributes, view.new_op_type, view.questions
+        )
+        if "walk" not in vars(view):
+            self._known_steps[key] = step
+        return step
+
+    def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
+        if outcome.is_whole:
+            return outcome.outputs
+        return Analysis._outputs(self, frame, node, outcome)
+
+
+def _at_new_size(fact: Fact | None) -> Fact | None:
+    if fact is None or not any(map(is_resized, fact.dims or ())):
+        return fact
+    return Fact(ValueType(fact.elem, tuple(map(new_size, fact.dims or ()))))
+
+
+class _Refit(Refit):
+    def __init__(
+        self, operator: Operator, facts: Inputs, walk: RefittingWalk, place: Place
+    ) -> None:
+        super().__init__(operator, facts)
+        self._walk, self._place, self._node = walk, place, place[1]
+        self.questions: list[Question] = []
+
+    @cached_property
+    def walk(self) -> RefittingWalk:
+        """A rule that never asks for this gives the same result for all equal nodes."""
+        return self._walk
+
+    def is_data(self, slot: int) -> bool:
+        return self._node.input(slot) in self.walk.roles.data
+
+    def is_table(self, axis: int) -> bool:
+        dim = self.dims()[axis]
+        size = as_open_size(dim)
+        return not self.is_data(0) and (not is_resized(dim) or bool(size and not size.doubt))
+
+    def start_of_count(self, slot: int) -> Dim:
+        return self.walk.roles.start_of_count(self._node.input(slot))
+
+    def is_followed(self, size: Dim) -> bool:
+        return size in self.walk.equations.followed
+
+    def open(self, key: Hashable, size: Dim, doubt: Doubt | None = None) -> Dim:
+        is_kept = self._node in self.walk.answers.keep or self.walk.roles.is_set(self._node)
+        if is_kept or not isinstance(size, int) or not (doubt or self.is_followed(size)):
+            return size
+        return self.walk.open((self._place, key), size, self._node, doubt, is_constant=False)
+
+    def ask(self, reason: str, *subjects: Dim, follow: str = "") -> bool:
+        answers = self.walk.answers
+        is_kept = self._node in answers.keep or self.walk.roles.is_set(self._node)
+        if is_kept or not any(has_changed(dim) or open_sizes_in(dim) for dim in subjects):
+            return False
+        if not follow or self._node not in answers.follow:
+            self.questions.append(Question(reason, follow))
+        return bool(follow)
