@@ -32,6 +32,7 @@ bench: $(VENV)/.has-bench
 
 docs: $(VENV)/.has-base
 	$(ONNXTEXT) schema > onnx.proto
+	$(BIN)/python -m onnxtext.ops.runtime.listing
 	$(BIN)/python docs/generate.py
 	$(BIN)/python docs/picture.py
 

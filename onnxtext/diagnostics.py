@@ -180,6 +180,25 @@ def nearest(word: str, candidates: Iterable[str]) -> str | None:
     return short[matches[0]] if matches else None
 
 
+def near_miss(word: str, candidates: Iterable[str]) -> str | None:
+    """Like `nearest`, but only within a typo or two, for a word that may well be meant as it is."""
+    match = nearest(word, candidates)
+    if match is None:
+        return None
+    typed, meant = (it.lower().replace("_", "") for it in (word, match))
+    return match if _is_within(typed, meant, 1 if len(meant) < 12 else 2) else None
+
+
+def _is_within(first: str, second: str, typos: int) -> bool:
+    """A typo adds, drops or changes a letter, or swaps two."""
+    while first and first[0] == second[:1]:
+        first, second = first[1:], second[1:]
+    if first == second or not typos:
+        return first == second
+    skips = [(1, 0), (0, 1), (1, 1), *([(2, 2)] if first[:2] == second[:2][::-1] else [])]
+    return any(_is_within(first[left:], second[right:], typos - 1) for left, right in skips)
+
+
 def did_you_mean(word: str, candidates: Iterable[str]) -> str:
     match = nearest(word, candidates)
     return f"did you mean {quoted(match)}?" if match else ""

@@ -138,6 +138,10 @@ def find_schema(op_type: str, opset: int, domain: str) -> OpSchema | None:
     return schema
 
 
+def schema_class() -> Any:
+    return _extension().defs.OpSchema
+
+
 def all_schemas() -> list[OpSchema]:
     """Every version of every operator."""
     return list(_extension().defs.get_all_schemas_with_history())

@@ -20,7 +20,8 @@ from onnxruntime.transformers.optimizer import optimize_model
 from tokenizers import Tokenizer, models
 from torch import nn
 
-TOKENS = {"vocab_size": 128, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+# The builder takes any layer that is as wide as the vocabulary for the head.
+TOKENS = {"vocab_size": 200, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 DECODER = TOKENS | {
     "hidden_size": 64,
     "intermediate_size": 128,

@@ -5,7 +5,7 @@ This is for declarations and for display. Nothing that decides numbers may rest 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ from onnxtext.analysis.frames import Frame
 from onnxtext.analysis.walk import Analysis, in_all, rename_keys, with_unknowns
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.graph.model import Model, Node, Pinned, Scope, Value
-from onnxtext.ops.dims import is_known
+from onnxtext.ops.dims import is_known, same, symbols_in
 from onnxtext.ops.entries import is_number
 from onnxtext.ops.inference import Outcome
 from onnxtext.ops.schemas import schema_of
-from onnxtext.ops.table import entry_for
+from onnxtext.ops.table import entry_for, is_opaque
 from onnxtext.ops.types import (
     Entry,
     Fact,
@@ -43,6 +43,19 @@ class Renewal(NamedTuple):
     new: ValueType
     lost_sizes: bool
     """Whether a declared size is now unknown."""
+    opaque: Node | None = None
+    """The node of an unknown operator whose changed input puts the declaration in doubt."""
+
+
+class _Doubt(NamedTuple):
+    """An input of a node has changed, and nothing is known of what that does to its outputs."""
+
+    node: Node
+    symbols: frozenset[object]
+    """Those that the input had, and no longer has in the same place."""
+    is_unranked: bool
+    has_lost: bool
+    """Whether more has changed than that a symbol got a size."""
 
 
 class Claims(Analysis):
@@ -59,6 +72,7 @@ class Claims(Analysis):
         self._former: dict[Scope, list[Frame]] | None = None
         self._doubted: set[Value] = set()
         """Values whose unknown sizes may have changed."""
+        self._behind_opaque: dict[Value, _Doubt] = {}
         self._round: dict[Value, Renewal | None] = {}
         super().__init__(model)
 
@@ -79,8 +93,8 @@ class Claims(Analysis):
                 self._main.facts[value.name] = self.fact_of(like)
 
     def assume_unchanged(self, node: Node) -> None:
-        """If ONNX does not know an edited node's operator, let its outputs keep their types."""
-        if schema_of(node) is None and not self.model.function_of(node):
+        """If nothing is known of an edited node's operator, let its outputs keep their types."""
+        if is_opaque(schema_of(node)) and not self.model.function_of(node):
             for frame in self._indexed().get(node.scope, ())[:1]:
                 for name in node.outputs:
                     if (fact := frame.facts.get(name)) and fact.type:
@@ -125,9 +139,10 @@ class Claims(Analysis):
                 self._assumed[value] = renewal.new
         self._round.clear()
         self._doubted.clear()
+        self._behind_opaque.clear()
 
     def _is_doubted(self, value: Value) -> bool:
-        return value in self._doubted
+        return value in self._doubted or value in self._behind_opaque
 
     def _former_frame(self, frame: Frame) -> Frame | None:
         frames = None if self._former is None or frame.calls else self._former.get(frame.scope)
@@ -165,19 +180,38 @@ class Claims(Analysis):
             values += [body.find(name) for body in node.subgraphs for name in body.output_names]
             loss = Loss(not self._doubted.isdisjoint(values))
         is_doubted = loss is not Loss.NONE
-        if outcome.operator.schema:
+        doubt = self._doubt_at(node, last, outcome, loss)
+        if not is_opaque(outcome.operator.schema):
             if last is None or last.operator.op_type != node.op_type:
                 loss = Loss.RANK
             elif last.operator.form[3:] != outcome.operator.form[3:]:
                 loss = max(loss, Loss.SIZES)
         facts = []
         for name, old, fact in zip(node.outputs, olds, outcome.outputs, strict=False):
-            facts.append(
-                self._renewed(Value(frame.scope, name), old.type if old else None, fact, loss)
-            )
-            if is_doubted and _hides_sizes(fact):
-                self._doubted.add(Value(frame.scope, name))
+            value, is_hidden = Value(frame.scope, name), _hides_sizes(fact)
+            if doubt and is_hidden:
+                self._behind_opaque[value] = doubt
+            facts.append(self._renewed(value, old.type if old else None, fact, loss))
+            if is_doubted and is_hidden:
+                self._doubted.add(value)
         return facts
+
+    def _doubt_at(
+        self, node: Node, last: Outcome | None, outcome: Outcome, loss: Loss
+    ) -> _Doubt | None:
+        inputs = map(node.scope.find, node.inputs if self._behind_opaque else ())
+        doubts = [self._behind_opaque[it] for it in inputs if it and it in self._behind_opaque]
+        if last and is_opaque(outcome.operator.schema) and not self.model.function_of(node):
+            pairs = zip(last.inputs, outcome.inputs, strict=False)
+            types = [(old.type, new.type) for old, new in pairs if old and old.type and new]
+            moved = frozenset(it for pair in types for it in _moved_symbols(*pair))
+            has_lost = bool(loss) or any(new and old.elem != new.elem for old, new in types)
+            if moved or has_lost:
+                doubts.append(_Doubt(node, moved, loss is Loss.RANK, has_lost))
+        if not doubts:
+            return None
+        nodes, symbols, unranked, lost = zip(*doubts, strict=True)
+        return _Doubt(nodes[0], frozenset().union(*symbols), any(unranked), any(lost))
 
     def _completed(self, frame: Frame, name: str, fact: Fact) -> Fact:
         value, former = Value(frame.scope, name), self._former_frame(frame)
@@ -213,6 +247,9 @@ class Claims(Analysis):
         if claimed and old and not is_pinned:
             is_public = value.scope is self.model.main and value.is_output
             kept = _loosened(claimed, min(loss, Loss.SIZES) if is_public else loss)
+        doubt = self._behind_opaque.get(value) if old and not is_pinned else None
+        if doubt and kept and old:
+            kept = _without_doubted(kept, old, doubt)
         clashes = contradicts(fact.type, kept)
         new = fact.type if clashes and (is_pinned or old == fact.type) else merge(fact.type, kept)
         if is_pinned and not clashes:
@@ -221,6 +258,9 @@ class Claims(Analysis):
             pairs = zip(claimed.dims or (), new.dims or (), strict=False)
             lost_sizes = any(isinstance(size, int) and not is_known(dim) for size, dim in pairs)
             self._round[value] = Renewal(old, new, lost_sizes)
+        if doubt and new and claimed and (doubt.has_lost or kept != claimed):
+            renewal = self._round.get(value) or Renewal(old, new, False)
+            self._round[value] = renewal._replace(opaque=doubt.node)
         return fact._replace(type=with_unknowns(new))
 
 
@@ -252,6 +292,24 @@ def _loss_of_entries(old: Sequence[Entry], new: Sequence[Entry] | None) -> Loss:
     if len(old) != len(new):
         return Loss.RANK
     return Loss(any(is_number(a) and a != b for a, b in zip(old, new, strict=True)))
+
+
+def _moved_symbols(old: ValueType, new: ValueType | None) -> Iterator[object]:
+    before, after = old.dims or (), (new and new.dims) or ()
+    for axis, dim in enumerate(before):
+        if is_known(dim) and (len(before) != len(after) or not same(dim, after[axis])):
+            yield from symbols_in(dim)
+
+
+def _without_doubted(declared: ValueType, old: ValueType, doubt: _Doubt) -> ValueType:
+    """A dim that the step has rewritten itself, as it does for a symbol that it binds, stays."""
+    if declared.dims is None or old.dims is None or len(declared.dims) != len(old.dims):
+        return declared
+    dims = (
+        None if doubt.is_unranked or (dim == was and doubt.symbols & symbols_in(dim)) else dim
+        for dim, was in zip(declared.dims, old.dims, strict=True)
+    )
+    return declared._replace(dims=tuple(dims))
 
 
 def _hides_sizes(fact: Fact) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -114,6 +115,7 @@ class Findings:
         self.undeclared: set[Value] = set()
         """Values whose declared types are not to be believed."""
         self.faulty_roots: set[Scope] = set()
+        self._rules = 1
         self._met: set[tuple[Code, str]] = set()
         self._checkers: dict[Scope, native.PartChecker] = {}
 
@@ -147,7 +149,15 @@ class Findings:
             self.faulty_roots.add(place.scope.root)
         if as_warning or not self.is_binding(place.scope):
             diagnostic = replace(diagnostic, severity="warning")
-        self.diagnostics.append(LaterDiagnostic(**vars(diagnostic)) if rules > 1 else diagnostic)
+        is_later = max(rules, self._rules) > 1
+        self.diagnostics.append(LaterDiagnostic(**vars(diagnostic)) if is_later else diagnostic)
+
+    @contextmanager
+    def under_later_rules(self) -> Iterator[None]:
+        """For old rules where they meet what the first release did not look at."""
+        self._rules = 2
+        yield
+        self._rules = 1
 
     def report_refusal(self, reason: str, place: Place, subject: str) -> None:
         self.report(REFUSED, f"onnx.checker refuses this: {tidied(reason)}", place, subject)

@@ -18,13 +18,14 @@ from onnxtext.check.rules.attribute_rules import (
 )
 from onnxtext.check.rules.inference_rules import check_inference
 from onnxtext.check.rules.leftovers import check_leftovers
-from onnxtext.check.rules.operator_names import EXPERIMENTAL
+from onnxtext.check.rules.operator_names import EXPERIMENTAL, likely_operator
 from onnxtext.check.rules.operator_rules import (
     INPUT_COUNT,
     check_operators,
     report_unknown_operator,
     should_have_schema,
 )
+from onnxtext.check.rules.runtime_rules import check_runtime_operators, with_own_domain
 from onnxtext.check.rules.tensor_rules import (
     check_tensor,
     initializers_of,
@@ -34,12 +35,12 @@ from onnxtext.check.rules.tensor_rules import (
 from onnxtext.check.rules.weight_rules import weight_problems
 from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean, listed
 from onnxtext.graph.model import Form, Model, Node, Scope
-from onnxtext.ops.schemas import schema_of
+from onnxtext.ops.schemas import is_from_runtime, runtime_names, schema_of
 from onnxtext.protos import AttributeProto, TensorProto
 
 UNCHECKED = Code(
     "unchecked-operator",
-    "onnx has no schema for an operator, so its nodes go unchecked.",
+    "Neither onnx nor onnxruntime has a schema for an operator, so its nodes go unchecked.",
     "warning",
 )
 
@@ -64,6 +65,9 @@ def find_problems(model: Model) -> list[Diagnostic]:
     findings, scopes = Findings(model), list(model.scopes())
     wire = model.proto.SerializeToString()
     refusal = _first_refusal(wire, scopes)
+    is_refused = bool(refusal)
+    if refusal and (masked := with_own_domain(model, wire)):
+        wire, refusal = masked, _first_refusal(masked, scopes)
     weights = _weight_problems(model)
     model_rules.check_header(findings)
     for root in model.roots:
@@ -72,8 +76,8 @@ def find_problems(model: Model) -> list[Diagnostic]:
     for scope in scopes:
         _check_contents(findings, scope, ask_onnx=bool(refusal))
     _check_structure(findings, scopes, refusal)
-    opaque = _check_foreign_operators(findings, scopes)
-    types = check_inference(findings, None if refusal else wire, opaque)
+    opaque, of_runtime = _check_foreign_operators(findings, scopes, is_refused=is_refused)
+    types = check_inference(findings, None if refusal else wire, opaque, of_runtime)
     if refusal:
         declaration_rules.check_interface(findings, types.type_of)
         # The checker can't read stubbed sparse indices; the rules on tensors gave it the real ones.
@@ -154,24 +158,38 @@ def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> N
     function_rules.check_recursion(findings)
 
 
-def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[Node]:
-    """Check the nodes whose operator is not ONNX's. Returns those that inference can't follow."""
+def _check_foreign_operators(
+    findings: Findings, scopes: list[Scope], *, is_refused: bool
+) -> tuple[list[Node], list[Node]]:
+    """Check the nodes whose operator is not ONNX's.
+
+    Returns those that inference can't follow, and those of onnxruntime, which only ours can.
+    """
     model = findings.model
-    opaque, unchecked = [], []
+    opaque, unchecked, of_runtime = [], [], []
     attribute_types = cache(function_rules.attribute_types)
     function_rules.spread_faults(findings)
     for node in (node for scope in scopes for node in scope.nodes):
         is_plain = not node.proto.domain and node.op_type not in EXPERIMENTAL
-        if is_plain or node in findings.masked or schema_of(node):
+        if (is_plain and not is_refused) or node in findings.masked:
             continue
-        if function := model.function_of(node):
+        schema = schema_of(node)
+        if is_from_runtime(schema) and not model.function_of(node):
+            of_runtime.append(node)
+        elif is_plain or (schema and not is_from_runtime(schema)):
+            continue
+        elif function := model.function_of(node):
             function_rules.check_call(findings, node, function)
             function_rules.check_call_attributes(findings, node, attribute_types(function))
             opaque += [node] if function in findings.faulty_roots else []
         elif should_have_schema(node):
             report_unknown_operator(findings, node)
+        elif node.domain and likely_operator(node.op_type, node.domain):
+            with findings.under_later_rules():
+                report_unknown_operator(findings, node)
         else:
             unchecked.append(node)
+    check_runtime_operators(findings, of_runtime)
     if unchecked:
         first = unchecked[0]
         names = listed(list(dict.fromkeys(node.op_type for node in unchecked)))
@@ -181,6 +199,8 @@ def _check_foreign_operators(findings: Findings, scopes: list[Scope]) -> list[No
             f"onnx has no schema for {names}, so it can't check {counted(len(unchecked), 'node')}",
             place_of(first, "op_type"),
             first.op_type,
-            hint=did_you_mean(first.op_type, siblings),
+            hint=did_you_mean(first.op_type, [*siblings, *runtime_names(first.domain)])
+            if first.domain
+            else "",
         )
-    return opaque + unchecked
+    return opaque + unchecked, of_runtime

@@ -74,6 +74,7 @@ class Revision:
         """
         from onnxtext.codec.text.readable_style import ReadablePrinter
 
+        destination.bring_contexts(self.skeleton)
         printer = ReadablePrinter(self.skeleton.weights, destination)
         if self.text is None:
             return printer.stream(printer.print(self.skeleton, known or ()))

@@ -13,7 +13,7 @@ from onnxtext.graph.builder import make_attribute, make_node
 from onnxtext.graph.constants import DROP_DEFAULTS, constant_of, has_default, numbers_of
 from onnxtext.graph.hints import set_node_step
 from onnxtext.graph.model import Node, Scope, Value, form_of
-from onnxtext.ops.schemas import read_attribute, schema_at
+from onnxtext.ops.schemas import onnx_schema_at, read_attribute
 from onnxtext.ops.types import UNKNOWN, Fact, tensor_fact
 from onnxtext.ops.view import Inputs, NodeView, Operator, operator_of
 from onnxtext.protos import AttributeProto, FunctionProto, NodeProto, TensorProto
@@ -76,6 +76,7 @@ class NodeDraft(NodeView):
         self, node: Node, opset: int, additions: Additions, group: list[NodeDraft]
     ) -> None:
         super().__init__(operator_of(node.form, opset), ())
+        self.schema = onnx_schema_at(node.op_type, node.domain, opset)
         self.original = node
         self.additions = additions
         self.group = group
@@ -206,7 +207,7 @@ class NodeDraft(NodeView):
     ) -> NodeDraft:
         draft = NodeDraft(self.original, self.opset, self.additions, self.group)
         draft.become(op_type, *inputs, **attributes)
-        draft.schema = schema_at(op_type, "", self.opset)
+        draft.schema = onnx_schema_at(op_type, "", self.opset)
         return draft
 
     def _fresh(self, suffix: str) -> str:

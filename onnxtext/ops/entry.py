@@ -71,6 +71,8 @@ class OperatorEntry(NamedTuple):
     """The same on the way down from a version. A new attribute that has its default needs none."""
     options: Mapping[str, str] = {}
     """The words that string attributes allow, in any version. Schemas state them in prose only."""
+    types: Callable[[NodeView], list[int]] | None = None
+    """The outputs' element types that the schema leaves open; 0 for the others."""
     size_slots: Container[int] = ()
     """The inputs whose numbers decide the outputs' shapes."""
     moved_slots: Container[int] = ()

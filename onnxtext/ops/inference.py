@@ -13,6 +13,7 @@ from onnxtext.codec.tensors import make_tensor
 from onnxtext.ops.dims import Dim, as_size, at_most, is_resized
 from onnxtext.ops.entries import converted_entry
 from onnxtext.ops.entry import OperatorEntry
+from onnxtext.ops.schemas import is_from_runtime
 from onnxtext.ops.table import entry_for
 from onnxtext.ops.types import (
     TRACKED_ENTRIES,
@@ -157,6 +158,9 @@ def _answer_of_onnx(operator: Operator, inputs: Inputs) -> Outcome:
         return Outcome(operator, inputs, failure=native.Refusal(ValueError(reason)))
     if None in found:
         found = list(map(merge, found, _constrained_types(schema, node, inputs)))
+    rule = entry_for(schema).types
+    for slot, elem in enumerate(rule(NodeView(operator, inputs))[: len(found)] if rule else ()):
+        found[slot] = merge(found[slot], ValueType(elem, None) if elem else None)
     return Outcome(operator, inputs, list(map(Fact, found)))
 
 
@@ -186,6 +190,13 @@ def _value(node: NodeView, entry: OperatorEntry, result: Fact) -> Data | None:
 
 
 def _objection(operator: Operator, node: NodeProto) -> str:
+    if operator.schema and is_from_runtime(operator.schema):
+        # The checker does not know the schema, which judges the node before it asks for types.
+        try:
+            _ask_onnx(operator.schema, node, (UNKNOWN,) * len(node.input), operator.opset)
+        except native.Refusal as refusal:
+            return str(refusal)
+        return ""
     checker = native.PartChecker(IR_VERSION, {operator.domain: operator.opset})
     return checker.objection("node", node.SerializeToString())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -35,9 +36,46 @@ LIST_FIELDS = {
 }
 
 
+RUNTIME_DOMAINS = ("", "com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
+"""Those in which onnxruntime has operators of its own."""
+
+_RUNTIME_SCHEMAS: set[OpSchema | None] = set()
+
+
+@lru_cache(maxsize=4096)
+def onnx_schema_at(op_type: str, domain: str, opset: int | None) -> OpSchema | None:
+    return None if opset is None else native.find_schema(op_type, opset, domain)
+
+
 @lru_cache(maxsize=4096)
 def schema_at(op_type: str, domain: str, opset: int | None) -> OpSchema | None:
-    return None if opset is None else native.find_schema(op_type, opset, domain)
+    """onnx's schema, or else onnxruntime's."""
+    schema = onnx_schema_at(op_type, domain, opset)
+    if schema or opset is None or op_type not in runtime_names(domain):
+        return schema
+    from onnxtext.ops.runtime.signatures import versions_of
+
+    versions = [it for since, it in versions_of(op_type, domain) if since <= opset]
+    _RUNTIME_SCHEMAS.update(filter(None, versions))
+    return versions[-1] if versions else None
+
+
+def runtime_names(domain: str) -> Collection[str]:
+    """The operators that onnxruntime adds to a domain."""
+    if domain not in RUNTIME_DOMAINS:
+        return ()
+    from onnxtext.ops.runtime.signatures import signatures
+
+    return signatures()[domain]
+
+
+def is_from_runtime(schema: OpSchema | None) -> bool:
+    return schema in _RUNTIME_SCHEMAS
+
+
+def history_of(schema: OpSchema) -> list[OpSchema]:
+    """The versions of an operator among which a model can choose by its opset, oldest first."""
+    return [schema] if is_from_runtime(schema) else histories()[schema.domain][schema.name]
 
 
 def schema_of(node: Node) -> OpSchema | None:
@@ -48,7 +86,7 @@ def schema_of(node: Node) -> OpSchema | None:
 
 @cache
 def histories() -> dict[str, dict[str, list[OpSchema]]]:
-    """Every version of every operator, oldest first, by domain and name."""
+    """Every version of every operator of ONNX, oldest first, by domain and name."""
     found: dict[str, dict[str, list[OpSchema]]] = {}
     for schema in sorted(native.all_schemas(), key=lambda schema: schema.since_version):
         found.setdefault(schema.domain, {}).setdefault(schema.name, []).append(schema)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from onnxtext.graph.model import Node
@@ -26,7 +28,7 @@ from onnxtext.ops.families import (
     slicing,
     special,
 )
-from onnxtext.ops.schemas import schema_of
+from onnxtext.ops.schemas import is_from_runtime, schema_of
 
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
@@ -40,19 +42,37 @@ _FAMILIES = (
 NO_ENTRY = OperatorEntry(size_slots=ALL_SLOTS)
 """For an operator or a version that nobody has looked at. Only onnx's inference speaks for it."""
 
-_ROWS: dict[tuple[str, str], list[Row]] = {}
-for _family in _FAMILIES:
-    for _row in _family.ROWS:
-        _ROWS.setdefault((_row.domain, _row.op_type), []).append(_row)
+
+def _indexed(families: Iterable[ModuleType]) -> dict[tuple[str, str], list[Row]]:
+    found: dict[tuple[str, str], list[Row]] = {}
+    for row in (row for family in families for row in family.ROWS):
+        found.setdefault((row.domain, row.op_type), []).append(row)
+    return found
+
+
+_ROWS = _indexed(_FAMILIES)
+
+
+@cache
+def _runtime_rows() -> dict[tuple[str, str], list[Row]]:
+    from onnxtext.ops.runtime import attention, fused, quantized
+
+    return _indexed([attention, fused, quantized])
 
 
 @cache
 def entry_for(schema: OpSchema | None) -> OperatorEntry:
     if schema is None:
         return NO_ENTRY
-    found = _ROWS.get((schema.domain, schema.name), ())
+    table = _runtime_rows() if is_from_runtime(schema) else _ROWS
+    found = table.get((schema.domain, schema.name), ())
     return next((row.entry for row in found if schema.since_version in row.versions), NO_ENTRY)
 
 
 def entry_of(node: Node) -> OperatorEntry:
     return NO_ENTRY if node.scope.model.function_of(node) else entry_for(schema_of(node))
+
+
+def is_opaque(schema: OpSchema | None) -> bool:
+    """Whether neither the table nor onnx can say anything of an operator's shapes."""
+    return schema is None or (is_from_runtime(schema) and entry_for(schema).shape is None)

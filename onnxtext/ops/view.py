@@ -20,7 +20,7 @@ from onnxtext.ops.dims import (
     product,
     same,
 )
-from onnxtext.ops.schemas import default_attribute, read_attribute, schema_at
+from onnxtext.ops.schemas import default_attribute, is_from_runtime, read_attribute, schema_at
 from onnxtext.ops.types import UNKNOWN, Data, Fact, Ratio, spell_dims
 from onnxtext.protos import AttributeProto
 
@@ -79,6 +79,10 @@ class Operator:
         self.schema = schema_at(self.op_type, self.domain, opset)
         protos = [AttributeProto.FromString(serialized) for serialized in form[3:]]
         self.attributes = {item.name: read_attribute(item) for item in protos}
+        if self.schema and is_from_runtime(self.schema):
+            # An attribute from a newer onnxruntime may change what the operator does.
+            unknown = self.attributes.keys() - self.schema.attributes.keys()
+            self.schema = self.schema if all(name[:2] == "__" for name in unknown) else None
         self.is_open = any(item.ref_attr_name for item in protos)
         """Whether an attribute is left to the caller of a function."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,15 +12,16 @@ from typing import TYPE_CHECKING
 from onnxtext.analysis.claims import Claims
 from onnxtext.check.baseline import excuse, identity_of, known_problems
 from onnxtext.codec.revision import Known, Revision
-from onnxtext.diagnostics import Code, Diagnostic, Related, quoted, rules_of
+from onnxtext.diagnostics import Code, Diagnostic, Related, listed, quoted, rules_of
 from onnxtext.graph.model import Model, Value
 from onnxtext.transforms.correspondence import Correspondence
 
 if TYPE_CHECKING:
     from onnxtext.patch.language.definition import Step
+    from onnxtext.transforms.edit import Edit
 
 UNCERTAIN_SHAPE = Code(
-    "uncertain-shape", "An output lost declared sizes that inference could not renew.", "warning"
+    "uncertain-shape", "A value lost declared sizes that inference could not renew.", "warning"
 )
 
 _MOST_ERRORS_TRACED = 10
@@ -94,9 +95,7 @@ class Draft:
         edit.update_declarations()
         if is_whole:
             edit.sizes.judge()
-        edit.warnings += [
-            _uncertain(name) for name in edit.uncertain if name in model.main.output_names
-        ]
+        edit.warnings += _uncertain(edit)
         result.warnings = [*self.warnings, *edit.warnings]
         result.joined = [*self.joined, *map(Draft, edit.joined)]
         return result
@@ -172,6 +171,19 @@ class Draft:
         return model.former_names | unchanged | model.former_subjects, model.former_names
 
 
-def _uncertain(name: str) -> Diagnostic:
-    message = f"the new sizes of the output {quoted(name)} can't be inferred, and are left unknown"
-    return UNCERTAIN_SHAPE(message, subject=name, hint="declare them with set_shape")
+def _uncertain(edit: Edit) -> Iterator[Diagnostic]:
+    main, hint = edit.model.main, "declare them with set_shape"
+    doubted = {it: node for it, node in edit.doubted.items() if it.scope.defines(it.name)}
+    for name in edit.uncertain:
+        if name in main.output_names and Value(main, name) not in doubted:
+            lost = f"the new sizes of the output {quoted(name)}"
+            message = f"{lost} can't be inferred, and are left unknown"
+            yield UNCERTAIN_SHAPE(message, subject=name, hint=hint)
+    if doubted:
+        names = [it.name for it in sorted(doubted, key=lambda value: not value.is_output)]
+        message = (
+            f"an unknown operator gets other inputs, so the types of {listed(names)} can't be "
+            "inferred, and the sizes in doubt are left unknown"
+        )
+        where = next(iter(doubted.values()))
+        yield UNCERTAIN_SHAPE(message, subject=names[0], where=where, hint=hint)

@@ -31,7 +31,7 @@ def update_declarations(model: Model) -> dict[Value, Renewal]:
     claims.catch_up()
     renewals, claims.renewals = claims.renewals, {}
     symbols = input_symbols(model) if renewals else set()
-    for value, (old, new, _) in renewals.items():
+    for value, (old, new, *_) in renewals.items():
         rewrite(value.declarations, old, new, symbols)
         if value in model.stated:
             # The patch spoke of another model than this one.

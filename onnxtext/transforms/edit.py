@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from onnxtext.analysis.claims import Claims
+from onnxtext.analysis.walk import rename_keys
 from onnxtext.codec.revision import Revision
 from onnxtext.diagnostics import Diagnostic
 from onnxtext.graph.model import Model, Value
@@ -32,6 +33,8 @@ class Edit:
         """Lines that go below the running step's report."""
         self.uncertain: dict[str, None] = {}
         """The outputs that lost declared sizes which inference could not renew."""
+        self.doubted: dict[Value, str] = {}
+        """The declared values behind a changed input of an unknown operator, with its node."""
         self.has_inferred = False
         """Whether any step so far may have changed a declared type."""
         self.former_dims: dict[str, list[Any]] = {}
@@ -44,6 +47,10 @@ class Edit:
     def update_declarations(self) -> None:
         """Let declared types follow the edits so far. It is put off until a step needs it."""
         for value, renewal in update_declarations(self.model).items():
+            if renewal.opaque:
+                self.doubted[value] = renewal.opaque.path
+            elif all(map(is_known, renewal.new.dims or [None])):
+                self.doubted.pop(value, None)
             if renewal.lost_sizes and value.scope is self.model.main:
                 self.uncertain[value.name] = None
             elif all(map(is_known, renewal.new.dims or [None])):
@@ -62,6 +69,7 @@ class Edit:
     def declare(self, value: Value, value_type: ValueType) -> None:
         declare(value, value_type)
         self.uncertain.pop(value.name, None)
+        self.doubted.pop(value, None)
         if value.producer:
             # It describes the model as it is now, and must follow later steps.
             self.update_declarations()
@@ -84,4 +92,5 @@ class Edit:
         }
         self.correspondence.rename(outer)
         self.uncertain = {outer.get(name, name): None for name in self.uncertain}
+        rename_keys(self.doubted, moves)
         self.sizes.rename(names)

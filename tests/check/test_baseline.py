@@ -78,7 +78,7 @@ def test_faults_of_weights_are_never_excused():
 
 
 def test_many_inherited_faults_make_one_warning():
-    nodes = " ".join(f"t{n + 1} = SimplifiedLayerNormalization(t{n})" for n in range(30))
+    nodes = " ".join(f"t{n + 1} = BatchedNMS_TRT(t{n})" for n in range(30))
     found = onnxtext.load(build(f"g (float[2] t0) => (float[2] t30) {{ {nodes} }}")).check()
     (warning,) = excuse(found, known_problems(found), {})
     assert len(found) == 30

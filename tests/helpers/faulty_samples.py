@@ -96,7 +96,7 @@ ERRORS = {
     "unknown-operator: from another framework": changed('"Add"', '"AddV2"'),
     "unknown-operator: in a subgraph": changed(*WITH_BRANCHES, '"Neg"', '"LogicalNot"'),
     "unknown-operator: of another domain": changed('"Relu"', '"Binarizer"'),
-    "unknown-operator: like nothing": changed('"Relu"', '"EfficientNMS_TRT"'),
+    "unknown-operator: like nothing": changed('"Relu"', '"BatchedNMS_TRT"'),
     "operator-too-new": changed('"Relu"', '"Gelu"'),
     "deprecated-operator": changed('"Reshape"', '"Upsample"'),
     "missing-opset": changed('"Relu"', '"Fused" domain: "acme"'),

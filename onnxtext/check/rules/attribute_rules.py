@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext.check.findings import Findings, Place, opset_notes, place_of, subject_of
 from onnxtext.codec.datatypes import INT64
-from onnxtext.diagnostics import Code, did_you_mean, joined, nearest, quoted
+from onnxtext.diagnostics import Code, did_you_mean, joined, near_miss, nearest, quoted
 from onnxtext.graph.builder import derived_name
 from onnxtext.graph.hints import set_node_step
 from onnxtext.graph.model import Node
-from onnxtext.ops.schemas import LIST_FIELDS, SINGLE_FIELDS, allows, histories, schema_of
+from onnxtext.ops.schemas import (
+    LIST_FIELDS,
+    SINGLE_FIELDS,
+    allows,
+    history_of,
+    is_from_runtime,
+    schema_of,
+)
 from onnxtext.ops.table import entry_for
 from onnxtext.protos import AttributeProto
 from onnxtext.syntax.literals import spell_string
@@ -102,7 +109,7 @@ def check_tolerated_attributes(findings: Findings, node: Node) -> None:
     """One schema lets any attribute pass, so that a misspelt one silently has no effect."""
     schema = schema_of(node) if node not in findings.masked else None
     for index, attribute in enumerate(node.proto.attribute):
-        if schema and attribute.name not in schema.attributes:
+        if schema and attribute.name not in schema.attributes and not is_from_runtime(schema):
             findings.report(
                 IGNORED_ATTRIBUTE,
                 f"{node.op_type} has no attribute {quoted(attribute.name)}, and ignores it",
@@ -113,7 +120,7 @@ def check_tolerated_attributes(findings: Findings, node: Node) -> None:
 
 
 def explain_attributes(findings: Findings, node: Node, schema: OpSchema | None) -> None:
-    """Report what is wrong with the attributes of a node that onnx.checker refuses."""
+    """Report what is wrong with the attributes of a node that onnx.checker refuses or skips."""
     specified: dict[str, Any] = schema.attributes if schema else {}
     attributes = node.proto.attribute[:]
     lacking = set(specified) - {attribute.name for attribute in attributes}
@@ -131,9 +138,15 @@ def explain_attributes(findings: Findings, node: Node, schema: OpSchema | None) 
                 DUPLICATE_ATTRIBUTE, message, place.at("name"), subject, related=related
             )
         elif schema and name not in specified and name[:2] != "__":
-            meant = nearest(name, sorted(lacking))
+            meant = (near_miss if is_from_runtime(schema) else nearest)(name, sorted(lacking))
             lacking.discard(meant or "")
-            _report_unknown(findings, place.at("name"), node, name, schema, meant)
+            if meant or not is_from_runtime(schema):
+                _report_unknown(findings, place.at("name"), node, name, schema, meant)
+            else:
+                message = f"{node.op_type} has no attribute {quoted(name)} that onnxtext knows"
+                newer = "if it comes from a newer onnxruntime, the node only goes unchecked"
+                hint = did_you_mean(name, sorted(lacking)) or newer
+                findings.report(IGNORED_ATTRIBUTE, message, place.at("name"), subject, hint=hint)
         else:
             wanted = int(specified[name].type) if name in specified else 0
             if fault := _type_fault(attribute, wanted, needs_type=findings.ir_version > 1):
@@ -154,7 +167,7 @@ def explain_attributes(findings: Findings, node: Node, schema: OpSchema | None) 
 def _report_unknown(
     findings: Findings, place: Place, node: Node, name: str, schema: OpSchema, meant: str | None
 ) -> None:
-    history = histories()[schema.domain][schema.name]
+    history = history_of(schema)
     having = [each.since_version for each in history if name in each.attributes]
     inputs = [formal.name for formal in schema.inputs]
     opset = node.scope.opset(node.domain) or 0

@@ -12,6 +12,7 @@ from onnxtext.check.findings import Findings, Place, definition_of, place_of, ti
 from onnxtext.check.rules.checked_walks import MaskedWalk, OnnxView
 from onnxtext.check.rules.type_rules import (
     check_defaults,
+    check_types,
     input_notes,
     report_conflict,
     report_failure,
@@ -53,8 +54,14 @@ class _Fault(NamedTuple):
         return inner + str(self.outcome.failure)
 
 
-def check_inference(findings: Findings, wire: bytes | None, opaque: list[Node]) -> Analysis:
-    """`wire` is the model if onnx.checker has passed it so far. `opaque` nodes have no schema."""
+def check_inference(
+    findings: Findings, wire: bytes | None, opaque: list[Node], of_runtime: list[Node]
+) -> Analysis:
+    """`wire` is the model if onnx.checker has passed it so far.
+
+    `opaque` nodes have no schema, and those `of_runtime` none that onnx knows.
+    """
+    is_partial = bool(opaque or of_runtime)
     model, refusal, errors_before = findings.model, "", findings.error_count
     is_sound = wire is not None and not errors_before and not findings.masked
     if wire is not None and not errors_before:
@@ -62,7 +69,7 @@ def check_inference(findings: Findings, wire: bytes | None, opaque: list[Node]) 
             native.infer_shapes(wire)
         except native.Refusal as error:
             refusal = str(error)
-    for scope in model.main.walk() if refusal or opaque or not is_sound else ():
+    for scope in model.main.walk() if refusal or is_partial or not is_sound else ():
         if findings.is_binding(scope):
             check_defaults(findings, scope)
     masked = {*findings.masked, *opaque}
@@ -70,8 +77,13 @@ def check_inference(findings: Findings, wire: bytes | None, opaque: list[Node]) 
     proven = Analysis.of(model) if is_whole else MaskedWalk(findings, masked)
     notable = _notable(proven, masked)
     misfits = [fault for fault in notable if fault.outcome.failure]
-    if refusal or opaque or misfits or not is_sound:
-        failed = _report_refused(findings, OnnxView(findings, masked), proven, masked)
+    if refusal or is_partial or misfits or not is_sound:
+        unseen = {*masked, *of_runtime}
+        failed = _report_refused(findings, OnnxView(findings, unseen), proven, unseen)
+        with findings.under_later_rules():
+            failed |= {
+                it for it in of_runtime if it not in masked and check_types(findings, it, proven)
+            }
         if refusal and _NEEDS_DATA not in refusal and findings.error_count == errors_before:
             place = Place(model.main, model.proto, ("graph",))
             findings.report_refusal(refusal, place, "(inference)")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from onnxtext.diagnostics import nearest
-from onnxtext.ops.schemas import histories
+from onnxtext.diagnostics import near_miss, nearest
+from onnxtext.ops.schemas import histories, runtime_names
 
 EXPERIMENTAL = frozenset(
     {
@@ -91,6 +91,8 @@ def likely_operator(op_type: str, domain: str) -> str | None:
     if not isinstance(op_type, str):
         return None
     known = histories().get(domain, {})
+    if own := near_miss(op_type, {*runtime_names(domain)} - EXPERIMENTAL - {op_type}):
+        return own
     spellings = {_plain(name): name for name in known}
     for name, aliases in _FOREIGN_NAMES.items():
         if name in known:

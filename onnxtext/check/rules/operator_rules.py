@@ -21,7 +21,14 @@ from onnxtext.check.rules.operator_names import EXPERIMENTAL, likely_operator
 from onnxtext.diagnostics import Code, Related, counted, joined, nearest, quoted
 from onnxtext.graph.hints import set_node_step
 from onnxtext.graph.model import Node, Scope
-from onnxtext.ops.schemas import histories, schema_of
+from onnxtext.ops.schemas import (
+    RUNTIME_DOMAINS,
+    histories,
+    history_of,
+    is_from_runtime,
+    runtime_names,
+    schema_of,
+)
 from onnxtext.protos import GraphProto, NodeProto, SparseTensorProto, TensorProto
 from onnxtext.syntax.literals import spell_string
 
@@ -64,7 +71,7 @@ def check_operators(findings: Findings, scopes: list[Scope]) -> None:
             if node.proto.domain == "ai.onnx":
                 misspelt.append(node)
             form = _form_of(node)
-            if form in sound:
+            if form in sound or is_from_runtime(schema_of(node)):
                 continue
             if reason := findings.objection(scope, "node", _on_its_own(node)):
                 _explain(findings, node, reason)
@@ -120,8 +127,8 @@ def _explain(findings: Findings, node: Node, reason: str) -> None:
     elif schema.deprecated:
         _report_deprecated(findings, node, schema)
     else:
-        _check_slots(findings, node, schema, "input")
-        _check_slots(findings, node, schema, "output")
+        check_slots(findings, node, schema, "input")
+        check_slots(findings, node, schema, "output")
     explain_attributes(findings, node, None if schema and schema.deprecated else schema)
     if len(findings.diagnostics) == reported and not is_unknown:
         findings.report_refusal(reason, place_of(node), node.subject)
@@ -140,13 +147,16 @@ def report_unknown_operator(findings: Findings, node: Node) -> None:
         _report_too_new(findings, node, history[0].since_version)
         return
     homes = [home for home, names in histories().items() if op_type in names]
+    homes += [it for it in RUNTIME_DOMAINS if it != domain and op_type in runtime_names(it)]
     homes += [home for home, name, _ in findings.model.functions if name == op_type]
     meant = None if homes else likely_operator(op_type, domain)
     if homes:
         step = set_node_step(node, f"domain: {spell_string(homes[0])}")
         hint = f"it belongs to the domain {quoted(homes[0])}: {step}"
     elif meant:
-        since = histories()[domain][meant][0].since_version
+        since = min(
+            (it.since_version for it in histories().get(domain, {}).get(meant, ())), default=0
+        )
         later = f" (from opset {since} on)" * (since > (opset or 0))
         hint = (
             f"did you mean {meant}{later}? {set_node_step(node, f'op_type: {spell_string(meant)}')}"
@@ -222,7 +232,7 @@ def _report_unimported(findings: Findings, root: Scope, domain: str, nodes: list
     )
 
 
-def _check_slots(findings: Findings, node: Node, schema: OpSchema, side: str) -> None:
+def check_slots(findings: Findings, node: Node, schema: OpSchema, side: str) -> None:
     code, names, verb = (
         (INPUT_COUNT, node.inputs, "takes")
         if side == "input"
@@ -240,7 +250,7 @@ def _check_slots(findings: Findings, node: Node, schema: OpSchema, side: str) ->
             wanted = f"{least} to {most} {side}s"
         message = f"{node.op_type} {verb} {wanted}, and the node has {len(names)}"
         place = place_of(node, side, min(most, max(len(names) - 1, 0)))
-        versions = histories()[schema.domain][schema.name]
+        versions = history_of(schema)
         limits = ((getattr(each, f"min_{side}"), getattr(each, f"max_{side}")) for each in versions)
         notes = opset_notes(node) if any(low <= len(names) <= high for low, high in limits) else []
         findings.report(code, message, place, node.subject, related=notes, hint=hint)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtext.check.findings import Findings, Place, place_of, subject_of
+from onnxtext.check.rules.file_rules import UNLOADABLE_DATA, link_fault
 from onnxtext.check.rules.weight_rules import tensor_weight_problems
 from onnxtext.codec import datatypes
 from onnxtext.codec.datatypes import FORMATS, STRING, type_name
@@ -23,7 +24,7 @@ TENSOR_FIELD = Code("tensor-field", "A tensor's data is in the wrong field, or i
 EXTERNAL_KEY = Code("external-key", "A tensor's `external_data` has a key that runtimes refuse.")
 OUT_OF_RANGE = Code("out-of-range", "A tensor holds a number that its type can't.", "warning")
 
-_EXTERNAL_KEYS = ("location", "offset", "length", "checksum", "basepath")
+_EXTERNAL_KEYS = ("location", "offset", "length", "checksum")
 _RANGES = {
     datatypes.BOOL: range(2),
     datatypes.INT8: range(-(1 << 7), 1 << 7),
@@ -161,17 +162,38 @@ def _misfit(tensor: TensorProto, size: int, needed: int, unit: str) -> tuple[str
     return message, hint if size else ""
 
 
+def _is_prepacked(key: str | bytes) -> bool:
+    """onnxruntime can store a weight a second time, in the layout that its kernels want."""
+    return isinstance(key, str) and key.startswith("prepacked_")
+
+
 def _is_reachable(findings: Findings, tensor: TensorProto, place: Place, name: str) -> bool:
     skeleton = findings.model.skeleton
-    if isinstance(skeleton.weight_of(tensor), DataFile):
+    if isinstance(file := skeleton.weight_of(tensor), DataFile):
+        if findings.is_first(UNLOADABLE_DATA, file.location) and (fault := link_fault(file)):
+            findings.report(
+                UNLOADABLE_DATA,
+                f"the data file {quoted(file.location)} {fault}, which onnx.load refuses",
+                place.at("external_data", "value"),
+                file.location,
+                hint="a model written to another folder gets a plain copy of it",
+            )
         for index, entry in enumerate(tensor.external_data):
-            if entry.key not in _EXTERNAL_KEYS:
+            if entry.key == "basepath":
+                findings.report(
+                    UNLOADABLE_DATA,
+                    'onnxruntime refuses the key "basepath" in external data',
+                    place.at("external_data", index, "key"),
+                    name,
+                    hint="delete the entry, or write the weights anew with --external-data FILE",
+                )
+            elif entry.key not in _EXTERNAL_KEYS and not _is_prepacked(entry.key):
                 findings.report(
                     EXTERNAL_KEY,
                     f"external data has no key {quoted(entry.key)}",
                     place.at("external_data", index, "key"),
                     subject_of(name, entry.key),
-                    hint=f"it has {joined(_EXTERNAL_KEYS[:4])}",
+                    hint=f"it has {joined(_EXTERNAL_KEYS)}",
                 )
                 return False
     return not tensor_weight_problems(skeleton, tensor)

@@ -104,6 +104,19 @@ def report_failure(findings: Findings, node: Node, reason: str, types: Analysis)
     findings.report(INFERENCE, message, place, node.subject, related=notes, hint=hint)
 
 
+def check_types(findings: Findings, node: Node, types: Analysis) -> bool:
+    """For a node that onnx's inference passes over. Returns whether its inputs' types are wrong."""
+    if types.failure_of(node):
+        if faults := wrong_types(node, types):
+            _report_wrong_type(findings, node, faults, types)
+        return bool(faults)
+    for value in (Value(node.scope, name) for name in node.outputs if name in node.scope.declared):
+        actual = types.type_of(value)
+        if actual and _contradicting(value, without_shape(actual)) is not None:
+            report_conflict(findings, value, actual, types, types)
+    return False
+
+
 def input_notes(node: Node, types: Analysis, slots: list[int] | None = None) -> list[Related]:
     """The type of each input, at the place where it is defined."""
     values = filter(None, map(node.input, range(len(node.inputs)) if slots is None else slots))

@@ -18,6 +18,7 @@ TOO_LARGE = Code("too-large", "The model would be over protobuf's limit of 2 GiB
 
 def model_pieces(skeleton: Skeleton, destination: Destination) -> list[Sized]:
     """The binary, as bytes and weights. Raises if no reader could load it."""
+    destination.bring_contexts(skeleton)
     wire = skeleton.proto.SerializeToString()
     return message_pieces(MODEL, wire, skeleton.weights, destination, skeleton.proto3)
 

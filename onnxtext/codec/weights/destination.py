@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from onnxtext.codec.schema import EXTERNAL_DATA
+from onnxtext.codec.weights.contexts import context_files
 from onnxtext.codec.weights.handles import (
     HANDLE,
     STORE,
@@ -87,6 +88,14 @@ class Destination:
                     lambda stream: file.copy_to(stream, 0, size),
                 )
         return self._locations[file]
+
+    def bring_contexts(self, skeleton: Skeleton) -> None:
+        """Have the files of EPContext nodes beside the output, under the names that those give."""
+        for file in context_files(skeleton) if self.path else ():
+            if self.bring(file) != file.location:
+                message = f"the model would need two files called {quoted(file.location)}"
+                hint = "rename one, and give its new name in the node's ep_cache_context"
+                raise Error(DATA_EXISTS(message, file=file.owner.name, hint=hint))
 
     def keep(self, weight: Embedded) -> str:
         """Have a tensor's data in the store, and return its location."""

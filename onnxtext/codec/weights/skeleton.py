@@ -32,14 +32,20 @@ class Skeleton:
         self.proto3 = proto3
         """Whether every list of numbers is written packed."""
         self.warnings: list[Diagnostic] = []
+        self.context_owners: tuple[Path, ...] = ()
+        """The files that the paths in EPContext nodes are relative to."""
 
     def copy(self) -> Skeleton:
         proto = ModelProto()
         proto.CopyFrom(self.proto)
-        return Skeleton(proto, dict(self.weights), self.proto3)
+        copy = Skeleton(proto, dict(self.weights), self.proto3)
+        copy.context_owners = self.context_owners
+        return copy
 
     def adopt_data_files(self, owner: Path, wire: bytes) -> None:
         """Give handles to the model's own external tensors. `wire` tells quickly if it has any."""
+        if b"EPContext" in wire:
+            self.context_owners = (owner,)
         if wire.count(_LOCATION_KEY) <= len(self.weights):
             return
         handles: dict[str, str] = {}

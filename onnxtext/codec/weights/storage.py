@@ -161,7 +161,9 @@ class DataFile(File):
 def resolve_location(owner: Path, location: str, *, cache: bool = False) -> Path:
     """With `cache`, a linked model may name files that link into its own real folder."""
     portable = PureWindowsPath(location)
-    if "\0" in location or not portable.parts or portable.anchor:
+    # Elsewhere than on Windows, "x:0" is a plain name.
+    is_anchored = portable.anchor if os.name == "nt" else portable.root or len(portable.drive) > 2
+    if "\0" in location or not portable.parts or is_anchored:
         reason = "is not a relative path"
     elif os.path.normpath(portable.as_posix()).split(os.sep)[0] == os.pardir:
         reason = "leads out of the folder"

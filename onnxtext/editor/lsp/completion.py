@@ -22,7 +22,7 @@ from onnxtext.editor.lsp.operators import (
     type_of,
 )
 from onnxtext.graph.model import Node, Scope, Value
-from onnxtext.ops.schemas import histories
+from onnxtext.ops.schemas import RUNTIME_DOMAINS, histories
 from onnxtext.review.spelling import spell_type
 from onnxtext.syntax.literals import spell_string
 from onnxtext.transforms.symbols import symbolic_dims
@@ -96,7 +96,7 @@ class _Completer:
             yield from self._operators()
         elif name == "domain":
             imported = (entry.domain for entry in self.scope.opset_imports) if self.scope else ()
-            yield from _strings([*imported, *histories()], "constant")
+            yield from _strings([*imported, *histories(), *RUNTIME_DOMAINS], "constant")
         elif (block.name, name) == ("attribute", "name") and self.schema:
             others = (item for item in self.cursor.path[-2].all("attribute") if item is not block)
             given = {string_in(item, "name") for item in others}

@@ -62,7 +62,7 @@ def describe_operator(schema: OpSchema) -> str:
 
 def describe_formal(formal: OpSchema.FormalParameter) -> str:
     option = "" if option_of(formal) == "Single" else f", {option_of(formal).lower()}"
-    return f"`{formal.name}` ({formal.type_str}{option}): {' '.join(formal.description.split())}"
+    return f"`{formal.name}` ({formal.type_str}{option}){_explained(formal.description)}"
 
 
 def describe_attribute(attribute: OpSchema.Attribute) -> str:
@@ -70,8 +70,11 @@ def describe_attribute(attribute: OpSchema.Attribute) -> str:
     note = ", required" * attribute.required
     if default:
         note = f", default {spell_message(Skeleton(ModelProto()), ATTRIBUTE, default)}"
-    description = " ".join(attribute.description.split())
-    return f"`{attribute.name}` ({type_of(attribute)}{note}): {description}"
+    return f"`{attribute.name}` ({type_of(attribute)}{note}){_explained(attribute.description)}"
+
+
+def _explained(description: str) -> str:
+    return description and f": {' '.join(description.split())}"
 
 
 def _about_field(analysis: Analysis, path: Sequence[Field]) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnxtext.editor.grammar import string_in
 from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.graph.model import Scope, plain_domain
-from onnxtext.ops.schemas import histories, schema_at
+from onnxtext.ops.schemas import RUNTIME_DOMAINS, histories, runtime_names, schema_at
 from onnxtext.syntax.tree import Field
 
 if TYPE_CHECKING:
@@ -24,14 +24,24 @@ def schema_around(analysis: Analysis, path: Sequence[Field]) -> OpSchema | None:
         for owner in filter(None, [block, block.first("match")]):
             if op_type := string_in(owner, "op_type"):
                 domain = domain_of(owner)
+                if owner.name != "node" and not owner.first("domain"):
+                    domain = _likely_domain(op_type)
                 return schema_at(op_type, domain, _opset(analysis.scope_of(path)[0], domain))
         if block.name == "node":
             break
     return None
 
 
+def _likely_domain(op_type: str) -> str:
+    """A selector need not name the domain."""
+    return next((it for it in RUNTIME_DOMAINS if schema_at(op_type, it, _NEWEST)), "")
+
+
 def available_schemas(scope: Scope | None, domain: str) -> list[OpSchema]:
-    found = (schema_at(name, domain, _opset(scope, domain)) for name in histories().get(domain, ()))
+    names = {*histories().get(domain, ()), *runtime_names(domain)}
+    # A domain of onnxruntime is offered before it is imported, since it has one version.
+    opset = _opset(scope, domain) or (_NEWEST if domain not in histories() else None)
+    found = (schema_at(name, domain, opset) for name in names)
     return [schema for schema in found if schema and not schema.deprecated]
 
 

@@ -14,10 +14,10 @@ from onnxtext.codec.text.provenance import Origin
 from onnxtext.codec.text.reader import Encoder
 from onnxtext.codec.weights.handles import HANDLE
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.diagnostics import Diagnostic, Error, nearest, quoted, raise_errors
+from onnxtext.diagnostics import Diagnostic, Error, near_miss, nearest, quoted, raise_errors
 from onnxtext.graph.builder import add_constant
 from onnxtext.graph.model import Scope, plain_domain
-from onnxtext.ops.schemas import histories, schema_at
+from onnxtext.ops.schemas import history_of, is_from_runtime, schema_at
 from onnxtext.patch.language.definition import BAD_STEP
 from onnxtext.patch.language.kinds import LITERAL, TEXT
 from onnxtext.patch.language.reader import Kind, Reader
@@ -143,19 +143,24 @@ class Expander(Encoder):
         self.weights.update(holder.weights)
         return bytes(tensor.SerializeToString())
 
-    def attributes(self, block: Field, schema: OpSchema | None) -> list[AttributeProto]:
-        """The contents of `attrs`, typed from the schema or else from the literals."""
+    def attributes(
+        self, block: Field, schema: OpSchema | None, present: Iterable[AttributeProto] = ()
+    ) -> list[AttributeProto]:
+        """The contents of `attrs`, typed from the schema, the `present` ones, or the literals."""
+        kinds = {it.name: AttributeProto.AttributeType.Name(it.type) for it in present if it.type}
         groups: dict[str, list[Field]] = {}
         for item in block.fields or ():
             groups.setdefault(item.name, []).append(item)
-        attributes = [self._attribute(items, schema) for items in groups.values()]
+        attributes = [
+            self._attribute(items, schema, kinds.get(name)) for name, items in groups.items()
+        ]
         raise_errors(self.diagnostics)
         return attributes
 
     def input_slots(self, block: Field, op_type: str, schema: OpSchema | None) -> dict[int, str]:
         """The contents of `inputs`, by position."""
         if schema is None:
-            message = f"onnx has no schema for {quoted(op_type)} at this opset, to name its inputs"
+            message = f"there is no schema for {quoted(op_type)} at this opset, to name its inputs"
             hint = "check the operator's spelling and opset, or list the inputs with input:"
             raise Error(BAD_STEP(message, block.span(self.source), hint=hint))
         formals = [formal.name for formal in schema.inputs]
@@ -216,11 +221,17 @@ class Expander(Encoder):
         message = f"{schema.name} needs the input {formal.name} at this opset"
         raise Error(BAD_STEP(message, block.span(self.source)))
 
-    def _attribute(self, items: list[Field], schema: OpSchema | None) -> AttributeProto:
+    def _attribute(
+        self, items: list[Field], schema: OpSchema | None, present: str | None
+    ) -> AttributeProto:
         first = items[0]
         values = [item for item in items if not item.is_empty_list]
+        if schema and is_from_runtime(schema) and first.name not in schema.attributes:
+            # It may come from a newer onnxruntime.
+            schema = schema if near_miss(first.name, schema.attributes) else None
         if schema is None:
-            kind = self._literal_kind(values) + "S" * (len(items) > 1 or bool(first.brackets))
+            is_list = len(items) > 1 or bool(first.brackets)
+            kind = present or self._literal_kind(values) + ("S" if is_list else "")
         elif first.name in schema.attributes:
             kind = _name_of(schema.attributes[first.name].type)
         else:
@@ -277,7 +288,7 @@ class Expander(Encoder):
         match = nearest(item.name, names)
         hint = f"did you mean {match}?" if match else f"it has {', '.join(sorted(names)) or 'none'}"
         message = f"{schema.name} has no {what} {quoted(item.name)} at this opset"
-        for later in histories()[schema.domain][schema.name]:
+        for later in history_of(schema):
             has = later.attributes if what == "attribute" else [each.name for each in later.inputs]
             if later.since_version > schema.since_version and item.name in has:
                 since = later.since_version

@@ -98,7 +98,8 @@ class SetNode(Step):
             while inputs and not inputs[-1]:
                 inputs.pop()
         self._check_inputs(node, inputs)
-        attributes = expander.attributes(self.attrs, schema) if self.attrs else []
+        present = () if self.reader.is_old_recording else node.proto.attribute
+        attributes = expander.attributes(self.attrs, schema, present) if self.attrs else []
         edit.model.skeleton.weights.update(self.reader.weights)
         with node.editing() as proto:
             if self.op_type:

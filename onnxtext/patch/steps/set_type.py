@@ -1,19 +1,30 @@
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from onnxtext.analysis.claims import Claims
-from onnxtext.codec.datatypes import type_name
-from onnxtext.diagnostics import abridged, counted, listed, quoted
+from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, type_name
+from onnxtext.diagnostics import Code, abridged, counted, listed, quoted
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.model import Value
+from onnxtext.graph.model import Node, Value
+from onnxtext.ops.entry import Scaling
+from onnxtext.ops.table import entry_of
 from onnxtext.patch.language.definition import Step, many, required
 from onnxtext.patch.language.kinds import TYPE
 from onnxtext.patch.language.ports import find_ports
 from onnxtext.patch.language.value_patterns import PORTS
+from onnxtext.syntax.literals import spell_string
 from onnxtext.transforms.casts import can_cast, converted
 from onnxtext.transforms.constant_data import set_constant
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.retyping import Retyping
 from onnxtext.transforms.unknown_types import refuse_unknown
+
+UNSCALED_CAST = Code(
+    "unscaled-cast", "`set_type` casts to integers beside a node that quantizes.", "warning"
+)
+
+_FLOATS = (FLOAT, FLOAT16, BFLOAT16, DOUBLE)
 
 
 class SetType(Step):
@@ -82,9 +93,34 @@ class SetType(Step):
             edit.details.append(f"removed, as it has nothing left to do: {cast}")
         if unchanged := [node.path for node in change.unchanged]:
             edit.details.append(f"still using {type_name(old)}: {abridged(unchanged, 8)}")
+        if old in _FLOATS and self.to not in _FLOATS:
+            self._warn_of_scales(edit, values, change.unchanged)
         carriers, casts = len(change.carriers), change.added_casts
         through = f", through {counted(carriers, 'node')}" * bool(carriers)
         return through + f", with {counted(casts, 'new Cast')}" * bool(casts)
+
+    def _warn_of_scales(self, edit: Edit, values: list[Value], border: Iterable[Node]) -> None:
+        """Who asks a quantized model for integers most likely means those that it computes with."""
+        main, facts = edit.model.main, edit.updated_claims()
+        cuts: dict[str, list[str]] = {"inputs": [], "outputs": []}
+        for node in (it for it in border if it.scope is main and it.inputs and it.outputs):
+            entry, source = entry_of(node), node.input(0)
+            if entry.scaling is Scaling.QUANTIZATION and entry.family == "elementwise" and source:
+                is_quantizing = facts.fact_of(source).elem in _FLOATS
+                side, name = (
+                    ("inputs", node.outputs[0]) if is_quantizing else ("outputs", source.name)
+                )
+                cuts[side].append(name)
+        changed = {value.name for value in values}
+        present = {"inputs": main.input_names, "outputs": main.output_names}
+        fields = []
+        for side, names in cuts.items():
+            kept = [it for it in present[side] if it not in changed and it not in main.initializers]
+            fields += [f"{side}: [{', '.join(map(spell_string, kept + names))}]"] if names else []
+        if fields:
+            message = "a plain Cast ignores the scale and zero point that the model has there"
+            hint = f"for the quantized numbers, cut it instead: extract {{ {' '.join(fields)} }}"
+            edit.warnings.append(UNSCALED_CAST(message, self.span("to"), hint=hint))
 
     def _convert_default(self, value: Value) -> None:
         if value.initializer is None:

@@ -155,6 +155,7 @@ class Joining:
                 elif entry != present[name]:
                     edit.details.append(f"the other model's {field} {quoted(name)} is left out")
         main.skeleton.weights.update(other.skeleton.weights)
+        main.skeleton.context_owners += other.skeleton.context_owners
         main.former_names.update(other.former_names)
         main.reindex()
         scope = main.main

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext.codec.datatypes import type_name
 from onnxtext.ops.conversion import Conversion, NodeDraft, NotConvertible
-from onnxtext.ops.schemas import allowed_types, schema_at
+from onnxtext.ops.schemas import allowed_types, onnx_schema_at
 from onnxtext.ops.table import NO_ENTRY, entry_for
 from onnxtext.ops.types import ValueType, unwrap
 from onnxtext.ops.view import Misfit
@@ -27,7 +27,7 @@ _EXPERIMENTS = frozenset(
 
 @cache
 def is_affected(op_type: str, domain: str, source: int, target: int) -> bool:
-    old, new = schema_at(op_type, domain, source), schema_at(op_type, domain, target)
+    old, new = onnx_schema_at(op_type, domain, source), onnx_schema_at(op_type, domain, target)
     if old is None and not domain and op_type in _EXPERIMENTS:
         return source < _END_OF_EXPERIMENTS <= target or new is not None
     return (old and old.since_version) != (new and new.since_version)
@@ -45,10 +45,10 @@ def carry(draft: NodeDraft) -> None:
             hint = f"choose an opset from {_OLDEST_TARGET} on"
             raise NotConvertible(f"nothing is converted to opsets before {_OLDEST_TARGET}", hint)
         # The entry of the newer of the two versions knows how they differ.
-        entry = entry_for(schema_at(draft.op_type, domain, change))
+        entry = entry_for(onnx_schema_at(draft.op_type, domain, change))
         if rule := (entry.upgrades if rising else entry.downgrades).get(change):
             _apply(rule, draft)
-        new = schema_at(draft.op_type, domain, draft.opset)
+        new = onnx_schema_at(draft.op_type, domain, draft.opset)
         if new is None:
             raise NotConvertible(f"the operator came with opset {change}")
         if old and entry is NO_ENTRY and _meaning(old) != _meaning(new):
@@ -96,7 +96,7 @@ def _next_change(draft: NodeDraft, rising: bool) -> int | None:
 @cache
 def _next_version(op_type: str, domain: str, opset: int, target: int) -> int | None:
     for version in range(opset + 1, target + 1):
-        schema = schema_at(op_type, domain, version)
+        schema = onnx_schema_at(op_type, domain, version)
         if schema and schema.since_version == version:
             return version
         if not schema and op_type in _EXPERIMENTS and version == _END_OF_EXPERIMENTS:
@@ -133,7 +133,7 @@ def _fit(draft: NodeDraft, schema: OpSchema) -> None:
 @cache
 def _allowed_types(op_type: str, domain: str, version: int) -> list[list[frozenset[str]]]:
     """For the formal inputs, and for the formal outputs."""
-    schema = schema_at(op_type, domain, version)
+    schema = onnx_schema_at(op_type, domain, version)
     if schema is None:
         return []
     sides = (schema.inputs, schema.outputs)

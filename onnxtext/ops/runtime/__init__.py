@@ -1,0 +1,1 @@
+"""onnxruntime's own operators. Nothing here is loaded for a model that has none of them."""
