@@ -49,6 +49,13 @@ def preload() -> None:
             sys.modules[name] = module
 
 
+def complete_import() -> None:
+    """Import the whole package. What `preload` has loaded would not become its attributes."""
+    package = importlib.import_module("onnx")
+    for name in (_MESSAGES, _EXTENSION):
+        vars(package).setdefault(name.removeprefix("onnx."), sys.modules[name])
+
+
 def messages() -> ModuleType:
     return importlib.import_module(_MESSAGES)
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from onnxtext.check.rules.weight_rules import weight_problems
-from onnxtext.codec.binary.writer import model_pieces, write_pieces
+from onnxtext.codec.binary.writer import TOO_LARGE, model_pieces, write_pieces
 from onnxtext.codec.revision import Revision, read_file
 from onnxtext.codec.weights.destination import Destination
-from onnxtext.codec.weights.handles import THRESHOLD
+from onnxtext.codec.weights.handles import THRESHOLD, Embedded, Weight
+from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Diagnostic, Error, raise_errors
 from onnxtext.files import Snapshot, Transaction, is_among, is_stream, protect_inputs
 from onnxtext.patch.engine import Draft
@@ -32,6 +35,7 @@ def write_model(
     *,
     as_text: bool,
     external_data: Path | None = None,
+    embed: bool = False,
     force: bool = False,
     source: Snapshot | None = None,
 ) -> None:
@@ -39,8 +43,14 @@ def write_model(
     with _writing_at(path, draft, force, source) as (transaction, destination):
         revision = draft.revision
         if external_data:
-            skeleton = destination.gather(revision.skeleton, external_data)
-            revision = Revision(skeleton, revision.name, revision.text)
+            revision = revision.fork()
+            tensors = [tensor for tensor, _ in revision.skeleton.weighty_tensors()]
+            destination.move_out(revision.skeleton, tensors, external_data)
+        elif embed:
+            revision = embedded(revision)
+        elif destination.path and _has_computed_external_data(revision.skeleton):
+            revision = revision.fork()
+            destination.move_computed_out(revision.skeleton)
         if as_text:
             write_chunks(revision.render(destination, draft.inherited()), path, transaction)
             return
@@ -82,6 +92,41 @@ def _why_kept(data_file: Path, output: Path, needed: list[Path], force: bool) ->
     if old is None or not is_among(data_file, old.skeleton.data_files()):
         return f"the output does not name it, so another model may need it: remove it, {_ELSEWHERE}"
     return "" if force else f"the old output names it: replace both with --force, {_ELSEWHERE}"
+
+
+def embedded(revision: Revision) -> Revision:
+    """The model with its external data inside it. Raises if no binary could hold that."""
+    result = revision.fork()
+    skeleton = result.skeleton
+    for tensor, weight in list(skeleton.weighty_tensors()):
+        if isinstance(weight, DataFile) and (data := skeleton.data_of(tensor)) is not None:
+            if len(data) > THRESHOLD:
+                skeleton.attach(tensor, data)
+            else:
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+                tensor.raw_data = b"".join(data.raw_chunks())
+    try:
+        model_pieces(skeleton, Destination())
+    except Error as error:
+        hint = "leave --embed out, or make the weights smaller first, as set_precision does"
+        raise Error(
+            *(
+                replace(it, hint=hint) if it.code == TOO_LARGE.name else it
+                for it in error.diagnostics
+            )
+        ) from None
+    return result
+
+
+def _has_computed_external_data(skeleton: Skeleton) -> bool:
+    def is_computed(weight: Weight) -> bool:
+        return isinstance(weight, Embedded) and weight.wants_data_file
+
+    # The table also holds weights that no tensor has any more, but is quicker to search.
+    return any(map(is_computed, skeleton.weights.values())) and any(
+        is_computed(weight) for _, weight in skeleton.weighty_tensors()
+    )
 
 
 def write_binary_to(draft: Draft, stream: BinaryIO) -> None:

@@ -11,7 +11,7 @@ from onnxtext.cli import terminal
 from onnxtext.diagnostics import AccessError, Error
 from onnxtext.files import CLOSED_PIPE
 
-_COMMANDS = "decode encode patch check verify diff merge git edit show info fmt schema lsp"
+_COMMANDS = "decode encode patch check verify diff merge git edit show info tensor fmt schema lsp"
 _PROTOC_MODES = ("--decode", "--encode", "--decode_raw")
 
 

@@ -32,6 +32,7 @@ external_data_option = click.option(
     metavar="FILE",
     help="Put all large tensors into this one file beside the output.",
 )
+embed_option = click.option("--embed", is_flag=True, help="Move external data into the model.")
 
 
 def read_standard_input() -> bytes:
@@ -81,8 +82,12 @@ def _read_model(path: Path, as_text: bool | None, to_render: bool) -> Revision:
     )
 
 
-def output_path(path: Path, *, as_text: bool, external_data: Path | None = None) -> Path | None:
+def output_path(
+    path: Path, *, as_text: bool, external_data: Path | None = None, embed: bool = False
+) -> Path | None:
     """None stands for standard output."""
+    if external_data and embed:
+        raise click.UsageError("give one of --embed and --external-data")
     if external_data and (path == STANDARD or is_stream(path)):
         raise click.UsageError("--external-data needs an output file, beside which the data goes")
     if external_data == STANDARD:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from onnxtext.cli import terminal
-from onnxtext.cli.arguments import FILE, STANDARD, output_path, read_model
+from onnxtext.cli.arguments import FILE, STANDARD, embed_option, output_path, read_model
 
 
 @click.command(short_help="Turn a binary model into text.")
@@ -31,7 +31,10 @@ from onnxtext.cli.arguments import FILE, STANDARD, output_path, read_model
     metavar="BYTES",
     help="Tensors over this size count as large.",
 )
-def command(model: Path, output: Path, style: str, weights: str | None, threshold: int) -> None:
+@embed_option
+def command(
+    model: Path, output: Path, style: str, weights: str | None, threshold: int, embed: bool
+) -> None:
     """Turn a binary model into protobuf text, without losing a byte.
 
     Text on standard output has no folder, so it keeps its weights inline.
@@ -48,7 +51,7 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
     from onnxtext.codec.weights.handles import Embedded, hash_ahead
     from onnxtext.files import Transaction
     from onnxtext.patch.engine import Draft
-    from onnxtext.saving import destination_at, write_chunks
+    from onnxtext.saving import destination_at, embedded, write_chunks
 
     path = output_path(output, as_text=True)
     if weights == "store" and (path is None or style == "protoc"):
@@ -57,7 +60,8 @@ def command(model: Path, output: Path, style: str, weights: str | None, threshol
         output.suffix.lower() == ".onnx" or output == model != STANDARD
     ):
         raise click.UsageError("that name is a binary model's; give the text the extension .txtpb")
-    draft = Draft(read_model(model, as_text=False))
+    revision = read_model(model, as_text=False)
+    draft = Draft(embedded(revision) if embed else revision)
     skeleton = draft.revision.skeleton
     store = weights != "inline" and style == "readable"
     if store and path:

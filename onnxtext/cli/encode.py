@@ -8,6 +8,7 @@ from onnxtext.cli import terminal
 from onnxtext.cli.arguments import (
     FILE,
     STANDARD,
+    embed_option,
     external_data_option,
     force_option,
     no_check_option,
@@ -22,8 +23,9 @@ from onnxtext.cli.arguments import (
 @force_option
 @no_check_option
 @external_data_option
+@embed_option
 def command(
-    text: Path, output: Path, force: bool, no_check: bool, external_data: Path | None
+    text: Path, output: Path, force: bool, no_check: bool, external_data: Path | None, embed: bool
 ) -> None:
     """Turn protobuf text into a binary model, after validating it.
 
@@ -40,7 +42,7 @@ def command(
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import validate, write_model
 
-    path = output_path(output, as_text=False, external_data=external_data)
+    path = output_path(output, as_text=False, external_data=external_data, embed=embed)
     if is_text_path(output) or output == text != STANDARD:
         raise click.UsageError("that name is a text's; give the binary the extension .onnx")
     draft = Draft(read_model(text, as_text=True, to_render=False))
@@ -48,4 +50,6 @@ def command(
     hash_ahead(weight for weight in weights if isinstance(weight, Embedded) and weight.stored)
     terminal.report(validate(draft, check=not no_check))
     with showing_progress("encoding", draft.revision.skeleton, passes=2):
-        write_model(draft, path, as_text=False, external_data=external_data, force=force)
+        write_model(
+            draft, path, as_text=False, external_data=external_data, embed=embed, force=force
+        )

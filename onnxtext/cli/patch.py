@@ -9,6 +9,7 @@ from onnxtext.cli import terminal
 from onnxtext.cli.arguments import (
     FILE,
     STANDARD,
+    embed_option,
     external_data_option,
     force_option,
     no_check_option,
@@ -45,6 +46,7 @@ def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> Non
 @force_option
 @no_check_option
 @external_data_option
+@embed_option
 @click.option(
     "--help-steps",
     is_flag=True,
@@ -66,6 +68,7 @@ def command(
     force: bool,
     no_check: bool,
     external_data: Path | None,
+    embed: bool,
     **comparison: Any,
 ) -> None:
     """Apply steps to a model, and validate the result. Either all apply or nothing is written.
@@ -85,7 +88,7 @@ def command(
 
     if (output is not None) + in_place + dry_run != 1:
         raise click.UsageError("give one of -o OUT, --in-place and --dry-run")
-    if not patches and not steps:
+    if not (patches or steps or embed):
         raise click.UsageError("give a patch file, or steps with -e")
     if not all("=" in setting for setting in settings):
         raise click.UsageError("--set takes NAME=VALUE")
@@ -102,13 +105,14 @@ def command(
     target = output or file
     came_as_text = original.revision.text is not None
     as_text = dry_run or (came_as_text if target == STANDARD else is_text_path(target))
-    path = output_path(target, as_text=as_text, external_data=external_data)
+    path = output_path(target, as_text=as_text, external_data=external_data, embed=embed)
     protect_inputs(path, filter(None, [*patches, comparison["inputs"]]))
-    draft = original.apply(program)
+    with showing_progress("patching", original.revision.skeleton):
+        draft = original.apply(program)
     warnings = validate(draft, check=not no_check)
     verified, doubts = _verify(original, draft, comparison, strict) if verify else ([], [])
     if dry_run:
-        _print_change(original, draft)
+        _print_change(original, draft, embed=embed)
     else:
         with showing_progress("writing", draft.revision.skeleton, passes=1 + as_text):
             write_model(
@@ -116,6 +120,7 @@ def command(
                 path,
                 as_text=as_text,
                 external_data=external_data,
+                embed=embed,
                 force=force,
                 source=source,
             )
@@ -145,16 +150,18 @@ def _verify(
     return lines, report.diagnostics
 
 
-def _print_change(original: Draft, draft: Draft) -> None:
+def _print_change(original: Draft, draft: Draft, *, embed: bool) -> None:
     from onnxtext.codec.weights.destination import Destination
     from onnxtext.files import decode_text
+    from onnxtext.saving import embedded
     from onnxtext.syntax.alignment import unified_diff
 
+    revision = embedded(draft.revision) if embed else draft.revision
     old, new = (
         decode_text(b"".join(chunks), "").text
         for chunks in (
             original.revision.render(Destination(store=True), original.listed()),
-            draft.revision.render(Destination(store=True), draft.inherited()),
+            revision.render(Destination(store=True), draft.inherited()),
         )
     )
     name = original.revision.name

@@ -66,7 +66,7 @@ def showing_stages() -> Iterator[Callable[[str], None]]:
 
 def _size(skeleton: Skeleton) -> int:
     total = 0
-    for weight in skeleton.weights.values():
+    for weight in {weight for _, weight in skeleton.weighty_tensors()}:
         # The work itself reports a missing file, if it needs it.
         with suppress(Error):
             total += weight.extent[1] if isinstance(weight, Embedded) else weight.size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,6 +24,7 @@ from onnxtext.codec.weights.storage import BAD_LOCATION, DataFile, File, digest_
 from onnxtext.codec.wire import Parts, delimited, records
 from onnxtext.diagnostics import AccessError, Code, Error, quoted
 from onnxtext.files import UNWRITABLE, Transaction, writing
+from onnxtext.protos import TensorProto
 
 DATA_EXISTS = Code("weights-exist", "A different data file is already where one would be written.")
 MAY_BE_NEEDED = "this or another model may still need it: use another folder or name"
@@ -109,6 +111,37 @@ class Destination:
 
     def gather(self, skeleton: Skeleton, name: Path) -> Skeleton:
         """A copy of a model whose large and external tensors all lie in one new data file."""
+        result = skeleton.copy()
+        self.move_out(result, [tensor for tensor, _ in result.weighty_tensors()], name)
+        return result
+
+    def move_computed_out(self, skeleton: Skeleton) -> None:
+        """Put what was computed from external data into a data file named after the output.
+
+        The rest of a file that is now mostly unused goes along, so that file need not be copied.
+        """
+        assert self.path
+        moving: list[TensorProto] = []
+        in_files: dict[DataFile, list[TensorProto]] = {}
+        for tensor, weight in skeleton.weighty_tensors():
+            if isinstance(weight, DataFile):
+                in_files.setdefault(weight, []).append(tensor)
+            elif weight.wants_data_file:
+                moving.append(tensor)
+        folder = Path(os.path.realpath(self.path.parent))
+        taken = {file.resolve() for file in skeleton.weights.values() if isinstance(file, DataFile)}
+        for file, tensors in in_files.items():
+            if 2 * sum(len(skeleton.data_of(tensor) or b"") for tensor in tensors) < file.size:
+                moving += tensors
+            else:
+                taken.add(folder / file.wanted_location)
+        stem = self.path.stem
+        names = chain([f"{stem}.onnx.data"], (f"{stem}.{n}.onnx.data" for n in count(2)))
+        name = next(name for name in names if folder / name not in taken)
+        self.move_out(skeleton, moving, self.path.parent / name)
+
+    def move_out(self, skeleton: Skeleton, tensors: list[TensorProto], name: Path) -> None:
+        """Write these tensors of a model, which have handles, into one new data file."""
         if not self.path:
             message = "a device or pipe has no folder for a data file"
             raise AccessError(UNWRITABLE(message, file=str(name)))
@@ -116,10 +149,10 @@ class Destination:
         # The user may have named the file from the current folder or from the model's.
         given = Path(os.path.abspath(name))
         location = (given.relative_to(folder) if given.is_relative_to(folder) else name).as_posix()
-        result, size = skeleton.copy(), 0
+        size = 0
         extents: list[tuple[int, Embedded]] = []
-        for tensor, _ in list(result.weighty_tensors()):
-            data = result.data_of(tensor)
+        for tensor in tensors:
+            data = skeleton.data_of(tensor)
             assert data is not None
             offset = size + -size % (_WINDOWS_PAGE if data.raw_size >= 1 << 20 else _PAGE)
             extents.append((offset - size, data))
@@ -144,7 +177,6 @@ class Destination:
 
         if extents:
             self._place(location, size, lambda: digest_of(chunks()), write)
-        return result
 
     def _is_beside(self, file: DataFile, location: str) -> bool:
         assert self.path

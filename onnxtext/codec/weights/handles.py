@@ -76,6 +76,8 @@ class Embedded:
         self.explicit = explicit
         self.stored = storage if extent is None and isinstance(storage, DataFile) else None
         self.has_varints = TENSOR.by_number[field].wire_type == VARINT
+        self.wants_data_file = False
+        """Whether it was computed from external data, and goes into a data file if it can."""
         self._extent = extent
         self._digest = ""
 

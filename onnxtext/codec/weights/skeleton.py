@@ -69,10 +69,19 @@ class Skeleton:
         raw = tensor.raw_data
         if len(raw) > THRESHOLD:
             explicit = tensor.HasField("data_location")
-            weight = Embedded(Memory(raw), (0, len(raw)), explicit=explicit)
-            tensor.ClearField("raw_data")
-            tensor.external_data.add(key="location", value=self.add(weight))
-            tensor.data_location = TensorProto.EXTERNAL
+            self.attach(tensor, Embedded(Memory(raw), (0, len(raw)), explicit=explicit))
+
+    def attach(self, tensor: TensorProto, weight: Embedded) -> None:
+        """Give a tensor a handle, in place of its raw or external data."""
+        tensor.ClearField("raw_data")
+        tensor.ClearField("external_data")
+        tensor.external_data.add(key="location", value=self.add(weight))
+        tensor.data_location = TensorProto.EXTERNAL
+
+    def is_external(self, tensor: TensorProto) -> bool:
+        """Whether a tensor lies in a data file, or will when the model is written."""
+        weight = self.weight_of(tensor)
+        return isinstance(weight, DataFile) or (weight is not None and weight.wants_data_file)
 
     def weight_of(self, tensor: TensorProto) -> Weight | None:
         reference = _location_entry(tensor)

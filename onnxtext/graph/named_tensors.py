@@ -1,0 +1,83 @@
+"""Taking a constant out of a model, as an array of one of numpy's own types."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, BinaryIO, NoReturn
+
+import numpy as np
+
+from onnxtext.codec.datatypes import BFLOAT16, FORMATS
+from onnxtext.codec.weights.arrays import array_of
+from onnxtext.diagnostics import Code, Error, did_you_mean, quoted
+from onnxtext.graph.constants import Stored, stored_constant, stored_initializer
+from onnxtext.graph.model import Model, Value
+from onnxtext.protos import TensorProto
+
+NO_TENSOR = Code("no-tensor", "A name does not stand for one constant that can be read.")
+
+_PRINTED_AT_ONCE = 1 << 14
+
+
+def named_array(model: Model, name: str) -> Any:
+    """The main graph's constant or default of this name, or else the only one in the model."""
+    scopes = [scope for scope in model.scopes() if name and scope.defines(name)]
+    if not scopes:
+        values = (Value(scope, known) for scope in model.scopes() for known in scope.names())
+        names = (value.name for value in values if _stored(value) is not None)
+        _fail(f"there is no value {quoted(name)}", did_you_mean(name, names))
+    if len(scopes) > 1 and scopes[0] is not model.main:
+        hint = "give one of them another name, with rename and its field within"
+        _fail(f"{len(scopes)} subgraphs have a value {quoted(name)}", hint)
+    value = Value(scopes[0], name)
+    if (stored := _stored(value)) is None:
+        if value.producer:
+            hint = "if it follows from constants alone, the step fold stores it"
+            _fail(f"{quoted(name)} is computed by the {value.producer.path}", hint)
+        _fail(f"{quoted(name)} is an input, and has no data")
+    try:
+        if isinstance(stored, TensorProto):
+            return _plain(model, stored)
+        numbers, places = _plain(model, stored.values), _plain(model, stored.indices)
+        dense = np.full(stored.dims[:], "" if numbers.dtype == object else 0, numbers.dtype)
+        dense.flat[np.ravel_multi_index(places.T, dense.shape) if places.ndim > 1 else places] = (
+            numbers
+        )
+        return dense
+    except (ValueError, IndexError, TypeError) as reason:
+        _fail(f"{quoted(name)} can't be read: {reason}", "onnxtext check says more")
+
+
+def write_npy(array: Any, stream: BinaryIO) -> None:
+    # An array of objects would need pickle.
+    array = array.astype(str) if array.dtype == object else array
+    np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(array))
+    stream.write(array.reshape(-1).view(np.uint8).data)
+
+
+def write_rows(array: Any, stream: BinaryIO) -> None:
+    """A line for each row of the last axis. Each number has the digits that tell it exactly."""
+    import json
+
+    spell = json.dumps if array.dtype == object else str
+    array = array.astype(np.uint8) if array.dtype == bool else array
+    for row in array.reshape(prod(array.shape[:-1]), -1) if array.size else ():
+        for start in range(0, len(row), _PRINTED_AT_ONCE):
+            ending = " " if start + _PRINTED_AT_ONCE < len(row) else "\n"
+            words = map(spell, row[start : start + _PRINTED_AT_ONCE])
+            stream.write((" ".join(words) + ending).encode())
+
+
+def _stored(value: Value) -> Stored | None:
+    return stored_constant(value) if value.producer else stored_initializer(value)
+
+
+def _plain(model: Model, tensor: TensorProto) -> Any:
+    array = array_of(model.skeleton, tensor)
+    if tensor.data_type < BFLOAT16:
+        return array
+    return array.astype(np.float32 if FORMATS[tensor.data_type].minifloat else np.int8)
+
+
+def _fail(message: str, hint: str = "") -> NoReturn:
+    raise Error(NO_TENSOR(message, hint=hint))
