@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -212,6 +212,12 @@ def abridged(phrases: Sequence[str], limit: int = 3, total: int | None = None) -
     """The first few phrases, and how many more there are, or would be in a `total`."""
     more = (len(phrases) if total is None else total) - limit
     return ", ".join(phrases[:limit]) + f" and {more:,} more" * (more > 0)
+
+
+def tallied(counts: Mapping[str, int], limit: int = 100) -> str:
+    """Operators or other names from a model with how many there are of each, most first."""
+    ordered = sorted(counts.items(), key=lambda item: -item[1])
+    return abridged([f"{count:,} {quoted(name)[1:-1]}" for name, count in ordered], limit)
 
 
 def _excerpt(span: Span | None) -> list[str]:

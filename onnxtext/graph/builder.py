@@ -79,13 +79,16 @@ def home_of_constants(scope: Scope) -> Scope | None:
 
 
 def set_output(body: Scope, slot: int, name: str) -> None:
-    """Let a subgraph give another value. An outer one must pass through a node of its own."""
+    """Let a body give another value. An outer one must pass through a node of its own."""
     if not body.defines(name):
         inner = body.model.fresh_name(name)
         body.add_node(make_node("Identity", [name], [inner]))
         name = inner
-    with body.editing_interface() as graph:
-        graph.output[slot].name = name
+    with body.editing_interface() as proto:
+        if body.is_function:
+            proto.output[slot] = name
+        else:
+            proto.output[slot].name = name
 
 
 def derived_name(name: str | bytes, suffix: str) -> str:

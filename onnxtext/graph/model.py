@@ -399,7 +399,7 @@ class Scope:
 
     def add_declaration(self, field: str, name: str) -> ValueInfoProto:
         """Add an input, output or `value_info` entry without a type, in constant time."""
-        entry: ValueInfoProto = getattr(self.graph, field).add(name=name)
+        entry: ValueInfoProto = getattr(self.proto, field).add(name=name)
         entries = self.declared.setdefault(name, [])
         entries.insert(0 if field == "input" else len(entries), entry)
         if field == "input":

@@ -34,6 +34,14 @@ def dependency_order(scope: Scope) -> list[Node]:
     return order
 
 
+def nested_order(scope: Scope) -> Iterator[Node]:
+    """`dependency_order`, with the nodes of each subgraph before the node that holds it."""
+    for node in dependency_order(scope):
+        for body in node.subgraphs:
+            yield from nested_order(body)
+        yield node
+
+
 def is_misplaced(node: Node) -> bool:
     """Whether a node stands before one that it reads from, or behind one that reads from it."""
     scope = node.scope

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -100,6 +100,11 @@ def default_attribute(schema: OpSchema | None, name: str) -> AttributeProto | No
     return default if default.type else None
 
 
+def formal_at(formals: Sequence[OpSchema.FormalParameter], slot: int) -> OpSchema.FormalParameter:
+    """The last of a schema's inputs or outputs may stand for any number of them."""
+    return formals[min(slot, len(formals) - 1)]
+
+
 def allowed_types(schema: OpSchema, formal: OpSchema.FormalParameter) -> list[str]:
     """The types of an input or output, as schemas spell them."""
     constraints = (
@@ -111,6 +116,11 @@ def allowed_types(schema: OpSchema, formal: OpSchema.FormalParameter) -> list[st
 def allows(schema: OpSchema, formal: OpSchema.FormalParameter, elem: int) -> bool:
     """Whether an input or output may be a tensor of this type."""
     return f"tensor({type_name(elem).lower()})" in allowed_types(schema, formal)
+
+
+def takes_tensor(schema: OpSchema, attribute: str) -> bool:
+    kind: Any = schema.attributes[attribute].type
+    return int(kind) == AttributeProto.TENSOR
 
 
 def attribute_value(node: Node, name: str, default: Any = None) -> Any:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, FLOAT16, STRING, type_name
+from onnxtext.codec.datatypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, STRING, type_name
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.graph.model import Node, Scope
+from onnxtext.graph.builder import derived_name
+from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.ops.schemas import allows, attribute_value, schema_at
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.tidying import opset_for
 
 FLOATS = frozenset({FLOAT16, FLOAT, DOUBLE})
+ALL_FLOATS = FLOATS | {BFLOAT16}
 INTEGERS = frozenset(
     datatypes.NUMBERS[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)
 )
@@ -34,6 +36,11 @@ def cast_target(node: Node) -> int:
     """The type that a Cast gives; 0 for any other node."""
     target = attribute_value(node, "to") if node.op_type == "Cast" and not node.domain else 0
     return target if isinstance(target, int) else 0
+
+
+def named_for_type(value: Value, elem: int) -> str:
+    """The name for a value's copy in another type."""
+    return derived_name(value.name, type_name(elem).lower())
 
 
 def can_skip(source: int, between: int, target: int) -> bool:

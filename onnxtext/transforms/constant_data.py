@@ -14,7 +14,7 @@ from onnxtext.transforms.declarations import rewrite
 
 
 def set_constant(value: Value, data: TensorProto) -> None:
-    """Set an initializer or a Constant node's value for all its readers. `data` holds its data."""
+    """Set an initializer or a Constant node's value for all its readers."""
     scope, model = value.scope, value.scope.model
     if node := value.producer:
         _set_attribute(node, data)
@@ -56,6 +56,7 @@ def _overwrite(skeleton: Skeleton, tensor: TensorProto, data: TensorProto) -> No
         form
         and getattr(tensor, field)
         and len(data.raw_data) <= THRESHOLD
+        and not data.external_data
         and not datatypes.has_coded_entries(data.data_type)
     )
     for number in (*ALL_DATA, EXTERNAL_DATA, DATA_LOCATION):
@@ -63,6 +64,9 @@ def _overwrite(skeleton: Skeleton, tensor: TensorProto, data: TensorProto) -> No
     tensor.dims[:], tensor.data_type = data.dims, data.data_type
     if form is None:
         tensor.string_data.extend(data.string_data)
+    elif data.external_data:
+        tensor.external_data.extend(data.external_data)
+        tensor.data_location = data.data_location
     elif stays_typed:
         getattr(tensor, field).extend(skeleton.numbers(data))
     else:

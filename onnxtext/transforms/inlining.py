@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.builder import define_constant, make_node
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.renaming import note_former_names, rename_values
-from onnxtext.protos import ModelProto, NodeProto
+from onnxtext.protos import GraphProto, ModelProto, NodeProto
 from onnxtext.transforms.edit import Edit
 
 
@@ -23,8 +23,13 @@ def taken_branch(node: Node) -> Scope | None:
     return branch if branch and len(branch.proto.output) == len(node.outputs) else None
 
 
-def inline_decided(edit: Edit, candidates: Iterable[Node]) -> list[str]:
-    """Inline those that have a `taken_branch`, and say for each which one that was."""
+def inline_decided(
+    edit: Edit, candidates: Iterable[Node], groups: Sequence[set[Node]] = ()
+) -> list[str]:
+    """Inline those that have a `taken_branch`, and say for each which one that was.
+
+    The copy of a node joins those of the `groups` that its original is in.
+    """
     taken = {node: branch for node in candidates if (branch := taken_branch(node))}
     dropped = {
         inner
@@ -37,7 +42,7 @@ def inline_decided(edit: Edit, candidates: Iterable[Node]) -> list[str]:
     reports = [f"{node.path} is now its {branch.role}" for node, branch in taken.items()]
     if taken:
         edit.update_declarations()
-        inliner = _Inliner(edit, [s for s in edit.model.main.walk() if s not in dropped])
+        inliner = _Inliner(edit, [s for s in edit.model.main.walk() if s not in dropped], groups)
         # Inlining copies nodes, so the inner Ifs must be done before the outer ones.
         for node in sorted(taken, key=lambda node: -len(node.scope.ancestry)):
             inliner.inline(node, taken[node])
@@ -46,46 +51,67 @@ def inline_decided(edit: Edit, candidates: Iterable[Node]) -> list[str]:
     return reports
 
 
+def with_inner_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for body in node.subgraphs:
+            yield from with_inner_nodes(body.nodes)
+
+
+def splice(node: Node, graph: GraphProto) -> list[Node]:
+    """Put a graph's contents in a node's place. Its names must be those that they are to have.
+
+    Returns the new nodes in the order of `with_inner_nodes`.
+    """
+    scope, model = node.scope, node.scope.model
+    copies = [
+        make_node("Identity", [given.name], [name])
+        for given, name in zip(graph.output, node.outputs, strict=False)
+        if name and name != given.name
+    ]
+    following = scope.following(node)
+    scope.remove_node(node)
+    for tensor in graph.initializer:
+        define_constant(scope, tensor)
+    added = [scope.add_node(proto, before=following) for proto in (*graph.node, *copies)]
+    declared = [entry for entry in graph.value_info if entry.name not in scope.declared]
+    for entry in declared:
+        copy = scope.add_declaration("value_info", entry.name)
+        copy.CopyFrom(entry)
+        model.provenance.inherit(copy, entry)
+    for field in ("sparse_initializer", "quantization_annotation"):
+        if entries := getattr(graph, field):
+            with scope.editing_interface() as outer:
+                for entry in entries:
+                    getattr(outer, field).append(entry)
+                    model.provenance.inherit(getattr(outer, field)[-1], entry)
+    # What was declared holds as before, even where inference can't confirm it.
+    for name in (*node.outputs, *(entry.name for entry in declared)):
+        if name in scope.declared:
+            Value(scope, name).pin()
+    return list(with_inner_nodes(added))
+
+
 class _Inliner:
-    def __init__(self, edit: Edit, scopes: list[Scope]) -> None:
+    def __init__(self, edit: Edit, scopes: list[Scope], groups: Sequence[set[Node]]) -> None:
+        self._groups = groups
         self.model = edit.model
         self._value_names = Counter(name for scope in scopes for name in scope.names())
         self._node_names = Counter(node.name for scope in scopes for node in scope.nodes)
 
     def inline(self, node: Node, branch: Scope) -> None:
-        model, scope = self.model, node.scope
         draft = Model(Skeleton(ModelProto(graph=branch.graph)))
         graph = draft.proto.graph
-        model.provenance.inherit(graph, branch.graph)
+        self.model.provenance.inherit(graph, branch.graph)
         self._rename(draft, node)
-        copies = [
-            make_node("Identity", [given], [name])
-            for given, name in zip(draft.main.output_slots(), node.outputs, strict=True)
-            if name and name != given
-        ]
-        following = scope.following(node)
-        scope.remove_node(node)
-        for tensor in graph.initializer:
-            define_constant(scope, tensor)
-        for proto in (*graph.node, *copies):
+        for proto in graph.node:
             if proto.name:
                 self._set_unique_name(proto)
-            scope.add_node(proto, before=following)
-        declared = [e for e in graph.value_info if e.name not in scope.declared]
-        for field, entries in (
-            ("value_info", declared),
-            ("sparse_initializer", graph.sparse_initializer),
-            ("quantization_annotation", graph.quantization_annotation),
-        ):
-            if entries:
-                with scope.editing_interface() as outer:
-                    for entry in entries:
-                        getattr(outer, field).append(entry)
-                        model.provenance.inherit(getattr(outer, field)[-1], entry)
-        # What was declared holds as before, even where inference can't confirm it.
-        for name in (*node.outputs, *(entry.name for entry in declared)):
-            if name in scope.declared:
-                Value(scope, name).pin()
+        added = splice(node, graph)
+        for old, new in zip(with_inner_nodes(branch.nodes), added, strict=False):
+            for group in self._groups:
+                if old in group:
+                    group.add(new)
 
     def _rename(self, draft: Model, node: Node) -> None:
         """Give the branch's results the names of the If's outputs, and settle all clashes."""

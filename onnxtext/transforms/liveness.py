@@ -22,6 +22,14 @@ def sources_of(node: Node) -> Iterator[Value]:
         yield from results_of(subgraph)
 
 
+def inputs_of(node: Node) -> Iterator[Value]:
+    return filter(None, map(node.scope.find, node.inputs))
+
+
+def outputs_of(node: Node) -> list[Value]:
+    return [Value(node.scope, name) for name in node.outputs if name]
+
+
 def results_of(scope: Scope) -> Iterator[Value]:
     return filter(None, map(scope.find, scope.output_names))
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 
 from onnxtext.analysis.claims import Claims
-from onnxtext.codec.datatypes import STRING, type_name
+from onnxtext.codec.datatypes import STRING
 from onnxtext.graph.builder import add_constant, add_node, make_node
 from onnxtext.graph.constants import constant_of
 from onnxtext.graph.model import Node, Value
@@ -18,9 +18,11 @@ from onnxtext.transforms.casts import (
     can_skip,
     cast_target,
     converted,
+    named_for_type,
 )
 from onnxtext.transforms.constant_data import set_constant
 from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.liveness import outputs_of
 from onnxtext.transforms.rewiring import bypass, bypass_obstacle, is_result, move_value
 
 
@@ -48,7 +50,7 @@ class Retyping:
                 if node not in self.carriers and self._is_ready(node, value, outputs):
                     self.carriers[node] = None
                     self._convert_constants(node)
-                    pending += _results(node)
+                    pending += outputs_of(node)
         readers = dict.fromkeys(node for value in self.retyped for node in value.readers)
         self._cast_back(readers)
         readers = dict.fromkeys(node for value in self.retyped for node in value.readers)
@@ -96,7 +98,7 @@ class Retyping:
     def _is_ready(self, node: Node, arrived: Value, outputs: Collection[Value]) -> bool:
         """Whether the node can carry the new type, now that one more of its inputs has it."""
         if node not in self._awaited:
-            is_free = all(value in outputs or not is_result(value) for value in _results(node))
+            is_free = all(value in outputs or not is_result(value) for value in outputs_of(node))
             sources = (
                 map(node.input, _data_slots(node)) if is_free and self._moves(node) else [None]
             )
@@ -119,7 +121,9 @@ class Retyping:
             if value.readers == [node] and not is_result(value) and value.name not in elsewhere:
                 set_constant(value, tensor)
             else:
-                copies[value.name] = add_constant(node.scope, _suffixed(value, self.new), tensor)
+                copies[value.name] = add_constant(
+                    node.scope, named_for_type(value, self.new), tensor
+                )
         with node.editing() as proto:
             for slot in slots:
                 if node.inputs[slot] in copies:
@@ -132,7 +136,9 @@ class Retyping:
                 with node.editing() as proto:
                     for slot, value in needs.items():
                         if value not in names:
-                            names[value] = self.edit.model.fresh_name(_suffixed(value, self.old))
+                            names[value] = self.edit.model.fresh_name(
+                                named_for_type(value, self.old)
+                            )
                         proto.input[slot] = names[value]
             if needs or cast_target(node) == self.old:
                 self.unchanged[node] = None
@@ -163,7 +169,7 @@ class Retyping:
     def _cast_at_end(self, output: Value) -> None:
         model, producer = self.edit.model, output.producer
         assert producer
-        source = Value(output.scope, model.fresh_name(_suffixed(output, self.old)))
+        source = Value(output.scope, model.fresh_name(named_for_type(output, self.old)))
         self.edit.updated_claims().assume(source, like=output)
         model.former_names[source.name] = model.former_names.get(output.name, output.name)
         move_value(output, source.name)
@@ -194,11 +200,3 @@ class Retyping:
 def _data_slots(node: Node) -> list[int]:
     moved = entry_of(node).moved_slots
     return [slot for slot, name in enumerate(node.inputs) if name and slot in moved]
-
-
-def _results(node: Node) -> list[Value]:
-    return [Value(node.scope, name) for name in node.outputs if name]
-
-
-def _suffixed(value: Value, elem: int) -> str:
-    return f"{value.name}_{type_name(elem).lower()}"

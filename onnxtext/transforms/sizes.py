@@ -105,6 +105,14 @@ class SizeChanges:
             self.judge()
             self._resized.clear()
 
+    def restart_if_fitting(self) -> None:
+        """Before a step that bakes the present sizes in: later changes start from those."""
+        if self._resized:
+            self.close_if_fitting()
+            if not self._resized:
+                self._set.clear()
+                self.begin()
+
     def judge(self) -> None:
         """Raises an Error that lists all that is in the way."""
         main = self._model.main

@@ -14,6 +14,7 @@ from onnxtext.ops.conversion import Additions, NodeDraft, NotConvertible
 from onnxtext.ops.inference import infer
 from onnxtext.ops.table import entry_for
 from onnxtext.ops.types import Fact, is_complete, read_type, write_type
+from onnxtext.transforms.correspondence import Correspondence
 from onnxtext.transforms.declarations import drop_unproven_sizes
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.opsets.versions import carry, is_affected
@@ -50,6 +51,11 @@ def convert(
         for root in (model.main, *model.functions.values()):
             _set_import(root, domain, target)
     return changed
+
+
+def convert_draft(draft: Model, domain: str, target: int, whose: str = "") -> None:
+    """`convert` for a piece of a model that has been copied into one of its own."""
+    convert(Edit(draft, Correspondence((), ())), domain, target, whose)
 
 
 def spell_changes(changed: Counter[str]) -> str:

@@ -1,0 +1,1 @@
+"""Constant folding: what is proven constant becomes an initializer."""

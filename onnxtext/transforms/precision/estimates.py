@@ -1,0 +1,199 @@
+"""The magnitude of each value of a model, worked out as the plan walks it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from onnxtext.analysis.walk import Analysis
+from onnxtext.codec.datatypes import BOOL, INT32, INT64, element_count
+from onnxtext.codec.weights.arrays import Limits
+from onnxtext.diagnostics import quoted
+from onnxtext.graph.constants import stored_constant, stored_initializer
+from onnxtext.graph.model import Model, Node, Value
+from onnxtext.ops.entries import is_number
+from onnxtext.ops.entry import Scaling
+from onnxtext.ops.table import entry_of
+from onnxtext.ops.view import NodeView
+from onnxtext.protos import SparseTensorProto, TensorProto
+from onnxtext.transforms.casts import ALL_FLOATS, INTEGERS
+from onnxtext.transforms.liveness import outputs_of
+from onnxtext.transforms.precision.magnitudes import (
+    ADDING,
+    CAPACITIES,
+    ORDINARY,
+    SENSITIVE,
+    Magnitude,
+    result_of,
+    widest,
+)
+from onnxtext.transforms.precision.survey import Extremes, Uses, extremes_of
+from onnxtext.transforms.refusals import refuse
+
+_MOST_SCALES = 1 << 14
+"""A larger constant has some tiny entry by chance."""
+_BOUNDS = {Scaling.MAXIMUM: (-1, -1), Scaling.MINIMUM: (1, 1), Scaling.CLIP: (0, -1, 1)}
+"""For each input, the sign with which a huge number does not bound anything."""
+
+
+class Reading(NamedTuple):
+    """What a node gets in one input."""
+
+    magnitude: Magnitude
+    fits: bool = True
+    limits: Limits = Limits()
+    """How a constant must be clamped to fit."""
+
+
+class Estimates:
+    def __init__(self, model: Model, uses: Uses, old: int, new: int) -> None:
+        self.room = CAPACITIES[new]
+        self.of: dict[Value, Magnitude] = {}
+        self._model, self._uses, self._old = model, uses, old
+        self._analysis = Analysis.of(model)
+        self._extremes: dict[tuple[Any, bool], Extremes] = {}
+
+    def value(self, value: Value | None) -> Magnitude:
+        """For a use that nothing is known about."""
+        if value is None or value in self.of:
+            return self.of[value] if value else ORDINARY
+        tensor = stored_constant(value) if value.producer else stored_initializer(value)
+        if tensor is None:
+            return ORDINARY
+        return _magnitude(self._survey(value, tensor), quoted(value.name))
+
+    def reading(self, node: Node, slot: int) -> Reading:
+        value, entry = node.input(slot), entry_of(node)
+        tensor = value and stored_constant(value)
+        if not value or not isinstance(tensor, TensorProto):
+            found = self.value(value)
+            return Reading(found, not self.room.is_wide(found))
+        is_sensitive = entry.scaling in SENSITIVE and (
+            entry.scaling is not Scaling.PRODUCT or element_count(tensor.dims) <= _MOST_SCALES
+        )
+        extremes = self._survey(value, tensor, with_least=is_sensitive)
+        signs = _BOUNDS.get(entry.scaling, ())
+        idle = {-1, 1} if slot in entry.end_slots else set(signs[slot : slot + 1])
+        is_mask = extremes.lowest < -self.room.huge and bool(self._uses.masking(node, slot))
+        is_term = entry.scaling in ADDING or (entry.scaling is Scaling.CONTRACTION and slot > 1)
+        return self._clamped(extremes, quoted(value.name), idle, is_mask=is_mask, is_term=is_term)
+
+    def filling(self, node: Node, tensor: TensorProto) -> Reading:
+        """For a tensor in an attribute, which the node repeats."""
+        is_mask = bool(self._uses.masking_of(node))
+        return self._clamped(self._survey(node, tensor), node.label, set(), is_mask=is_mask)
+
+    def note_outputs(self, node: Node, view: NodeView, readings: dict[int, Reading]) -> None:
+        """`readings` has the node's inputs by slot, and a tensor that it repeats at -1."""
+        entry = entry_of(node)
+        for value in outputs_of(node):
+            fact = self._analysis.fact_of(value)
+            slots = [slot for slot in readings if slot < 0 or self._is_operand(node, view, slot)]
+            is_counting = not slots and not entry.type_attribute and bool(entry.size_slots)
+            operands = [readings[slot].magnitude for slot in (readings if is_counting else slots)]
+            if fact.elem == BOOL:
+                found = ORDINARY
+            elif entry.family == "measure":
+                found = Magnitude(is_count=True)
+            elif not operands:
+                found = ORDINARY if node.inputs or entry.type_attribute else self._passed(value)
+            else:
+                found = result_of(view, entry, operands, fact.elem, self.room)
+                fed = (self._is_fed(node.input(slot)) for slot in slots if slot >= 0)
+                is_count = is_counting or (found.is_count and not any(fed))
+                found = found._replace(is_count=is_count and entry.scaling is not Scaling.BOUNDED)
+            if found.is_count and fact.data and all(map(is_number, fact.data)):
+                found = _magnitude(_of_numbers(fact.data), "")
+            if not found.cause and self.room.is_wide(found):
+                found = found._replace(cause=f"the {node.label}")
+            self.of[value] = self._with_attributes(node, view, found)
+
+    def _is_fed(self, value: Value | None) -> bool:
+        return value is not None and not (self._uses.is_fixed(value) or self.value(value).is_count)
+
+    def _is_operand(self, node: Node, view: NodeView, slot: int) -> bool:
+        entry = entry_of(node)
+        if entry.moved_slots:
+            return slot in entry.moved_slots
+        if entry.keeps_order:
+            return slot == 0
+        if slot in entry.size_slots or slot == entry.index_slot:
+            return False
+        elems = (self._analysis.fact_of(value).elem for value in outputs_of(node))
+        return entry.scaling is not Scaling.KEPT or view.fact(slot).elem in elems
+
+    def _with_attributes(self, node: Node, view: NodeView, found: Magnitude) -> Magnitude:
+        """A number in an attribute, such as Pad's filling, may get into the result."""
+        if entry_of(node).scaling is not Scaling.KEPT:
+            return found
+        numbers = [abs(it) for it in view.operator.attributes.values() if isinstance(it, float)]
+        high = max(filter(math.isfinite, numbers), default=0)
+        is_huge = high > self.room.huge
+        return widest([found, Magnitude(high, cause=f"the {node.label}")]) if is_huge else found
+
+    def _passed(self, value: Value) -> Magnitude:
+        """That of a Constant whose number the calls of its function give."""
+        facts = [frame.facts[value.name] for frame in self._analysis.frames_of(value.scope)]
+        if not all(fact and fact.data and all(map(is_number, fact.data)) for fact in facts):
+            return Magnitude(1e300, cause=quoted(value.name))
+        numbers = (_of_numbers(fact.data) for fact in facts if fact and fact.data)
+        return widest(_magnitude(each, quoted(value.name)) for each in numbers)
+
+    def _clamped(
+        self,
+        extremes: Extremes,
+        cause: str,
+        idle: set[int],
+        *,
+        is_mask: bool,
+        is_term: bool = False,
+    ) -> Reading:
+        room, limits = self.room, Limits()
+        lowest, highest, least = extremes
+        if lowest < -room.huge and (is_mask or -1 in idle):
+            # Half the range lets two masks be added, and scores to one.
+            bound = -room.largest / 2 if is_mask else -room.largest - (self._old == INT64)
+            limits = limits._replace(lowest=bound) if lowest < bound else limits
+            lowest, highest = -1, max(highest, -1)
+        if highest > room.huge and 1 in idle:
+            limits = limits._replace(highest=room.largest) if highest > room.largest else limits
+            lowest, highest = min(lowest, 1), 1
+        found = _magnitude(Extremes(lowest, highest, least), cause)
+        is_lost = found.epsilon < room.least_epsilon if is_term else 0 < found.low < room.tiny
+        return Reading(found, found.high <= room.largest and not is_lost, limits)
+
+    def _survey(
+        self,
+        key: Value | Node,
+        stored: TensorProto | SparseTensorProto,
+        *,
+        with_least: bool = False,
+    ) -> Extremes:
+        tensor = stored if isinstance(stored, TensorProto) else stored.values
+        elem = tensor.data_type
+        # Small integers and large weights of other types are not worth reading.
+        is_small = (
+            elem in ALL_FLOATS | {INT32, INT64} and element_count(tensor.dims) <= _MOST_SCALES
+        )
+        if math.isinf(self.room.largest) or not (elem == self._old or is_small):
+            return Extremes(-1, 1)
+        with_least = with_least and elem not in INTEGERS
+        if (key, with_least) not in self._extremes:
+            try:
+                found = extremes_of(self._model.skeleton, tensor, with_least=with_least)
+            except ValueError as reason:
+                refuse(f"the tensor {quoted(key.name)} can't be read: {reason}")
+            self._extremes[key, with_least] = found
+        return self._extremes[key, with_least]
+
+
+def _of_numbers(numbers: Any) -> Extremes:
+    least = min((abs(number) for number in numbers if number), default=math.inf)
+    return Extremes(min(numbers), max(numbers), least)
+
+
+def _magnitude(extremes: Extremes, cause: str) -> Magnitude:
+    lowest, highest, least = extremes
+    high = max(abs(lowest), abs(highest))
+    epsilon = high if lowest == highest != 0 else math.inf
+    return Magnitude(high, min(high, least), epsilon, cause=cause)
