@@ -110,7 +110,7 @@ class SizeChanges:
         if self._resized:
             self.close_if_fitting()
             if not self._resized:
-                self._set.clear()
+                self.set_by_patch.clear()
                 self.begin()
 
     def judge(self) -> None:
