@@ -7,12 +7,19 @@ from onnxtext.diagnostics import counted, quoted
 
 
 class _Commands(click.Group):
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name != "merge-driver":
-            return super().get_command(ctx, cmd_name)
-        from onnxtext.cli.merge_driver import command as merge_driver
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return ["diff", *super().list_commands(ctx)]
 
-        return merge_driver
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name == "diff":
+            from onnxtext.cli.git_diff import command as diff
+
+            return diff
+        if cmd_name == "merge-driver":
+            from onnxtext.cli.merge_driver import command as merge_driver
+
+            return merge_driver
+        return super().get_command(ctx, cmd_name)
 
 
 _global_option = click.option(
@@ -27,6 +34,7 @@ def command() -> None:
     \b
     Examples:
       onnxtext git install
+      onnxtext git diff HEAD~1
       onnxtext git uninstall --global
     """
 

@@ -17,7 +17,7 @@ from onnxtext.cli.arguments import (
     read_model,
     read_standard_input,
 )
-from onnxtext.cli.verify import comparison_options
+from onnxtext.cli.verify import comparison_options, trace_option
 from onnxtext.diagnostics import Diagnostic, Error
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> Non
 @click.option("--verify", is_flag=True, help="First compare old and new outputs in onnxruntime.")
 @click.option("--strict", is_flag=True, help="With --verify: write only if all was compared.")
 @comparison_options
+@trace_option
 @force_option
 @no_check_option
 @external_data_option

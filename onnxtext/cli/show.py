@@ -24,9 +24,9 @@ _MERMAID_ARROWS, _MERMAID_CHARACTERS = 500, 50_000
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", "mermaid", "dot"]),
+    type=click.Choice(["text", "listing", "mermaid", "dot"]),
     default="text",
-    help="Protobuf text, or a picture for Mermaid or Graphviz.",
+    help="Protobuf text, one line for each node, or a picture for Mermaid or Graphviz.",
 )
 def command(file: Path, around: str | None, depth: int | None, form: str) -> None:
     """Show a model's text with large tensors as digests, or draw it. No file is written.
@@ -37,6 +37,7 @@ def command(file: Path, around: str | None, depth: int | None, form: str) -> Non
     \b
     Examples:
       onnxtext show model.onnx
+      onnxtext show model.onnx --format listing
       onnxtext show model.onnx --around logits --depth 3
       onnxtext show model.onnx --around logits --format dot | dot -Tsvg > logits.svg
     """
@@ -48,6 +49,8 @@ def command(file: Path, around: str | None, depth: int | None, form: str) -> Non
         text = _part(file, around, 2 if depth is None else depth, form)
     if form == "text" and sys.stdout.isatty():
         _page(terminal.highlight(text))
+    elif form == "listing" and sys.stdout.isatty():
+        _page(text)
     else:
         terminal.emit(text)
 
@@ -78,6 +81,10 @@ def _part(file: Path, name: str | None, depth: int, form: str) -> str:
     part = everything(model) if name is None else around(model, name, depth, str(file))
     if form == "text":
         return part_text(model, part)
+    if form == "listing":
+        from onnxtext.review.views.node_listing import node_listing
+
+        return node_listing(model, None if name is None else part.nodes)
     picture = draw(model, part)
     if form == "dot":
         return picture.to_dot()

@@ -24,7 +24,7 @@ def _read_sizes(_: click.Context, __: click.Parameter, items: tuple[str, ...]) -
 
 
 def comparison_options(function: _Command) -> _Command:
-    """The keyword arguments of `compare`."""
+    """The keyword arguments of `compare`, but for `trace`."""
     options = [
         click.option("--inputs", type=FILE, metavar="NPZ", help="Arrays to feed, by input name."),
         click.option(
@@ -58,17 +58,22 @@ def comparison_options(function: _Command) -> _Command:
             metavar="LIBRARY",
             help="A shared library with operators for onnxruntime.",
         ),
-        click.option("--trace", is_flag=True, help="Find the first node at which the two differ."),
     ]
     for option in reversed(options):
         function = option(function)
     return function
 
 
+trace_option = click.option(
+    "--trace", is_flag=True, help="Find the first node at which the two differ."
+)
+
+
 @click.command(short_help="Run two models in onnxruntime and compare their outputs.")
 @click.argument("old", type=FILE)
 @click.argument("new", type=FILE)
 @comparison_options
+@trace_option
 @click.option("--strict", is_flag=True, help="Also fail if anything could not be compared.")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 def command(old: Path, new: Path, strict: bool, form: str, **options: Any) -> int:

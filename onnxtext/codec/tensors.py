@@ -58,6 +58,18 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from _in_attributes((item for node in graph.node for item in node.attribute), graphs)
 
 
+def tensors_in(entry: Any) -> Iterator[TensorProto]:
+    """Those in any part of a model."""
+    pending = [entry]
+    while pending:
+        if isinstance(message := pending.pop(), TensorProto):
+            yield message
+            continue
+        for field, value in message.ListFields():
+            if field.message_type is not None:
+                pending += [value] if hasattr(value, "ListFields") else value
+
+
 def _in_attributes(
     attributes: Iterable[AttributeProto], graphs: list[GraphProto]
 ) -> Iterator[TensorProto]:

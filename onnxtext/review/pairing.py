@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from operator import attrgetter
+from typing import NamedTuple
 
 from onnxtext.codec.tensors import inline_raw
 from onnxtext.graph.model import Model, Node, Scope, Value
@@ -18,6 +19,14 @@ _CAPTURED = -1
 
 Digests = Mapping[Hashable, str]
 """What is known of the data of large tensors, by their `data_reference`."""
+
+
+class Leaf(NamedTuple):
+    """A constant that each of its readers has to itself, wherever it comes from."""
+
+    content: Hashable
+    name: str
+    is_opaque: bool
 
 
 class Pairing:
@@ -33,7 +42,10 @@ class Pairing:
         self.scopes: dict[Scope, Scope] = {}
 
 
-def pair(old: Model, new: Model, digests: Digests | None = None) -> Pairing:
+def pair(
+    old: Model, new: Model, digests: Digests | None = None, leaves: Mapping[Value, Leaf] = {}
+) -> Pairing:
+    """`leaves` stay unpaired, and so do the nodes that write nothing else."""
     pairing = Pairing()
     pending = deque(pair_by(old.roots, new.roots, _root_key))
     spare = {*old.roots, *new.roots}.difference(*pending)
@@ -41,7 +53,7 @@ def pair(old: Model, new: Model, digests: Digests | None = None) -> Pairing:
         old_scope, new_scope = pending.popleft()
         pairing.scopes[old_scope] = new_scope
         pending += pair_by(old_scope.children, new_scope.children, _unowned_key)
-        for old_node, new_node in _pair_scope(old_scope, new_scope, pairing, digests or {}):
+        for old_node, new_node in _pair_scope(old_scope, new_scope, pairing, digests or {}, leaves):
             if old_node.subgraphs:
                 pending += pair_by(old_node.subgraphs, new_node.subgraphs, attrgetter("role"))
             # A function that was renamed is known by its callers.
@@ -56,6 +68,12 @@ def interface_names(scope: Scope, field: str) -> list[str]:
     """A scope's inputs or outputs in order, with repetitions."""
     entries = getattr(scope.proto, field)
     return list(entries) if scope.is_function else [entry.name for entry in entries]
+
+
+def reads_of(node: Node) -> list[Value | None]:
+    """The inputs by slot, and then what the node's subgraphs capture."""
+    captured = [name for body in node.subgraphs for name in body.captures()]
+    return [*map(node.scope.find, (*node.inputs, *captured))]
 
 
 def data_reference(tensor: TensorProto) -> Hashable:
@@ -75,15 +93,29 @@ def _unowned_key(scope: Scope) -> Hashable:
 class _Dataflow:
     """A scope as vertices: its nodes, its outputs, and the values that no node of it writes."""
 
-    def __init__(self, scope: Scope, numbers: dict[Hashable, int], digests: Digests) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        numbers: dict[Hashable, int],
+        digests: Digests,
+        leaves: Mapping[Value, Leaf],
+    ) -> None:
         self.scope = scope
+        self._leaves = leaves
+        self._constants: list[Vertex] = []
         self._digests = digests
         self._numbers = numbers
         self.given = {
-            name: self._given(name) for name in {**scope.input_names, **scope.initializers}
+            name: self._given(name)
+            for name in {**scope.input_names, **scope.initializers}
+            if (scope, name) not in leaves
         }
         self.outer: dict[str, Vertex] = {}
-        self.nodes = {node: self._node(node) for node in dependency_order(scope)}
+        self.nodes = {
+            node: self._node(node)
+            for node in dependency_order(scope)
+            if not (leaves and node.outputs and all((scope, it) in leaves for it in node.outputs))
+        }
         self.outputs = [self._vertex("output", name) for name in interface_names(scope, "output")]
         self._writers = {name: (vertex, 0) for name, vertex in self.given.items()}
         for node, vertex in self.nodes.items():
@@ -102,11 +134,24 @@ class _Dataflow:
 
     @property
     def vertices(self) -> list[Vertex]:
-        return [*self.given.values(), *self.outer.values(), *self.nodes.values(), *self.outputs]
+        return [
+            *self._constants,
+            *self.given.values(),
+            *self.outer.values(),
+            *self.nodes.values(),
+            *self.outputs,
+        ]
 
     def _connect(self, reader: Vertex, reads: Iterable[tuple[int, str]]) -> None:
         for slot, name in reads:
             if not name:
+                continue
+            value = self.scope.find(name) if self._leaves else None
+            if value and (leaf := self._leaves.get(value)):
+                if slot != _CAPTURED:
+                    self._constants.append(vertex := self._vertex("given", leaf.name, leaf.content))
+                    vertex.name, vertex.is_opaque = leaf.name and vertex.name, leaf.is_opaque
+                    reader.read(vertex, (0, slot))
                 continue
             if name not in self._writers:
                 self.outer[name] = self._vertex("outer", name)
@@ -166,17 +211,21 @@ _COMPOSITE = {
 
 
 def _pair_scope(
-    old_scope: Scope, new_scope: Scope, pairing: Pairing, digests: Digests
+    old_scope: Scope,
+    new_scope: Scope,
+    pairing: Pairing,
+    digests: Digests,
+    leaves: Mapping[Value, Leaf],
 ) -> list[tuple[Node, Node]]:
     numbers: dict[Hashable, int] = {}
-    old, new = _Dataflow(old_scope, numbers, digests), _Dataflow(new_scope, numbers, digests)
+    old, new = (_Dataflow(scope, numbers, digests, leaves) for scope in (old_scope, new_scope))
     anchors = _anchors(old, new, pairing)
     for number, (old_vertex, new_vertex) in enumerate(anchors.items(), len(numbers)):
         old_vertex.content = new_vertex.content = number
     matches = match(old.vertices, new.vertices, anchors)
 
     new_nodes = {vertex: node for node, vertex in new.nodes.items()}
-    found = ((node, matches.get(old.nodes[node])) for node in old_scope.nodes)
+    found = ((node, matches.get(old.nodes[node])) for node in old_scope.nodes if node in old.nodes)
     nodes = [(node, new_nodes[vertex]) for node, vertex in found if vertex in new_nodes]
     pairing.nodes.update(nodes)
 
@@ -187,7 +236,7 @@ def _pair_scope(
     )
     read = [*_names_of(old_outputs, new_outputs, matches)]
     read += [names for a, b in nodes for names in zip(a.inputs, b.inputs, strict=False)]
-    pairing.values.update(_pair_values(old_scope, new_scope, written, read))
+    pairing.values.update(_pair_values(old_scope, new_scope, written, read, leaves))
     return nodes
 
 
@@ -221,10 +270,15 @@ def _names_of(
 
 
 def _pair_values(
-    old: Scope, new: Scope, written: list[tuple[str, str]], read: list[tuple[str, str]]
+    old: Scope,
+    new: Scope,
+    written: list[tuple[str, str]],
+    read: list[tuple[str, str]],
+    leaves: Mapping[Value, Leaf],
 ) -> Iterator[tuple[Value, Value]]:
     """A value is known by its producer, unless it keeps its name and readers under another one."""
-    old_free, new_free = dict.fromkeys(old.names()), set(new.names())
+    old_free = dict.fromkeys(name for name in old.names() if (old, name) not in leaves)
+    new_free = {name for name in new.names() if (new, name) not in leaves}
     kept = [names for names in (*written, *read) if names[0] == names[1]]
     for old_name, new_name in (*kept, *written, *read, *((name, name) for name in old_free)):
         if old_name in old_free and new_name in new_free:

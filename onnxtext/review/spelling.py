@@ -8,14 +8,17 @@ from typing import Any
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE, GRAPH, TENSOR, FieldInfo, MessageInfo
+from onnxtext.codec.tensors import tensors_in
 from onnxtext.codec.text.printer import spell_number
 from onnxtext.codec.text.readable_style import holds_type
+from onnxtext.codec.weights.handles import HANDLE
 from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.codec.weights.storage import digest_of
 from onnxtext.codec.wire import Parts
-from onnxtext.diagnostics import abridged, counted, printable, quoted
+from onnxtext.diagnostics import AccessError, Error, abridged, counted, printable, quoted
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.types import ValueType, parse_type
-from onnxtext.protos import GraphProto, TensorProto
+from onnxtext.protos import AttributeProto, GraphProto, TensorProto
 from onnxtext.syntax.literals import spell_float32
 
 FEW = 12
@@ -79,18 +82,51 @@ def spell_tensor(skeleton: Skeleton, tensor: TensorProto) -> str:
     return " ".join(filter(None, [tensor_type(tensor), tensor_values(skeleton, tensor)]))
 
 
-def spell_attributes(node: Node) -> list[str]:
-    skeleton = node.scope.model.skeleton
-    return [
-        f"{word(item.name)}={spell_message(skeleton, ATTRIBUTE, item.SerializeToString())}"
-        for item in node.proto.attribute
-    ]
+def data_digest(skeleton: Skeleton, tensor: TensorProto) -> str:
+    """Empty if the data is not at hand."""
+    try:
+        return skeleton.digest(tensor)
+    except AccessError:
+        raise
+    except Error:
+        return ""
+    except ValueError:
+        data = skeleton.data_of(tensor)
+        if data is not None:
+            return digest_of(data.payload_chunks())
+        entries = [tensor.string_data[:], tensor.int32_data[:], tensor.uint64_data[:]]
+        return digest_of([repr(entries).encode()])
+
+
+def fingerprint(skeleton: Skeleton, message: Any) -> str:
+    """Stands for all that an abridged spelling leaves out, the data of tensors included."""
+    digests = [data_digest(skeleton, tensor).encode() for tensor in tensors_in(message)]
+    return "#" + digest_of([HANDLE.sub(b"", message.SerializeToString()), *digests])[:8]
+
+
+def spell_attributes(node: Node, *, marks_gaps: bool = True) -> list[str]:
+    """With `marks_gaps`, one that is abridged has a fingerprint, which may read weights."""
+    skeleton, words = node.scope.model.skeleton, []
+    for item in node.proto.attribute:
+        words.append(
+            f"{word(item.name)}={spell_message(skeleton, ATTRIBUTE, item.SerializeToString())}"
+        )
+        if marks_gaps and is_abridged(item):
+            words[-1] += f" {fingerprint(skeleton, item)}"
+    return words
+
+
+def is_abridged(item: AttributeProto) -> bool:
+    if item.HasField("t"):
+        return datatypes.element_count(item.t.dims) > FEW
+    if item.HasField("g") or item.graphs or item.tensors or item.HasField("sparse_tensor"):
+        return True
+    return max(len(item.ints), len(item.floats), len(item.strings)) > FEW or item.ByteSize() > 200
 
 
 def spell_call(node: Node) -> str:
-    arguments = [listed([*map(quoted, node.inputs)]), listed(spell_attributes(node))]
-    outputs = listed([*map(quoted, node.outputs)])
-    return f"{outputs} = {operator(node)}({', '.join(filter(None, arguments))})"
+    arguments = ", ".join([*map(quoted, node.inputs), *spell_attributes(node)])
+    return f"{', '.join(map(quoted, node.outputs))} = {operator(node)}({arguments})"
 
 
 def spell_message(skeleton: Skeleton, message: MessageInfo, wire: bytes) -> str:
@@ -135,3 +171,10 @@ def _number(data_type: int, number: float | bytes) -> str:
     if isinstance(number, int) or data_type in (datatypes.DOUBLE, datatypes.COMPLEX128):
         return str(number)
     return spell_float32(int.from_bytes(struct.pack("<f", number), "little"))
+
+
+def spell_size(size: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return counted(size, "byte")

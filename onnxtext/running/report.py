@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isfinite
 from typing import Any, NamedTuple, TypeVar
 
@@ -102,6 +102,11 @@ class Report:
     @property
     def trace_lines(self) -> list[str]:
         return list(_trace_lines(self.trace)) if self.trace else []
+
+    @property
+    def causes(self) -> list[str]:
+        """Those of the trace's lines that do not follow the error through the graph."""
+        return list(_trace_lines(replace(self.trace, growth=[]))) if self.trace else []
 
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints."""

@@ -75,5 +75,10 @@ def changes(old, new, *sections):
     return [change for change in found if not sections or change["section"] in sections]
 
 
+def entries(old, new):
+    """The lines of the text report behind its summary."""
+    return str(onnxtext.diff(old, new)).split("\n\n", 2)[2].splitlines()
+
+
 def outline(old, new, *sections):
     return [(item["action"], item["kind"], item["name"]) for item in changes(old, new, *sections)]

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from diff_support import changes, copied, exported_chain, model_of, outline, scrambled
+from diff_support import changes, copied, entries, exported_chain, model_of, outline, scrambled
 from onnx import helper, numpy_helper
 from support import build, cli, noise
 
@@ -58,6 +58,13 @@ def test_the_report_puts_the_most_important_first():
     new.producer_name = "me"
     assert str(onnxtext.diff(old, new)).splitlines()[2:] == [
         "",
+        "Summary",
+        "  Interface  changed",
+        "  Operators  2 -> 3 nodes",
+        "             Elu 0 -> 1",
+        "  Weights    none",
+        "  Size       4 bytes in tensors",
+        "",
         "Interface",
         '~ input "x": type: FLOAT[1, 2] -> FLOAT[N, 2]',
         '~ output "z": name: "y" -> "z"',
@@ -66,11 +73,11 @@ def test_the_report_puts_the_most_important_first():
         '~ opset_import "": 17 -> 18',
         "",
         "Nodes",
-        '+ Elu node that writes "r": "r" = Elu("s", alpha=2)',
-        '~ Abs node that writes "z": input 0: "t" (Add) -> "r" (Elu)',
-        "",
-        "Weights",
         '~ initializer "k" FLOAT[]: values: 1 -> 2',
+        '    read by Add "s"',
+        '+ Elu before "y"',
+        '+     "r" = Elu("t", alpha=2)',
+        '      input 0 of Abs "y": "t" -> "r"',
         "",
         "Metadata",
         '+ producer_name: "me"',
@@ -102,7 +109,7 @@ def test_the_order_of_inputs_is_interface():
 def test_renames_and_reordering_take_a_line_each():
     new = scrambled(branching())
     new.graph.node.sort(key=lambda node: node.op_type != "Neg")
-    lines = str(onnxtext.diff(branching(), new)).splitlines()[3:]
+    lines = entries(branching(), new)
     assert [line.partition(", such as")[0].partition(": node")[0] for line in lines] == [
         "Bookkeeping",
         "= renamed: 5 nodes, 4 values",
@@ -115,9 +122,9 @@ def test_a_repeated_change_is_grouped():
     new = copied(old)
     for node in new.graph.node[1::2]:
         node.attribute.append(helper.make_attribute("alpha", 2.0))
-    assert str(onnxtext.diff(old, new)).splitlines()[4:] == [
+    assert entries(old, new)[1:] == [
         '~ Elu node "Elu_1": attribute "alpha": (none) -> 2',
-        '    likewise 4 more: "Elu_{3, 5, 7, 9}"',
+        '    likewise 4 more: "Elu_3", "Elu_5", "Elu_7" and 1 more',
     ]
     assert len(changes(old, new)) == 5
 
@@ -140,6 +147,7 @@ def test_differences_agree_with_numpy(dtype):
         "largest": gaps.max(),
         "mean": pytest.approx(gaps.mean(), rel=1e-5),
         "not_finite": 0,
+        "relative": pytest.approx(np.linalg.norm(gaps) / np.linalg.norm(old.astype(wide)), 1e-4),
     }
 
 
@@ -166,7 +174,7 @@ def test_a_change_of_storage_alone_takes_one_line(tmp_path, size, dtype):
     onnx.save(weighted(values), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     for other in (weighted(helper.make_tensor("w", kind, [size], values)), tmp_path / "m.onnx"):
         assert outline(weighted(values), other) == [("stored", "initializer", "w")]
-        assert len(str(onnxtext.diff(weighted(values), other)).splitlines()) == 5
+        assert len(entries(weighted(values), other)) == 2
 
 
 def test_a_large_constant_is_a_weight():
@@ -224,6 +232,6 @@ def test_minilm_renamed_at_random_with_one_changed_operator(real_model):
     new = scrambled(onnx.load(path))
     node = [node for node in new.graph.node if node.op_type == "Erf"][3]
     node.op_type = "Tanh"
-    text = str(onnxtext.diff(path, new))
-    assert len(text.splitlines()) < 10
+    text = "\n".join(entries(path, new))
+    assert len(text.splitlines()) < 7
     assert f'~ Erf node "{node.name}": op_type: "Erf" -> "Tanh"' in text

@@ -72,7 +72,7 @@ def test_the_picture_shows_a_change_between_its_neighbours():
 
 
 def test_markdown_fits_a_comment_and_says_what_it_left_out():
-    new = exported_chain([f"Op{at}{'語' * 30}" for at in range(1000)])
+    new = model_of(helper.make_node(f"Op{at}{'語' * 30}", ["x"], [f"{at}"]) for at in range(1000))
     new.producer_name = "me"
     markdown = onnxtext.diff(model_of([]), new).to_markdown()
     assert 55_000 < len(markdown.encode()) < 65_536
@@ -80,4 +80,4 @@ def test_markdown_fits_a_comment_and_says_what_it_left_out():
     left_out = int(re.search(r"to fit a comment: (\d+) changes", markdown)[1])
     assert nodes.count(" = ") + left_out == 1000
     assert "producer_name" in metadata
-    assert re.search(r"It shows \d+ of 1,000 changed nodes", markdown)
+    assert re.search(r"It shows \d+ of 1,000 changes", markdown)

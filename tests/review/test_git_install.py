@@ -17,6 +17,7 @@ from onnxtext.cli import run
 
 needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
 OUR_LINE = b"*.onnx diff=onnxtext merge=onnxtext -text"
+OUR_LINES = b"**/onnx-weights/* -text\n" + OUR_LINE + b"\n"
 ATTRIBUTES = Path(".gitattributes")
 
 
@@ -105,9 +106,9 @@ def test_a_pointer_without_its_content_becomes_a_note(monkeypatch):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        (None, OUR_LINE + b"\n"),
-        (b"*.onnx binary", b"*.onnx binary\n" + OUR_LINE + b"\n"),
-        (b"# \xff\r\n*.c text\r\n", b"# \xff\r\n*.c text\r\n" + OUR_LINE + b"\r\n"),
+        (None, OUR_LINES),
+        (b"*.onnx binary", b"*.onnx binary\n" + OUR_LINES),
+        (b"# \xff\r\n", b"# \xff\r\n" + OUR_LINES.replace(b"\n", b"\r\n")),
     ],
 )
 def test_install_is_idempotent_and_uninstall_undoes_it(before, after, capsys, monkeypatch):

@@ -113,7 +113,7 @@ def test_a_picture_has_types_and_subgraphs(command):
     dot = command("show", weighted(), "--format", "dot")
     boxes = {label: box for box, label in re.findall(r'(n\d+) \[label="(.*?)" style', dot)}
     source, target = boxes[r"MatMul\nt"], boxes[r"Neg\nq"]
-    assert f'{source} -> {target} [label="FLOAT[N, 20]"]' in dot
+    assert f'{source} -> {target} [label="FLOAT[N, 20]" ' in dot
     assert 'label="If then_branch"' in dot
     assert command("show", None, "--format", "mermaid").count("-->") == dot.count("->")
 

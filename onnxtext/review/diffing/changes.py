@@ -8,31 +8,49 @@ from typing import Any
 
 from onnxtext.codec.revision import Revision
 from onnxtext.codec.schema import message_info
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import counted, printable, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.types import read_type
-from onnxtext.protos import SparseTensorProto
+from onnxtext.protos import GraphProto, ModelProto, SparseTensorProto
 from onnxtext.review import spelling
+from onnxtext.review.diffing.constants import Constants
+from onnxtext.review.diffing.counterparts import Counterparts
 from onnxtext.review.diffing.fields import FieldComparer, pair_entries
 from onnxtext.review.diffing.findings import Action, Change, Detail, Section
+from onnxtext.review.diffing.replacements import Replacements
 from onnxtext.review.diffing.report import Diff
-from onnxtext.review.pairing import interface_names, pair
+from onnxtext.review.diffing.wording import Findings
+from onnxtext.review.fixed_values import goes_by_name
+from onnxtext.review.pairing import interface_names
 
 _LISTS = ("node", "input", "output", "initializer", "sparse_initializer", "value_info")
 _VERSIONS = ("ir_version", "opset_import")
 _ANNOTATIONS = ("doc_string", "metadata_props")
 
 
-def compare(old: Revision, new: Revision) -> Diff:
-    comparison = _Comparison(Model(old.skeleton), Model(new.skeleton))
-    return Diff(old.name, new.name, list(comparison.changes()), comparison.pairing)
+def compare(old: Revision | None, new: Revision | None) -> Diff:
+    """One side is None for a model that was added or removed."""
+    nothing = Revision(Skeleton(ModelProto(graph=GraphProto())), "(none)")
+    before, after = old or nothing, new or nothing
+    comparison = _Comparison(Model(before.skeleton), Model(after.skeleton))
+    changes = list(comparison.changes())
+    replacements = comparison.replacements
+    groups = [replacements.change(group) for group in replacements.all if old and new]
+    findings = Findings(before.name, after.name, changes, groups, comparison.sides)
+    if not (old and new):
+        findings.remark = f"{'added' if new else 'removed'}; its nodes and weights are left out"
+    return Diff(findings)
 
 
 class _Comparison:
     def __init__(self, old: Model, new: Model) -> None:
         self.old, self.new = old, new
-        self.pairing = pair(old, new)
+        self.sides = Counterparts(old, new)
+        self.pairing = self.sides.pairing
         self.fields = FieldComparer(old.skeleton, new.skeleton)
+        self.replacements = Replacements(self.sides)
+        self.constants = Constants(self.sides, self.replacements, self.fields)
 
     def changes(self) -> Iterator[Change]:
         yield from self._model()
@@ -40,6 +58,7 @@ class _Comparison:
             path = printable(new.path)
             yield from (change._replace(scope=path) for change in self._scope(old, new))
         yield from self._functions()
+        yield from self.constants.derivations
 
     def _details(self, old: Any, new: Any, skip: Collection[str] = ()) -> list[Detail]:
         wires = old.SerializeToString(), new.SerializeToString()
@@ -62,6 +81,8 @@ class _Comparison:
         for old, new in couples:
             if (scope := old or new) and not (old and new):
                 size = counted(len(scope.nodes), "node")
+                if new:
+                    size += f" {spelling.fingerprint(self.new.skeleton, new.proto)}"
                 yield Change(
                     Section.NODES, _action(old, new), "function", _name(scope.proto), "", size
                 )
@@ -77,6 +98,7 @@ class _Comparison:
         if not old.is_function:
             yield from self._initializers(old, new, "initializer")
             yield from self._initializers(old, new, "sparse_initializer")
+        yield from self.constants.moved(new)
         yield from self._value_info(old, new)
         yield from self._renamed_values(old)
         # All that a function has besides annotations bears on what it computes.
@@ -143,38 +165,106 @@ class _Comparison:
             if before and after:
                 yield from self._node(before, after)
             elif node := before or after:
-                sources = [spelling.origin(node.scope.find(name)) for name in node.inputs]
-                gist = (*sources, None, *spelling.spell_attributes(node))
-                yield _about(before, after)._replace(summary=spelling.spell_call(node), gist=gist)
+                change = _about(before, after)._replace(summary=spelling.spell_call(node))
+                if (self.sides.old if before else self.sides.new).hides(node):
+                    old_value, new_value = (it.output() if it else None for it in (before, after))
+                    yield self.constants.placed(change, old_value, new_value)
+                else:
+                    yield change._replace(is_covered=True)
         yield from _reordered("node", (spelling.as_text(node.subject) for node in moved))
 
     def _node(self, old: Node, new: Node) -> Iterator[Change]:
-        details = [
-            *self._details(old.proto, new.proto, ("input", "output", *_renaming(old, new))),
-            *self._wiring("input", old.scope, new.scope, old.inputs, new.inputs),
-            *self._wiring("output", old.scope, new.scope, old.outputs, new.outputs),
-        ]
+        details = self._details(old.proto, new.proto, ("input", "output", *_renaming(old, new)))
+        details += self._inputs(old, new)
+        outputs = self._wiring("output", old.scope, new.scope, old.outputs, new.outputs)
+        details += [it._replace(is_covered=self._passes_name(old, new, it)) for it in outputs]
         if old.name != new.name:
             yield _renamed("node", old.name, new.name)
-        if details:
-            change = _about(old, new)
-            is_weight = any(detail.distance and detail.old is None for detail in details)
-            if is_weight and old.op_type == new.op_type == "Constant":
-                tensor = next(item.t for item in new.proto.attribute if item.HasField("t"))
-                change = change._replace(
-                    section=Section.WEIGHTS, summary=spelling.tensor_type(tensor)
+        if not details:
+            return
+        change = _about(old, new)._replace(is_covered=new in self.replacements.nodes)
+        if self.sides.new.hides(new) and new not in self.replacements.nodes:
+            change = self.constants.placed(
+                change, (old.outputs and old.output()) or None, new.output()
+            )
+        elif old.form[:2] == new.form[:2]:
+            details = self._excused(old, new, details)
+            change = change._replace(is_setting=True)
+        is_weight = any(detail.distance and detail.old is None for detail in details)
+        if is_weight and old.op_type == new.op_type == "Constant":
+            tensor = next(item.t for item in new.proto.attribute if item.HasField("t"))
+            summary = spelling.tensor_type(tensor)
+            change = change._replace(
+                section=Section.WEIGHTS, summary=summary, is_weight=True, is_setting=False
+            )
+        yield from _sorted_out(change, details)
+
+    def _excused(self, old: Node, new: Node, details: list[Detail]) -> list[Detail]:
+        """The details, of which those that are proven to change nothing become bookkeeping."""
+        names = [item.name for node in (old, new) for item in node.proto.attribute]
+        fields = {f"attribute {quoted(name)}": name for name in names}
+        is_laid_out_alike = self.sides.keeps_layout(old, new)
+
+        is_rewired = any(it.field.startswith("input") and it.action == "changed" for it in details)
+        is_swapped = is_rewired and self.sides.swaps_operands(old, new)
+
+        def is_excused(detail: Detail) -> bool:
+            if is_swapped and detail.field.startswith("input"):
+                return True
+            if detail.field in fields:
+                return is_laid_out_alike or self.sides.means_the_same(
+                    old, new, fields[detail.field]
                 )
-            yield from _sorted_out(change, details)
+            return (
+                is_laid_out_alike and detail.field.startswith("input") and detail.field != "input 0"
+            )
+
+        return [it._replace(action="stored") if is_excused(it) else it for it in details]
+
+    def _passes_name(self, old: Node, new: Node, detail: Detail) -> bool:
+        """Whether an output's name went to a node that was inserted, or came from a removed one."""
+        slot = int(detail.field.split()[1])
+        if not all(slot < len(it.outputs) and it.outputs[slot] for it in (old, new)):
+            return False
+        heirs = self.pairing.values.get(old.output(slot)), self.sides.olds.get(new.output(slot))
+        return any(heirs) and all(it.producer in self.replacements.nodes for it in heirs if it)
+
+    def _inputs(self, old: Node, new: Node) -> Iterator[Detail]:
+        sides = self.sides
+        for slot, (before, after) in enumerate(zip_longest(old.inputs, new.inputs)):
+            a, b = old.scope.find(before), new.scope.find(after)
+            if sides.is_untouched(a, b) or (a is b and before == after):
+                continue
+            is_same = sides.is_one_constant(a, b) or sides.is_equal(a, b)
+            if is_same and a and sides.pairing.values.get(a) == b:
+                continue
+            detail = Detail(f"input {slot}", _slot(old.scope, before), _slot(new.scope, after))
+            if is_same or not (before or after):
+                yield detail._replace(action="stored")
+                continue
+            if a and sides.is_small(a):
+                detail = detail._replace(old=sides.old.spell(a))
+            gist: Hashable = b or after
+            if b and sides.is_small(b):
+                detail, gist = detail._replace(new=sides.new.spell(b)), sides.new.key(b)
+            elif b:
+                was = sides.old_weight(b) if b in sides.new else sides.olds.get(b)
+                detail = detail._replace(new=f"{sides.spell_new(b, was)} ({spelling.origin(b)})")
+                gist = sides.route(old, was) if was else b
+            former = detail.old if a and sides.is_small(a) else spelling.origin(a)
+            is_covered = (old, slot) in self.replacements.slots
+            yield detail._replace(gist=(former, gist), is_covered=is_covered)
 
     def _wiring(
         self, field: str, old: Scope, new: Scope, olds: Sequence[str], news: Sequence[str]
     ) -> Iterator[Detail]:
         for slot, (before, after) in enumerate(zip_longest(olds, news)):
             is_filled = before is not None and after is not None
-            if is_filled and self._counterpart(old, before) == (new.find(after) or after):
-                continue
-            (old_text, old_gist), (new_text, new_gist) = _slot(old, before), _slot(new, after)
-            yield Detail(f"{field} {slot}", old_text, new_text, gist=(old_gist, new_gist))
+            if not is_filled or self._counterpart(old, before) != (new.find(after) or after):
+                spelled = _slot(new, after)
+                if spelled and (value := new.find(after)) and (was := self.sides.olds.get(value)):
+                    spelled += f", which was {quoted(was.name)}" if was.name != after else ""
+                yield Detail(f"{field} {slot}", _slot(old, before), spelled)
 
     def _initializers(self, old: Scope, new: Scope, field: str) -> Iterator[Change]:
         couples, moved = self._by_value(old, new, field)
@@ -182,13 +272,30 @@ class _Comparison:
         for before, after in couples:
             side, entry = (self.old, before) if after is None else (self.new, after)
             tensor = _named(entry)
-            change = Change(Section.WEIGHTS, _action(before, after), kind, _name(tensor))
-            if before is None or after is None:
-                yield change._replace(summary=spelling.spell_tensor(side.skeleton, tensor))
-            elif details := self._details(before, after, _renaming(_named(before), tensor)):
-                is_retyped = any(detail.field == "type" for detail in details)
-                summary = "" if is_retyped else spelling.tensor_type(tensor)
-                yield from _sorted_out(change._replace(summary=summary), details)
+            details = []
+            if before is not None and after is not None:
+                details = self._details(before, after, _renaming(_named(before), tensor))
+                if not details:
+                    continue
+            change = Change(
+                Section.WEIGHTS,
+                _action(before, after),
+                kind,
+                _name(tensor),
+                is_weight=goes_by_name(tensor),
+            )
+            if not details:
+                change = change._replace(summary=spelling.spell_tensor(side.skeleton, tensor))
+                if after is not None and spelling.tensor_values(side.skeleton, tensor) is None:
+                    change = change._replace(digest=spelling.data_digest(side.skeleton, tensor))
+            elif not any(detail.field == "type" for detail in details):
+                change = change._replace(summary=spelling.tensor_type(tensor))
+            values = (
+                None if it is None else Value(scope, _named(it).name)
+                for scope, it in ((old, before), (new, after))
+            )
+            change = self.constants.placed(change, *values)
+            yield from _sorted_out(change, details) if details else [change]
         yield from _reordered(kind, (_name(_named(entry)) for entry in moved))
 
     def _value_info(self, old: Scope, new: Scope) -> Iterator[Change]:
@@ -221,11 +328,12 @@ def _sorted_out(change: Change, details: Iterable[Detail]) -> Iterator[Change]:
             section = Section.WEIGHTS
         elif detail.action != "changed":
             section = Section.BOOKKEEPING
-        elif detail.field.startswith(_ANNOTATIONS):
+        elif detail.field.startswith(_ANNOTATIONS) and section is not Section.BOOKKEEPING:
             section = Section.METADATA
         places.setdefault((section, detail.action), []).append(detail)
     for (section, action), found in places.items():
-        yield change._replace(section=section, action=action, details=tuple(found))
+        part = change._replace(section=section, action=action, details=tuple(found))
+        yield part._replace(is_covered=False) if action == "unread" else part
 
 
 def _about(old: Node | None, new: Node | None) -> Change:
@@ -240,12 +348,10 @@ def _action(old: object, new: object) -> Action:
     return "added" if old is None else "removed" if new is None else "changed"
 
 
-def _slot(scope: Scope, name: str | None) -> tuple[str | None, str | None]:
-    """A slot of a node as it is shown, and without its name."""
+def _slot(scope: Scope, name: str | None) -> str | None:
     if not name:
-        return (None, None) if name is None else ('""', "")
-    origin = spelling.origin(scope.find(name))
-    return f"{quoted(name)} ({origin})", origin
+        return None if name is None else '""'
+    return f"{quoted(name)} ({spelling.origin(scope.find(name))})"
 
 
 def _named(entry: Any) -> Any:

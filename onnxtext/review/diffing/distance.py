@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
+from math import hypot, inf, isfinite, sqrt
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,15 @@ def measure(
     old_type: int, new_type: int, count: int, pieces: Iterable[tuple[bytes, bytes]]
 ) -> Distance:
     """`pieces` are the raw data of `count` elements, cut at the same elements on both sides."""
+    arrays = ((values_in(old_type, old), values_in(new_type, new)) for old, new in pieces)
+    return measure_arrays(count, arrays)
+
+
+def measure_arrays(count: int, pieces: Iterable[tuple[Array, Array]]) -> Distance:
     left, different, not_finite, largest, mean = count, 0, 0, 0.0, 0.0
-    for old_raw, new_raw in pieces:
-        if old_type == new_type and old_raw == new_raw:
-            left -= len(old_raw) * 8 // datatypes.FORMATS[old_type].bits
-            continue
-        old, new = _values(old_type, old_raw)[:left], _values(new_type, new_raw)[:left]
+    gap_norm = old_norm = 0.0
+    for old, new in pieces:
+        old, new = old[:left], new[:left]
         left -= len(old)
         with np.errstate(all="ignore"):
             gaps = _gaps(old, new)
@@ -36,12 +40,22 @@ def measure(
                 finite = np.isfinite(gaps)
                 same = (old == new) | (np.isnan(old) & np.isnan(new))
                 not_finite += int(np.count_nonzero(~finite & ~same))
-                gaps = gaps[finite]
+                gaps, old = gaps[finite], old[finite]
                 share = float((gaps / count).sum())
+            gap_norm, old_norm = hypot(gap_norm, _norm(gaps)), hypot(old_norm, _norm(old))
         mean += share
         different += int(np.count_nonzero(gaps != 0))
         largest = max(largest, float(gaps.max(initial=0)))
-    return Distance(count, different + not_finite, largest, mean, not_finite)
+    relative = gap_norm / old_norm if old_norm else inf if gap_norm else 0.0
+    known = relative if isfinite(relative) else None
+    return Distance(count, different + not_finite, largest, mean, not_finite, known)
+
+
+def _norm(values: Array) -> float:
+    wide = values.astype(np.result_type(values, np.float32), copy=False)
+    if wide.dtype == np.float32 and 1e-30 < (square := np.einsum("i,i", wide, wide)) < inf:
+        return sqrt(square)
+    return sqrt(np.square(np.abs(wide), dtype=float).sum())
 
 
 def _gaps(old: Array, new: Array) -> Array:
@@ -52,7 +66,7 @@ def _gaps(old: Array, new: Array) -> Array:
     return np.abs(np.subtract(old, new, dtype=np.result_type(common, np.float32)))
 
 
-def _values(data_type: int, raw: bytes) -> Array:
+def values_in(data_type: int, raw: bytes) -> Array:
     form = datatypes.FORMATS[data_type]
     if data_type in _NUMPY_TYPES or not datatypes.has_coded_entries(data_type):
         return np.frombuffer(raw, _NUMPY_TYPES.get(data_type, "<" + form.code))

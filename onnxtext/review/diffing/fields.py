@@ -6,15 +6,23 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from itertools import zip_longest
 from typing import TypeVar
 
-from onnxtext.codec.schema import DATA_TYPE, DIMS, GRAPH, TENSOR, FieldInfo, MessageInfo
+from onnxtext.codec.schema import ATTRIBUTE, DATA_TYPE, DIMS, GRAPH, TENSOR, FieldInfo, MessageInfo
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import quoted
 from onnxtext.ops.types import parse_type, write_type
-from onnxtext.protos import TypeProto
+from onnxtext.protos import AttributeProto, TypeProto
 from onnxtext.review.diffing.findings import Detail
 from onnxtext.review.diffing.tensor_data import TensorData, compare_data
-from onnxtext.review.spelling import FEW, PAYLOADS, spell_field, spell_message, spell_type
+from onnxtext.review.spelling import (
+    FEW,
+    PAYLOADS,
+    fingerprint,
+    is_abridged,
+    spell_field,
+    spell_message,
+    spell_type,
+)
 from onnxtext.review.vertex_pairing import pair_by
 from onnxtext.syntax.alignment import longest_increasing
 
@@ -140,7 +148,16 @@ class FieldComparer:
                     inner.strip(),
                     None if before is None else spell_message(self.old, message, before),
                     None if after is None else spell_message(self.new, message, after),
+                    digest=self._left_out(message, after),
                 )
+
+    def _left_out(self, message: MessageInfo, wire: bytes | None) -> str:
+        if wire is None or message not in (ATTRIBUTE, GRAPH, TENSOR):
+            return ""
+        entry = message.new()
+        entry.MergeFromString(wire)
+        is_whole = isinstance(entry, AttributeProto) and not is_abridged(entry)
+        return "" if is_whole else fingerprint(self.new, entry)[1:]
 
     def _scalars(
         self, path: str, message: MessageInfo, field: FieldInfo, old: Parts, new: Parts

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable
-from enum import StrEnum
+from enum import Enum
+from statistics import median
 from typing import Literal, NamedTuple
 
 from onnxtext.graph.model import Node
 
-Action = Literal["added", "removed", "changed", "unread", "renamed", "reordered", "stored"]
+Action = Literal[
+    "added", "removed", "changed", "unread", "renamed", "reordered", "stored", "derived"
+]
 
 _REPEATED_FROM = 3
+_ODD_FACTOR = 5
+"""A weight that moved so many times further than is usual in its group stands alone."""
 
 
-class Section(StrEnum):
+class Section(Enum):
     """The most important comes first."""
 
     INTERFACE = "interface"
@@ -33,6 +38,8 @@ class Distance(NamedTuple):
     largest: float
     mean: float
     not_finite: int = 0
+    relative: float | None = None
+    """The norm of the difference over that of the old values; None if those are all 0."""
 
 
 class Detail(NamedTuple):
@@ -45,6 +52,10 @@ class Detail(NamedTuple):
     action: Action = "changed"
     gist: Hashable = None
     """What the same change elsewhere has in common with this one, if not `old` and `new`."""
+    digest: str = ""
+    """Of the new data, where that is too large to be spelled."""
+    is_covered: bool = False
+    """Whether a report shows this as a part of another entry."""
 
 
 class Change(NamedTuple):
@@ -60,19 +71,44 @@ class Change(NamedTuple):
     gist: Hashable = None
     """What the same change elsewhere has in common with this one, if not `summary`."""
     nodes: tuple[Node | None, Node | None] = (None, None)
+    members: tuple[Node, ...] = ()
+    """The nodes of both models to draw beside it."""
+    lines: tuple[str, ...] = ()
+    """For a group of nodes: what went and came."""
+    digest: str = ""
+    is_covered: bool = False
+    is_setting: bool = False
+    """Whether an attribute or a small constant got another value. Such changes come first."""
+    is_weight: bool = False
+    note: str = ""
+
+
+def distance_of(change: Change) -> Distance | None:
+    return next((detail.distance for detail in change.details if detail.distance), None)
 
 
 def grouped(changes: Iterable[Change]) -> list[list[Change]]:
     """The changes in their order, with the repetitions of each behind its first occurrence."""
     keyed = [(_likeness(change), change) for change in changes]
-    alike: dict[Hashable, list[Change]] = {}
+    moved: dict[Hashable, list[float]] = {}
     for key, change in keyed:
-        alike.setdefault(key, []).append(change)
-    return [
-        alike[key] if len(alike[key]) >= _REPEATED_FROM else [change]
-        for key, change in keyed
-        if len(alike[key]) < _REPEATED_FROM or alike[key][0] is change
+        if distance := distance_of(change):
+            moved.setdefault(key, []).append(distance.relative or 0)
+    limits = {key: _ODD_FACTOR * median(found) for key, found in moved.items()}
+    alike: dict[Hashable, list[Change]] = {}
+    for index, (key, change) in enumerate(keyed):
+        distance = distance_of(change)
+        is_odd = distance and (distance.not_finite or (distance.relative or 0) > limits[key])
+        alike.setdefault(index if is_odd else key, []).append(change)
+    groups = [
+        part
+        for group in alike.values()
+        for part in (
+            [group] if len(group) >= _REPEATED_FROM or group[0].lines else [[it] for it in group]
+        )
     ]
+    places = {id(change): index for index, (_, change) in enumerate(keyed)}
+    return sorted(groups, key=lambda group: places[id(group[0])])
 
 
 def _likeness(change: Change) -> Hashable:
@@ -81,5 +117,6 @@ def _likeness(change: Change) -> Hashable:
     details = [(item.field, item.gist or (item.old, item.new)) for item in change.details]
     key = change.action, change.kind, change.gist or change.summary, *details
     # Which weights were trained is the news, so only numbered ones of one name are alike.
-    is_trained = any(detail.distance for detail in change.details)
-    return (key, re.sub(r"\d+", "", change.name or "")) if is_trained else key
+    is_trained = change.action == "changed" and distance_of(change) and not change.is_setting
+    is_converted = any(detail.field == "type" for detail in change.details)
+    return (key, re.sub(r"\d+", "", change.name or "")) if is_trained and not is_converted else key

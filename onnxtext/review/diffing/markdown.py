@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from onnxtext.diagnostics import counted, printable
-from onnxtext.review.diffing.change_picture import draw_changes
+from onnxtext.review.diffing.change_picture import Painter, draw_changes
 from onnxtext.review.diffing.findings import Section
-from onnxtext.review.diffing.wording import Entry
-from onnxtext.review.pairing import Pairing
+from onnxtext.review.diffing.wording import Entry, Findings
 
 LIMIT = 65_536
 """GitHub's limit in characters. Counting bytes keeps within it however they are counted."""
@@ -20,23 +20,38 @@ _RESERVED = 1500
 _SPARE = 1000
 """Room for what a workflow adds to the comment."""
 _LONGEST_LINE = 600
+_SMALLEST_REPORT = 8000
 
 
-def to_markdown(
-    old_name: str, new_name: str, sections: dict[Section, list[Entry]], pairing: Pairing
-) -> str:
-    title = f"### {_code(old_name)} → {_code(new_name)}\n"
-    if not sections:
+def to_markdown(reports: Sequence[Findings]) -> str:
+    """One comment for all the models. They share its room."""
+    if not reports:
+        return "No model changed.\n"
+    shown = reports[: (LIMIT - _SPARE) // _SMALLEST_REPORT]
+    blocks = [_report(findings, (LIMIT - _SPARE) // len(shown)) for findings in shown]
+    if left_out := len(reports) - len(shown):
+        blocks.append(f"*Left out to fit a comment: {counted(left_out, 'model')}.*\n")
+    return "\n".join(blocks)
+
+
+def _report(findings: Findings, room: int) -> str:
+    title = "### {} → {}\n".format(*map(_code, findings.names))
+    if not findings.changes and not findings.numbers:
         return title + "\nThe models are the same.\n"
-    picture = _picture(sections.get(Section.NODES, []), pairing)
-    room = LIMIT - _SPARE - _size(title + picture) - len(sections) * (_FRAME + _RESERVED)
-    blocks = [title]
+    sections = findings.sections
+    summary = "".join(f"{_clipped(line[2:])}\n" for line in findings.summary_lines)
+    blocks = [title, f"```text\n{summary}```\n"]
+    picture = _picture(sections.get(Section.NODES, []), findings)
+    if _size(picture) > room // 2:
+        picture = ""
+    reserved = min(_RESERVED, room // 20)
+    room -= _size("".join(blocks) + picture) + len(sections) * (_FRAME + reserved)
     for section, entries in sections.items():
-        room += _RESERVED
+        room += reserved
         lines, left_out = _fit(entries, room)
         room -= _size(lines)
         # No line of an entry is only backticks, so none can close the fence.
-        blocks.append(f"**{section.title()}**\n\n```diff\n{lines}```\n")
+        blocks.append(f"**{section.value.title()}**\n\n```diff\n{lines}```\n")
         if left_out:
             blocks.append(
                 f"*Left out or cut short to fit a comment: {counted(left_out, 'change')}. "
@@ -63,13 +78,17 @@ def _fit(entries: list[Entry], room: int) -> tuple[str, int]:
     return "".join(text), left_out
 
 
-def _picture(entries: list[Entry], pairing: Pairing) -> str:
-    groups = [entry.changes for entry in entries if any(entry.changes[0].nodes)]
+def _picture(entries: list[Entry], findings: Findings) -> str:
+    groups = [
+        entry.changes
+        for entry in entries
+        if any(entry.changes[0].nodes) or entry.changes[0].members
+    ]
     if not groups:
         return ""
-    picture, drawn = draw_changes(groups, pairing)
+    picture, drawn = draw_changes(groups, Painter(findings))
     total = sum(map(len, groups))
-    note = f" It shows {drawn:,} of {total:,} changed nodes." * (drawn < total)
+    note = f" It shows {drawn:,} of {total:,} changes." * (drawn < total)
     legend = f"*In the picture, + is added, - removed and ~ changed.{note}*"
     return f"```mermaid\n{picture.to_mermaid()}```\n\n{legend}\n"
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
+from pathlib import Path
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import DATA_LOCATION, EXTERNAL_DATA, RAW_DATA, STRING_DATA, TENSOR
@@ -11,12 +13,45 @@ from onnxtext.codec.weights.handles import Embedded
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import CHUNK, DataFile
 from onnxtext.codec.wire import Parts
-from onnxtext.diagnostics import AccessError, Error, counted, quoted
+from onnxtext.diagnostics import AccessError, Code, Error, counted, quoted
 from onnxtext.protos import TensorProto
 from onnxtext.review.diffing.findings import Detail, Distance
-from onnxtext.review.spelling import as_text, tensor_type, tensor_values
+from onnxtext.review.spelling import as_text, data_digest, tensor_type, tensor_values
+
+SHARED_FILE = Code(
+    "shared-data-file", "A model from standard input names the other model's data file."
+)
 
 _ELEMENTS_AT_ONCE = 1 << 16
+
+
+class _ForeignFile(DataFile):
+    @property
+    def problem(self) -> Error:
+        message = f"{quoted(self.location)} is the other model's, so the piped weights are unknown"
+        return Error(SHARED_FILE(message, hint="onnxtext git diff reads each revision's own data"))
+
+    def locate(self) -> Path:
+        raise self.problem
+
+
+def disown_shared_files(piped: Skeleton, other: Skeleton) -> Error | None:
+    """Keep a model that has no folder of its own from reading the data of the other one."""
+    theirs = {
+        os.path.realpath(it.path)
+        for it in other.weights.values()
+        if isinstance(it, DataFile) and "\0" not in it.location
+    }
+    problem = None
+    for handle, file in piped.weights.items():
+        if (
+            isinstance(file, DataFile)
+            and "\0" not in file.location
+            and os.path.realpath(file.path) in theirs
+        ):
+            piped.weights[handle] = foreign = _ForeignFile(file.owner, file.location)
+            problem = foreign.problem
+    return problem
 
 
 class TensorData:
@@ -80,7 +115,9 @@ def compare_data(path: str, old: TensorData, new: TensorData) -> Iterator[Detail
     """The differences in type, values and storage. `path` is empty or ends in a space."""
     old_type, new_type = tensor_type(old.proto), tensor_type(new.proto)
     if old_type != new_type:
-        yield Detail(path + "type", old_type, new_type)
+        is_converted = old.proto.dims == new.proto.dims
+        gist = (old.proto.data_type, new.proto.data_type) if is_converted else None
+        yield Detail(path + "type", old_type, new_type, gist=gist)
     try:
         yield from _compare_values(path + "values", old, new)
     except AccessError:
@@ -103,15 +140,17 @@ def _compare_values(path: str, old: TensorData, new: TensorData) -> Iterator[Det
     distance = _distance(old, new)
     if distance and not distance.different and is_retyped:
         return
+    digest = "" if after else data_digest(new.skeleton, new.proto)
     if before or after:
-        yield Detail(path, before or _amount(old), after or _amount(new), distance)
+        yield Detail(path, before or _amount(old), after or _amount(new), distance, digest=digest)
     elif distance:
-        yield Detail(path, distance=distance)
+        yield Detail(path, distance=distance, digest=digest)
     elif old.field == new.field == STRING_DATA:
         # These are an ordinary list, of which the comparison of fields shows the right part.
         old.rest.values[STRING_DATA], new.rest.values[STRING_DATA] = old.entries, new.entries
-    elif old.count == new.count:
-        yield Detail(path, _amount(old), "other data")
+    else:
+        amount = "other data" if old.count == new.count else _amount(new)
+        yield Detail(path, _amount(old), amount, digest=digest)
 
 
 def _amount(data: TensorData) -> str:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnxtext.diagnostics import AccessError, Code, printable
+from onnxtext.codec.weights.handles import STORE
+from onnxtext.diagnostics import AccessError, printable
 from onnxtext.files import Transaction, read_bytes, writing
-
-GIT_FAILED = Code("git-failed", "git is not installed, or refused a command.")
+from onnxtext.review.git.commands import GIT_FAILED, git
 
 DRIVER = "onnxtext"
-ATTRIBUTES = f"*.onnx diff={DRIVER} merge={DRIVER} -text"
+MODELS = f"*.onnx diff={DRIVER} merge={DRIVER} -text"
+# A weight that happens to look like text would get its line ends converted.
+WEIGHTS = f"**/{STORE}/* -text"
 _HEADINGS = (
     "graph|node|input|output|initializer|sparse_initializer|value_info|functions|opset_import"
 )
@@ -43,31 +44,34 @@ class Setup:
         """Yields a line about each thing that it wrote."""
         for key, value in SETTINGS.items():
             if self._setting(key) != value:
-                _git("config", self._level, "--replace-all", key, value)
+                git("config", self._level, "--replace-all", key, value)
                 yield f"git config {self._level} {key} '{printable(value)}'"
         lines = self._lines()
-        ours = [index for index, line in enumerate(lines) if _is_ours(line)]
+        ending = b"\r\n" if lines and lines[0].endswith(b"\r\n") else b"\n"
+        missing = [it for it in (WEIGHTS, MODELS) if not any(_says(line, it) for line in lines)]
+        ours = [index for index, line in enumerate(lines) if _says(line, MODELS)]
         # The last line wins, and `git lfs track` may have put its drivers behind ours.
-        if not ours or (overridden_files() and any(map(_sets_driver, lines[ours[-1] + 1 :]))):
-            ending = b"\r\n" if lines and lines[0].endswith(b"\r\n") else b"\n"
-            kept = b"".join(line for line in lines if not _is_ours(line))
-            kept += ending * (bool(kept) and not kept.endswith(b"\n"))
-            self._write(kept + ATTRIBUTES.encode() + ending)
-            yield f"{printable(str(self.attributes))}: {ATTRIBUTES}"
+        if ours and overridden_files() and any(map(_sets_driver, lines[ours[-1] + 1 :])):
+            missing.append(MODELS)
+        if missing:
+            kept = b"".join(line for line in lines if not _says(line, *missing))
+            kept += ending if kept and not kept.endswith(b"\n") else b""
+            self._write(kept + b"".join(line.encode() + ending for line in missing))
+            yield from (f"{printable(str(self.attributes))}: {line}" for line in missing)
 
     def uninstall(self) -> Iterator[str]:
         """Yields a line about each thing that it removed."""
         for key in SETTINGS:
             if self._setting(key) is not None:
-                _git("config", self._level, "--unset-all", key)
+                git("config", self._level, "--unset-all", key)
                 yield f"git config {self._level} {key}"
         lines = self._lines()
-        if any(map(_is_ours, lines)):
-            self._write(b"".join(line for line in lines if not _is_ours(line)))
-            yield f"{printable(str(self.attributes))}: {ATTRIBUTES}"
+        if present := [it for it in (WEIGHTS, MODELS) if any(_says(line, it) for line in lines)]:
+            self._write(b"".join(line for line in lines if not _says(line, *present)))
+            yield from (f"{printable(str(self.attributes))}: {line}" for line in present)
 
     def _setting(self, key: str) -> str | None:
-        return _git("config", self._level, "--get", key, may_fail=True)
+        return git("config", self._level, "--get", key, may_fail=True)
 
     def _lines(self) -> list[bytes]:
         exists = os.path.lexists(self.attributes)
@@ -86,11 +90,11 @@ class Setup:
 
 def overridden_files() -> list[str]:
     """The models of the current repository to which other attributes give other drivers."""
-    top = _git("rev-parse", "--show-toplevel", may_fail=True)
+    top = git("rev-parse", "--show-toplevel", may_fail=True)
     if not top:
         return []
-    paths = _git("-C", top, "ls-files", "-z", "--", "*.onnx") or "model.onnx\0"
-    found = _git("-C", top, "check-attr", "-z", "--stdin", "diff", "merge", stdin=paths) or ""
+    paths = git("-C", top, "ls-files", "-z", "--", "*.onnx") or "model.onnx\0"
+    found = git("-C", top, "check-attr", "-z", "--stdin", "diff", "merge", stdin=paths) or ""
     fields = found.split("\0")
     others = (
         path for path, value in zip(fields[::3], fields[2::3], strict=False) if value != DRIVER
@@ -98,8 +102,8 @@ def overridden_files() -> list[str]:
     return list(dict.fromkeys(others))
 
 
-def _is_ours(line: bytes) -> bool:
-    return line.split() == ATTRIBUTES.encode().split()
+def _says(line: bytes, *attributes: str) -> bool:
+    return any(line.split() == wanted.encode().split() for wanted in attributes)
 
 
 def _sets_driver(line: bytes) -> bool:
@@ -107,27 +111,14 @@ def _sets_driver(line: bytes) -> bool:
 
 
 def _top_level() -> Path:
-    top = _git("rev-parse", "--show-toplevel", hint="run it in a work tree, or use --global")
+    top = git("rev-parse", "--show-toplevel", hint="run it in a work tree, or use --global")
     return Path(top or ".")
 
 
 def _user_attributes() -> Path:
     """Dotfiles are often symlinks, which git follows here."""
-    configured = _git(
+    configured = git(
         "config", "--global", "--includes", "--path", "core.attributesFile", may_fail=True
     )
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     return Path(os.path.realpath(configured or os.path.join(home, "git", "attributes")))
-
-
-def _git(*arguments: str, stdin: str = "", may_fail: bool = False, hint: str = "") -> str | None:
-    try:
-        done = subprocess.run(["git", *arguments], input=os.fsencode(stdin), capture_output=True)
-    except OSError as error:
-        raise AccessError(GIT_FAILED(f"can't run git: {error.strerror}")) from error
-    if done.returncode == 0:
-        return os.fsdecode(done.stdout).removesuffix("\n")
-    if may_fail:
-        return None
-    reason = os.fsdecode(done.stderr).strip().partition("\n")[0].removeprefix("fatal: ")
-    raise AccessError(GIT_FAILED(f"git: {reason}", hint=hint))

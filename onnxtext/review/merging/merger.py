@@ -19,7 +19,9 @@ from onnxtext.graph.model import Model
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.patch.engine import Draft
 from onnxtext.review.merging.messages import MessageMerger
-from onnxtext.review.merging.side_effects import outdated_calls, outdated_nodes, unify_symbols
+from onnxtext.review.merging.premises import Premises
+from onnxtext.review.merging.reproving import Reproof
+from onnxtext.review.merging.side_effects import outdated_calls, unify_symbols
 from onnxtext.review.merging.sides import Sides, pair_sides, unify_names
 from onnxtext.review.merging.texts import carry_comments, mark_conflicts
 from onnxtext.saving import destination_at, write_chunks
@@ -28,7 +30,6 @@ CONFLICT = Code("merge-conflict", "Both sides of a merge changed one thing, in d
 UNMERGED = Code("unmerged", "A merge has conflicts or gives an invalid model, and wrote no result.")
 
 _MOST_CONFLICTS_SHOWN = 20
-_OLD_OPSET = "one side changed the opset, and the other wrote this node for the old one"
 _OLD_FUNCTION = (
     "one side added this call, and the other removed the function or changed its signature"
 )
@@ -121,14 +122,15 @@ class Merge:
         forks = self.sides.map(Revision.fork)
         models = forks.map(lambda fork: Model(fork.skeleton))
         pairings = pair_sides(models, has_weights=self._has_weights)
-        for side, other, own, others in (
-            (models.ours, models.theirs, *pairings),
-            (models.theirs, models.ours, *pairings[::-1]),
-        ):
-            for node in outdated_nodes(models.base, side, other, own):
-                self.conflicts.append(CONFLICT(_OLD_OPSET, where=node.path))
-            for node in outdated_calls(models.base, side, own, others):
-                self.conflicts.append(CONFLICT(_OLD_FUNCTION, where=node.path))
+        for side, own, others in ((models.ours, *pairings), (models.theirs, *pairings[::-1])):
+            found = list(Reproof(models.base, own, others).failures())
+            found += [
+                (node.path, _OLD_FUNCTION)
+                for node in outdated_calls(models.base, side, own, others)
+            ]
+            broken = Premises(models.base, own, others, self._pool).broken()
+            found += [(node.path, reason) for node, reason in broken]
+            self.conflicts += [CONFLICT(reason, where=place) for place, reason in found]
         unify_symbols(models, *pairings)
         self.conflicts += map(CONFLICT, unify_names(models, *pairings, prefers_theirs))
         self._renamed = [Revision(forks.ours.skeleton.copy(), ""), forks.theirs]

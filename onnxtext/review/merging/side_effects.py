@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.dims import Dim
-from onnxtext.ops.schemas import histories
 from onnxtext.review.merging.sides import Sides
 from onnxtext.review.pairing import Pairing, interface_names
 from onnxtext.transforms.symbols import substitute_symbols, symbolic_dims
@@ -36,32 +35,6 @@ def _replaced_symbols(side: Model, pairing: Pairing) -> dict[str, Dim]:
                     found.setdefault(was.dim_param, set()).add(now.dim_param or now.dim_value)
     single = ((symbol, dims.pop()) for symbol, dims in found.items() if len(dims) == 1)
     return {symbol: dim for symbol, dim in single if dim and not isinstance(dim, bytes)}
-
-
-def outdated_nodes(base: Model, side: Model, other: Model, pairing: Pairing) -> Iterator[Node]:
-    """The nodes that `side` wrote for an opset which `other` left, if their operator changed."""
-    source, target = side.main.opset(), other.main.opset()
-    if not source or not target or source == target or source != base.main.opset():
-        return
-
-    low, high = sorted((source, target))
-    from onnxtext.ops.table import entry_for
-
-    def has_changed(op_type: str) -> bool:
-        versions = histories()[""].get(op_type, [])
-        between = (schema for schema in versions if low < schema.since_version <= high)
-        return any(schema.since_version in entry_for(schema).upgrades for schema in between)
-
-    changed = set(filter(has_changed, {node.op_type for node in side.nodes()}))
-    origins = {new: old for old, new in pairing.nodes.items()}
-    for node in side.nodes():
-        if node.op_type in changed and not node.domain:
-            old = origins.get(node)
-            if not old or (old.op_type, old.proto.attribute) != (
-                node.op_type,
-                node.proto.attribute,
-            ):
-                yield node
 
 
 def outdated_calls(base: Model, side: Model, own: Pairing, other: Pairing) -> Iterator[Node]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cache
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import MODEL, NODE, FieldInfo, MessageInfo
+from onnxtext.codec.tensors import tensors_in
 from onnxtext.codec.text.readable_style import ReadablePrinter
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import THRESHOLD, Weight
@@ -128,17 +129,6 @@ def is_weight(tensor: TensorProto) -> bool:
     name = datatypes.type_name(tensor.data_type)
     is_real = "FLOAT" in name or name == "DOUBLE"
     return (is_real and datatypes.element_count(tensor.dims) > 1) or tensor.ByteSize() > THRESHOLD
-
-
-def tensors_in(entry: Entry) -> Iterator[TensorProto]:
-    pending = [entry]
-    while pending:
-        if isinstance(message := pending.pop(), TensorProto):
-            yield message
-            continue
-        for field, value in message.ListFields():
-            if field.message_type is not None:
-                pending += [value] if hasattr(value, "ListFields") else value
 
 
 def _only(entry: Entry, names: Iterable[str]) -> Entry:

@@ -6,7 +6,9 @@ Each comes with guards for the old state. What no such step can guard is left to
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from onnxtext import native
@@ -17,8 +19,8 @@ from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import HANDLE, THRESHOLD
 from onnxtext.codec.wire import Parts
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.model import Model, Node, Value
-from onnxtext.ops.schemas import schema_of
+from onnxtext.graph.model import Model, Node, Value, plain_domain
+from onnxtext.ops.schemas import histories, schema_of
 from onnxtext.patch.amending.entries import STORAGE, Entry
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 from onnxtext.review.recording.amend_text import is_weight, replaces_weights
@@ -77,6 +79,43 @@ def producer_guards(situation: Situation) -> Iterator[str]:
             is_implied = not nodes[0].name and nodes[0].subject == name
             output = [f"output: {spell_name(name)}"] * (not is_implied)
             yield f"expect {{ match {_selector(nodes[0], [], *output)} }}"
+
+
+def constant_guards(situation: Situation) -> Iterator[str]:
+    """A node that goes or stops reading a constant may have had it copied or folded."""
+    lost = [name for proto in situation.entries("drop", "node") for name in proto.input]
+    for _, old, new, _ in situation.settings("node"):
+        lost += [name for name in old.input if name not in new.input]
+    for value in filter(None, map(situation.model.main.find, dict.fromkeys(lost))):
+        tensor = constant_of(value)
+        is_guarded = not situation.target.main.defines(value.name)
+        if tensor is not None and not is_guarded and not is_weight(tensor):
+            yield _expect_data(value, tensor)
+
+
+def opset_changes(situation: Situation) -> Iterator[tuple[str, list[str]]]:
+    """Each step that converts nodes, with the guards that must do where it is refused."""
+    from onnxtext.transforms.opsets.versions import is_affected
+
+    main = situation.model.main
+    for domain in dict.fromkeys(plain_domain(entry.domain) for entry in main.opset_imports):
+        source, target = main.opset(domain), situation.target.main.opset(domain)
+        if not source or not target or source == target or domain not in histories():
+            continue
+        present = Counter(node.op_type for node in situation.model.nodes() if node.domain == domain)
+        affected = [
+            name for name in histories()[domain] if is_affected(name, domain, source, target)
+        ]
+        guards = []
+        for count, names in groupby(sorted(affected, key=present.__getitem__), present.__getitem__):
+            # One selector serves for all that must stay absent.
+            for chosen in [list(names)] if not count else [[name] for name in names]:
+                match = (
+                    f"op_type: {_list(map(spell_string, chosen))} domain: {spell_string(domain)}"
+                )
+                guards.append(f"expect {{ match {{ {match} }} count: {count} }}")
+        which = f" domain: {spell_string(domain)}" if domain else ""
+        yield f"set_opset {{ to: {target}{which} }}", guards
 
 
 def _renamed_symbols(situation: Situation) -> Iterator[str]:

@@ -17,13 +17,19 @@ from onnxtext.patch.engine import Draft
 from onnxtext.patch.language.program import FORMAT_VERSION, read_patches
 from onnxtext.review.recording.amend_text import AmendWriter
 from onnxtext.review.recording.amendments import amendments, facets
-from onnxtext.review.recording.proposals import FAMILIES, Situation, producer_guards
+from onnxtext.review.recording.proposals import (
+    FAMILIES,
+    Situation,
+    constant_guards,
+    opset_changes,
+    producer_guards,
+)
 from onnxtext.review.recording.renames import rename_steps
 from onnxtext.saving import destination_at, write_chunks
 
 # Each step and each trial may take a pass over the model, so their numbers are bounded.
 _MOST_STEPS_OF_A_KIND = 64
-_FEWEST_TRIALS, _MOST_TRIALS, _NODES_IN_ALL_TRIALS = 5, 32, 100_000
+_FEWEST_TRIALS, _MOST_TRIALS, _NODES_IN_ALL_TRIALS = 6, 32, 100_000
 
 _Judge = Callable[[Set[Hashable], Set[Hashable]], bool]
 """Whether to keep steps, given what is left to do after them and before them."""
@@ -64,8 +70,14 @@ class Recording:
         for step in rename_steps(self._origin.model, target, self._left):
             # Renaming changes what the other differences are called, so those can only be counted.
             self._try([step], lambda after, before: len(after) < len(before))
-        guards = producer_guards(Situation(self._state.model, target, self._left))
-        self._try(list(islice(guards, _MOST_STEPS_OF_A_KIND)), operator.eq)
+        for step, fallback in list(opset_changes(Situation(self._state.model, target, self._left))):
+            # Nodes of a later export need the step, whatever it leaves to undo in this one.
+            self._trials += 2
+            if not self._try([step], lambda after, before: True):
+                self._try(fallback, operator.eq)
+        for find_guards in (producer_guards, constant_guards):
+            guards = find_guards(Situation(self._state.model, target, self._left))
+            self._try(list(islice(guards, _MOST_STEPS_OF_A_KIND)), operator.eq)
         for family in FAMILIES:
             steps = list(dict.fromkeys(family(Situation(self._state.model, target, self._left))))
             if len(steps) <= _MOST_STEPS_OF_A_KIND:

@@ -81,8 +81,12 @@ class Picture:
         return "\n".join(lines) + "\n"
 
     def to_dot(self) -> str:
-        lines = ["digraph {", '  node [shape=box fontname="sans-serif"]']
-        lines.append('  edge [fontname="sans-serif" fontsize=10]')
+        lines = [
+            "digraph {",
+            "  ranksep=0.25",
+            '  node [shape=box fontname="Helvetica" fontsize=10]',
+            '  edge [fontname="Helvetica" fontsize=9]',
+        ]
         for number, (title, boxes) in enumerate(self._clusters()):
             lines += [f"  subgraph cluster_{number} {{ label={_dot(title)}"] * bool(title)
             for name, box in boxes:
@@ -90,10 +94,13 @@ class Picture:
                 look = (
                     f'style="filled{",rounded" * box.is_round}" fillcolor="{fill}" color="{stroke}"'
                 )
-                lines.append(f"  {name} [label={_dot(*filter(None, box.lines))} {look}]")
+                lines.append(
+                    f"  {name} [label={_dot(*filter(None, box.lines))} {look} class={box.style}]"
+                )
             lines += ["  }"] * bool(title)
         for source, target, arrow in self._arrows():
-            lines.append(f"  {source} -> {target} [label={_dot(arrow.label)}]")
+            look = f"class={arrow.style}" + (" style=dashed" if arrow.style == "removed" else "")
+            lines.append(f"  {source} -> {target} [label={_dot(arrow.label)} {look}]")
         return "\n".join([*lines, "}\n"])
 
     def _clusters(self) -> Iterator[tuple[str, list[tuple[str, Box]]]]:

@@ -1,0 +1,157 @@
+"""What one side's edit relied on, and the other side changed: constants, functions and shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from onnxtext.analysis.walk import Analysis
+from onnxtext.codec.weights.equality import WeightPool
+from onnxtext.diagnostics import quoted
+from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.model import Model, Node, Scope, Value
+from onnxtext.graph.topological_order import dependency_order
+from onnxtext.ops.dims import is_known
+from onnxtext.ops.table import entry_of
+from onnxtext.ops.types import Fact
+from onnxtext.protos import TensorProto
+from onnxtext.review.pairing import Pairing, reads_of
+
+
+class Premises:
+    """`own` pairs the base with the side that edited, and `others` with the other one."""
+
+    def __init__(self, base: Model, own: Pairing, others: Pairing, pool: WeightPool) -> None:
+        self._base, self._own, self._others, self._pool = base, own, others, pool
+        self._kept = set(own.nodes.values())
+
+    def broken(self) -> Iterator[tuple[Node, str]]:
+        """Nodes of the base, each with the reason for a conflict."""
+        for node, theirs in self._others.nodes.items():
+            ours = self._own.nodes.get(node)
+            if ours is None and node not in self._needed:
+                continue
+            if reason := self._lost_constant(node, ours, theirs) or self._lost_call(
+                node, ours, theirs
+            ):
+                yield node, reason
+            elif (ours is None or ours.op_type != node.op_type) and not self._fits(node, theirs):
+                yield node, "one side replaced this node, and the other changed what goes into it"
+
+    @cached_property
+    def _needed(self) -> set[Node]:
+        """The nodes of the base that lead to something which the side still has."""
+        found: set[Node] = set()
+        for scope in self._own.scopes:
+            values = {it for it in map(scope.find, scope.output_names) if it in self._own.values}
+            for node in reversed(dependency_order(scope)):
+                is_read = any(Value(scope, name) in values for name in node.outputs)
+                if is_read or node in self._own.nodes:
+                    found.add(node)
+                    values.update(filter(None, reads_of(node)))
+        return found
+
+    def _lost_constant(self, node: Node, ours: Node | None, theirs: Node) -> str:
+        if ours and [*map(self._own.values.get, reads_of(node))] == reads_of(ours):  # type: ignore[arg-type]
+            return ""
+        for value, edited in zip(reads_of(node), reads_of(theirs), strict=False):
+            before = self._data(value)
+            if not (value and before) or before == self._data(edited):
+                continue
+            if not (ours and self._reaches(ours, self._own.values.get(value))):
+                return (
+                    f"one side changed {quoted(value.name)}, and the other copied or folded "
+                    "it here, so that the change would be lost"
+                )
+        return ""
+
+    def _data(self, value: Value | None) -> bytes | None:
+        stored = stored_constant(value) if value else None
+        if stored is None:
+            return None
+        nameless = type(stored).FromString(stored.SerializeToString())
+        (nameless if isinstance(nameless, TensorProto) else nameless.values).ClearField("name")
+        return self._pool.canonical(nameless.SerializeToString())
+
+    def _reaches(self, node: Node, wanted: Value | None) -> bool:
+        """Whether a node reads a value, be it through nodes that its side added."""
+        pending, seen = [node], {node}
+        for reader in pending:
+            for value in filter(None, reads_of(reader)):
+                if value == wanted:
+                    return True
+                if (
+                    value.producer
+                    and value.producer not in seen
+                    and value.producer not in self._kept
+                ):
+                    seen.add(value.producer)
+                    pending.append(value.producer)
+        return False
+
+    def _lost_call(self, node: Node, ours: Node | None, theirs: Node) -> str:
+        body = self._base.function_of(node)
+        if body is None or body not in self._edited_functions:
+            return ""
+        called = ours and ours.scope.model.function_of(ours)
+        if called and called is self._own.scopes.get(body):
+            return ""
+        name = quoted(node.op_type)
+        return f"one side changed the function {name}, and the other inlined or copied it here"
+
+    @cached_property
+    def _edited_functions(self) -> set[Scope]:
+        """Those that the other side changed, and those that call them."""
+
+        def wire(body: Scope) -> bytes:
+            return self._pool.canonical(body.proto.SerializeToString())
+
+        bodies = self._base.functions.values()
+        partners = self._others.scopes
+        edited = {
+            body for body in bodies if body in partners and wire(body) != wire(partners[body])
+        }
+        callers: dict[Scope | None, list[Scope]] = {}
+        for node in self._base.nodes() if edited else ():
+            callers.setdefault(self._base.function_of(node), []).append(node.scope.root)
+        pending = list(edited)
+        for body in pending:
+            pending += set(callers.get(body, ())) - edited
+            edited.update(callers.get(body, ()))
+        return edited
+
+    def _fits(self, node: Node, theirs: Node) -> bool:
+        """Whether all that was known of a node's inputs still holds on the other side."""
+        before, after = (Analysis.of(it.scope.model) for it in (node, theirs))
+        couples = [
+            (before.fact_of(a), after.fact_of(b))
+            for a, b in zip(reads_of(node), reads_of(theirs), strict=False)
+            if a and b
+        ]
+        if all(_still_holds(old, new) for old, new in couples):
+            return True
+        # Sizes mean nothing to a node that works on each element, unless it broadcasts.
+        is_pointwise = entry_of(node).family == "elementwise" and bool(theirs.outputs)
+        is_resized = all(_still_holds(a, b, with_dims=False) for a, b in couples)
+        return (
+            is_pointwise
+            and is_resized
+            and after.fact_of(theirs.output()).dims == couples[0][1].dims
+        )
+
+
+def _still_holds(old: Fact, new: Fact, *, with_dims: bool = True) -> bool:
+    def follows(before: object, after: object) -> bool:
+        if isinstance(before, int | float):
+            return before == after
+        return not is_known(before) or isinstance(after, int) or str(before) == str(after)
+
+    for before, after in (
+        (old.data, new.data),
+        (old.dims, new.dims) if with_dims else (None, None),
+    ):
+        if before is not None and (
+            after is None or len(before) != len(after) or not all(map(follows, before, after))
+        ):
+            return False
+    return old.elem in (0, new.elem)
