@@ -8,8 +8,9 @@ from onnxtext.analysis.frames import Frame, Reach
 from onnxtext.codec.datatypes import BOOL, INT64
 from onnxtext.diagnostics import counted
 from onnxtext.graph.model import Node, Scope
-from onnxtext.ops.dims import Dim, at_most, clock, is_newer, maximum, new_size, same
+from onnxtext.ops.dims import Dim, at_most, clock, is_newer, is_resized, maximum, new_size, same
 from onnxtext.ops.entries import as_dim
+from onnxtext.ops.table import entry_for
 from onnxtext.ops.types import (
     Fact,
     ValueType,
@@ -22,7 +23,7 @@ from onnxtext.ops.types import (
     without_shape,
     wrap,
 )
-from onnxtext.ops.view import MAX_RANK, NodeView, counted_from_front, replaced
+from onnxtext.ops.view import MAX_RANK, NodeView, Strictness, counted_from_front, replaced
 
 Types = list[ValueType | None]
 Enter = Callable[[Scope, Sequence[Fact], Reach], Frame]
@@ -91,18 +92,17 @@ class Bodies:
         types = [condition, *(view.fact(slot).type for slot in range(2, carried + 2))]
         goes_on = self._truth(view.fact(1)) if view.has_input(1) else self._varying is not None
         limit = as_dim(view.fact().data[0]) if len(view.fact().data or ()) == 1 else None  # type: ignore[index]
-        reach = (
-            Reach.NEVER
-            if (view.has_input(1) and goes_on is False) or at_most(limit, 0)
-            else Reach.ALWAYS
-        )
+        if (view.has_input(1) and goes_on is False) or at_most(limit, 0):
+            reach = Reach.NEVER
+        else:
+            # A body that could only be skipped is as much a fault as one that must run.
+            reach = Reach.ALWAYS
         while True:
             types = list(map(self._lasting, range(len(types)), types))
             is_true = goes_on and types[0] == condition and _STOPS not in (self._varying or ())
             flag = Fact(types[0], (1,) if is_true else None)
-            results = self._enter(
-                body, [Fact(counter), flag, *map(Fact, types[1:])], reach
-            ).results()
+            frame = self._enter(body, [Fact(counter), flag, *map(Fact, types[1:])], reach)
+            results = frame.results()
             changes = {
                 (slot, axis)
                 for slot, (given, result) in enumerate(zip(types, results, strict=False))
@@ -113,11 +113,22 @@ class Bodies:
             if self._varying is None or changes <= self._varying:
                 break
             self._varying |= changes
+        if isinstance(limit, int) and limit > 1:
+            self._follow_count(frame, limit)
         length = maximum(limit, 0) if is_true else None
         # A loop that never runs returns its initial values.
         finals = map(union, types[1:], (fact.type for fact in results[1:]))
         stacked = (self._stacked(fact, 0, length) for fact in results[carried + 1 :])
         return [*map(Fact, finals), *stacked]
+
+    def _follow_count(self, body: Frame, count: int) -> None:
+        """A loop that took each position of an axis in turn has that axis's length baked in."""
+        for outcome in body.outcomes.values():
+            view = NodeView(outcome.operator, outcome.inputs)
+            slot = entry_for(view.schema).index_slot
+            if slot is not None and view.fact(slot).data is None:
+                for dim in filter(is_resized, view.fact().dims or ()):
+                    self._view.demand(dim, count, 0, strictness=Strictness.SIZE)
 
     def _lasting(self, slot: int, first: ValueType | None) -> ValueType | None:
         """What holds for a carried value in every iteration."""

@@ -1,7 +1,8 @@
 """Arithmetic on the entries of the small tensors that hold shapes.
 
-An entry is a number, a dim, a Ratio, or None for any number at all. Sizes are taken to fit the
-types that a model puts them in: below 2**24 in a FLOAT, and below 2**31 in an INT32.
+An entry is a number, a dim, a Ratio, or None for any number at all. Sizes, and what is computed
+from them, are taken to fit the types that a model puts them in, unless a number in the formula
+fills half of the type by itself.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import Any
 from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, INT32, INT64
 from onnxtext.ops.dims import (
     Dim,
+    Expression,
     at_most,
     exact_quotient,
     floor_divide,
@@ -32,6 +34,7 @@ Sizes = tuple[int, ...]
 ValueRule = Callable[[NodeView, Sizes], Iterable[Entry] | None]
 
 _INTEGER_LIMITS = {INT32: 1 << 31, INT64: 1 << 63}
+_SAFE_FACTORS = {INT32: 1 << 30, INT64: 1 << 62, FLOAT: 1 << 23, DOUBLE: 1 << 52}
 _LARGEST_FLOAT = 3.4028234663852886e38
 
 
@@ -45,6 +48,10 @@ def converted_entry(entry: Entry, elem: int) -> Entry:
         if elem == BOOL:
             dim = entry.size if isinstance(entry, Ratio) else entry
             return minimum(maximum(dim, multiply(dim, -1)), 1)
+        size = entry.size if isinstance(entry, Ratio) else entry
+        factors = size.terms.values() if isinstance(size, Expression) else ()
+        if any(abs(factor) >= _SAFE_FACTORS[elem] for factor in factors):
+            return None
         is_cut = isinstance(entry, Ratio) and elem in _INTEGER_LIMITS
         return truncated(*entry) if is_cut and isinstance(entry, Ratio) else entry
     if not math.isfinite(entry):

@@ -27,7 +27,9 @@ class ShapeStep(Step):
             self.refuse(f"{quoted(value.name)} is a {found}, not a tensor", "name")
         return found
 
-    def declare(self, edit: Edit, value: Value, elem: int, dims: Dims) -> None:
+    def declare(
+        self, edit: Edit, value: Value, elem: int, dims: Dims, *, is_stated: bool = True
+    ) -> None:
         stored = stored_initializer(value)
         if stored is not None and tuple(stored.dims) != dims:
             hint = "set_tensor gives a constant other data and dims"
@@ -37,7 +39,7 @@ class ShapeStep(Step):
         inputs = [value.name] if value.is_input and value.scope is edit.model.main else []
         if inputs:
             edit.prepare_resizing(inputs)
-        edit.declare(value, ValueType(elem, dims))
+        edit.declare(value, ValueType(elem, dims), is_stated=is_stated)
         self.note_resized(edit, inputs)
 
     def note_resized(self, edit: Edit, inputs: list[str]) -> None:

@@ -78,8 +78,8 @@ def _rewrite_dim(
         set_dim(dimension, new)
 
 
-def declare(value: Value, value_type: ValueType) -> None:
-    """Set a value's declared type on the user's word."""
+def declare(value: Value, value_type: ValueType, *, is_stated: bool = True) -> None:
+    """Set a value's declared type. With `is_stated` it is the user's word, and counts as proven."""
     if not value.declarations:
         with value.scope.editing_interface() as proto:
             proto.value_info.add(name=value.name)
@@ -88,7 +88,7 @@ def declare(value: Value, value_type: ValueType) -> None:
         for dimension in declaration.type.tensor_type.shape.dim if value.producer else ():
             if dimension.dim_value < 0:
                 dimension.ClearField("value")
-    value.pin(is_stated=True)
+    value.pin(is_stated=is_stated)
 
 
 def drop_unproven_sizes(values: Iterable[Value | None], proven: Analysis) -> None:

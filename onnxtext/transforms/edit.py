@@ -66,8 +66,8 @@ class Edit:
         self.update_declarations()
         return Claims.of(self.model)
 
-    def declare(self, value: Value, value_type: ValueType) -> None:
-        declare(value, value_type)
+    def declare(self, value: Value, value_type: ValueType, *, is_stated: bool = True) -> None:
+        declare(value, value_type, is_stated=is_stated)
         self.uncertain.pop(value.name, None)
         self.doubted.pop(value, None)
         if value.producer:

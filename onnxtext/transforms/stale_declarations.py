@@ -1,17 +1,18 @@
 """Correcting the `value_info` that a change of sizes would turn from harmless into harmful.
 
 onnx and runtimes believe it. A false 7 passes while it meets a 1, a stored -1 is taken for a size,
-and onnxruntime takes all dims that are called "?" for one size.
+and onnxruntime takes all dims that are called "?" for one size. An input's symbol on a size that
+depends on the data would become a number, by which runtimes then fold a Shape node.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.graph.model import Model, Value
-from onnxtext.ops.declared_dims import is_nameless
-from onnxtext.ops.dims import Dims
+from onnxtext.ops.declared_dims import input_symbols, is_nameless
+from onnxtext.ops.dims import Dims, is_known
 from onnxtext.ops.types import read_dim, set_dim, sizes_differ, written
 from onnxtext.protos import TensorShapeProto
 from onnxtext.transforms.liveness import Needs, downstream
@@ -21,7 +22,7 @@ def correct_declarations(model: Model, inputs: Collection[Value]) -> bool:
     """Of the inner values behind these inputs, and all that they meet. Says if any was stale."""
     if not any(scope.graph.value_info for scope in model.main.walk()):
         return False
-    proven, has_changed = Analysis.of(model), False
+    proven, symbols, has_changed = Analysis.of(model), input_symbols(model), False
     for value in Needs(downstream(model.main, inputs)).values:
         is_public = value.scope is model.main and value.is_output
         if not value.producer or is_public or value in model.stated:
@@ -29,11 +30,11 @@ def correct_declarations(model: Model, inputs: Collection[Value]) -> bool:
         for declaration in value.declarations:
             tensor = declaration.type.tensor_type
             if tensor.HasField("shape"):
-                has_changed |= _correct(tensor.shape, proven.fact_of(value).dims)
+                has_changed |= _correct(tensor.shape, proven.fact_of(value).dims, symbols)
     return has_changed
 
 
-def _correct(shape: TensorShapeProto, proven: Dims | None) -> bool:
+def _correct(shape: TensorShapeProto, proven: Dims | None, symbols: Container[object]) -> bool:
     if proven is not None and len(proven) != len(shape.dim):
         del shape.dim[:]
         for size in proven:
@@ -43,7 +44,8 @@ def _correct(shape: TensorShapeProto, proven: Dims | None) -> bool:
     for dim, size in zip(shape.dim, proven or [None] * len(shape.dim), strict=True):
         claim = read_dim(dim)
         is_unnamed = dim.dim_value < 0 or (isinstance(claim, str) and is_nameless(claim))
-        if is_unnamed or sizes_differ(claim, size):
+        is_borrowed = claim in symbols and proven is not None and not is_known(size)
+        if is_unnamed or is_borrowed or sizes_differ(claim, size):
             dim.ClearField("value")
             set_dim(dim, written(size))
             has_changed = True

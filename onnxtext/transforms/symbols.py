@@ -33,9 +33,13 @@ def symbolic_dims(model: Model) -> Iterator[Any]:
 
 
 def substitute_symbols(
-    model: Model, mapping: Mapping[str, Dim], former: dict[str, list[Any]] | None = None
+    model: Model,
+    mapping: Mapping[str, Dim],
+    former: dict[str, list[Any]] | None = None,
+    *,
+    in_expressions: bool = True,
 ) -> int:
-    """Replace symbols everywhere at once, in expressions too. Returns in how many places.
+    """Replace symbols everywhere at once. Returns in how many places.
 
     `former` gets the dims whose expression was rewritten, by the text that they had.
     """
@@ -44,7 +48,7 @@ def substitute_symbols(
     symbols, places = input_symbols(model), 0
     for dim in list(symbolic_dims(model)):
         text = dim.dim_param
-        meaning = meaning_of(text, symbols)
+        meaning = meaning_of(text, symbols) if in_expressions else text
         if text in mapping:
             new = mapping[text]
         elif isinstance(meaning, Expression) and not meaning.symbols.isdisjoint(mapping):

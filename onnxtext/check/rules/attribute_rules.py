@@ -80,9 +80,9 @@ def check_option(findings: Findings, node: Node, index: int, attribute: Attribut
         word.decode(errors="replace") for word in (attribute.strings if is_list else [attribute.s])
     ]
     allowed = {*words, *re.findall(r"['\"`](\w+)['\"`]", specified.description)}
-    # Runtimes take an activation in any case, and an empty auto_pad.
+    # Runtimes take an activation in any case, and an empty auto_pad or nearest_mode.
     spell = str.lower if name == "activations" else str
-    allowed = {*map(spell, allowed), *([""] if name == "auto_pad" else [])}
+    allowed = {*map(spell, allowed), *([""] if name in ("auto_pad", "nearest_mode") else [])}
     wrong = [word for word in given if spell(word) not in allowed]
     if not wrong:
         return

@@ -118,7 +118,12 @@ class Rename(Step):
             if dim.dim_param
         }
         with edit.keeping_declarations():
-            substitute_symbols(edit.model, present | names, edit.former_dims)
+            substitute_symbols(
+                edit.model,
+                present | names,
+                edit.former_dims,
+                in_expressions=not self.reader.is_old_recording,
+            )
         return names
 
     def _scopes(self, model: Model) -> list[Scope]:

@@ -1,6 +1,9 @@
 from __future__ import annotations
 
+from onnxtext.analysis.walk import Analysis
 from onnxtext.diagnostics import counted, did_you_mean, quoted
+from onnxtext.graph.model import Value
+from onnxtext.ops.dims import Dims
 from onnxtext.ops.types import declared_type, read_dim, sizes_differ, spell_dims
 from onnxtext.patch.language.definition import optional, required
 from onnxtext.patch.language.kinds import DIM, INTEGER, TEXT
@@ -40,7 +43,10 @@ class SetDim(ShapeStep):
         edit.prepare_resizing(
             name for name, it in types.items() if it and symbol in (it.dims or ())
         )
-        places = substitute_symbols(edit.model, {symbol: self.to}, edit.former_dims)
+        is_old = self.reader.is_old_recording
+        places = substitute_symbols(
+            edit.model, {symbol: self.to}, edit.former_dims, in_expressions=not is_old
+        )
         for dim in edit.former_dims.get(symbol, ()):
             if sizes_differ(read_dim(dim), self.to):
                 self.refuse(f"an earlier step has made {quoted(symbol)} {read_dim(dim)}", "to")
@@ -66,5 +72,14 @@ class SetDim(ShapeStep):
             self.miss(f"{quoted(value.name)} is {spell_dims(old)}, and has no such axis", "axis")
         dims = list(old)
         dims[self.axis] = self.to
-        self.declare(edit, value, elem, tuple(dims))
+        # The step speaks of one axis, and what is declared of the others may be stale.
+        is_stated = not value.producer or _rest_is_proven(value, old, self.axis % len(old))
+        self.declare(edit, value, elem, tuple(dims), is_stated=is_stated)
         return f"{quoted(value.name)} from {spell_dims(old)} to {spell_dims(dims)}"
+
+
+def _rest_is_proven(value: Value, declared: Dims, axis: int) -> bool:
+    proven = Analysis.of(value.scope.model).fact_of(value).dims or ()
+    return len(proven) == len(declared) and all(
+        other == axis or dim in (None, proven[other]) for other, dim in enumerate(declared)
+    )
