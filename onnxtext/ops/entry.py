@@ -58,6 +58,9 @@ class OperatorEntry(NamedTuple):
     """The inputs of a layer that are no weights, but hold something for each position."""
     batch: BatchRule | None = None
     """The ways in which the node can carry a batch."""
+    fixes_sizes: Callable[[NodeView, bool], bool] | None = None
+    """For a first input whose changed axes could not be followed: whether the node may have their
+    old sizes baked in. The flag says that only the first axis of the model's inputs has changed."""
     compute: Callable[[NodeView, list[Any]], Any] | None = None
     """The one output from numpy arrays. It spares `fold` the slow import of `onnx.reference`."""
     trusts_reference: Callable[[NodeView], bool] = lambda node: True

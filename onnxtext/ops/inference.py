@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from onnxtext import native
-from onnxtext.codec.datatypes import DOUBLE, FLOAT, type_name
+from onnxtext.codec.datatypes import DOUBLE, FLOAT, INT32, INT64, type_name
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.ops.dims import Dim, as_size, at_most, is_resized
 from onnxtext.ops.entries import converted_entry
@@ -21,6 +22,7 @@ from onnxtext.ops.types import (
     Data,
     Fact,
     ValueType,
+    is_long_list,
     map_dims,
     merge,
     parse_type,
@@ -91,7 +93,9 @@ def infer(operator: Operator, inputs: Inputs) -> Outcome:
         for fact, dims in zip(typed.outputs, each, strict=False)
     ]
     for node.output_slot, fact in enumerate(outputs if entry.value else ()):
-        outputs[node.output_slot] = Fact(fact.type, _value(node, entry, fact))
+        data = _value(node, entry, fact)
+        stored = _long_value(node, entry, fact) if data is None and len(outputs) == 1 else None
+        outputs[node.output_slot] = Fact(fact.type, data, stored)
     return Outcome(operator, inputs, outputs, None, node.demands)
 
 
@@ -187,6 +191,29 @@ def _value(node: NodeView, entry: OperatorEntry, result: Fact) -> Data | None:
     data = tuple(converted_entry(each, result.elem) for each in entries or ())
     says_nothing = bool(data) and all(each is None for each in data)
     return None if says_nothing or len(data) != prod(sizes) else data
+
+
+def _long_value(
+    node: NodeView, entry: OperatorEntry, result: Fact
+) -> Callable[[], list[Any] | None] | None:
+    """A long list of integers, such as the positions that a Range counts, is made on demand."""
+    sizes: Any = result.dims
+    rule = entry.value
+    if result.elem not in (INT32, INT64) or not sizes or not all(type(n) is int for n in sizes):
+        return None
+    if entry.keeps_order:
+        return node.fact().stored
+    is_constant = all(it.data and all(type(n) is int for n in it.data) for it in node.facts if it)
+    if not (rule and is_constant and is_long_list(result.elem, prod(sizes))):
+        return None
+
+    def read() -> list[Any] | None:
+        with suppress(Unknown):
+            numbers = [converted_entry(each, result.elem) for each in rule(node, sizes) or ()]
+            return numbers if len(numbers) == prod(sizes) and None not in numbers else None
+        return None
+
+    return read
 
 
 def _objection(operator: Operator, node: NodeProto) -> str:

@@ -76,6 +76,11 @@ TRACKED_ENTRIES = {INT64: 128, INT32: 128, BOOL: 128, FLOAT: 16, DOUBLE: 16}
 _MOST_STORED_INTEGERS = 1 << 16
 
 
+def is_long_list(elem: int, length: int) -> bool:
+    """Whether a constant that is too long for `Fact.data` gets `Fact.stored`."""
+    return elem in (INT32, INT64) and 0 < length <= _MOST_STORED_INTEGERS
+
+
 def tensor_fact(tensor: Stored | None, skeleton: Skeleton) -> Fact:
     if tensor is None:
         return UNKNOWN
@@ -85,7 +90,7 @@ def tensor_fact(tensor: Stored | None, skeleton: Skeleton) -> Fact:
         return Fact(ValueType(tensor.values.data_type, dims))
     value_type, length = ValueType(tensor.data_type, dims), prod(sizes)
     if None in dims or length > TRACKED_ENTRIES.get(value_type.elem, -1):
-        is_list = value_type.elem in (INT32, INT64) and 0 < length <= _MOST_STORED_INTEGERS
+        is_list = is_long_list(value_type.elem, length)
         return Fact(value_type, None, partial(skeleton.numbers, tensor) if is_list else None)
     numbers: list[Any] | None = skeleton.numbers(tensor)
     # NaN differs from itself, so it would look like a change on every reading.

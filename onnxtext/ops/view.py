@@ -205,6 +205,11 @@ class NodeView:
         if left is not None and right is not None and not same(left, right):
             self.demands.append(Demand(left, right, slots, strictness))
 
+    def demand_length(self, slot: int, size: Dim) -> None:
+        """An input lists lengths along an axis. One that was the whole axis must stay so."""
+        if is_resized(size) and old_size(size) in (self.fact(slot).data or ()):
+            self.demand(size, old_size(size), 0, slot, strictness=Strictness.SIZE)
+
     def equal(self, left: Dim, right: Dim, what: str, *slots: int) -> Dim:
         """The size of two axes that must agree. `what` names them in a message."""
         if left == right or left is None or right is None:

@@ -1,16 +1,14 @@
 """Refusing to change an input's size where constants depend on the old one.
 
-The model is walked with a symbol on each changed axis that knows both its sizes. Each node then
-says what it demands of that symbol. One whose demand held before and no longer does is in the way,
-whether it would fail or silently do something else. This is judged when the patch ends, and what
-any of its steps has set counts as made for the new size.
+This is judged when the patch ends, and what any of its steps has set counts as made for the new
+size.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from onnxtext.analysis.frames import Frame, Reach
 from onnxtext.analysis.walk import Analysis
@@ -20,23 +18,19 @@ from onnxtext.graph.constants import has_default
 from onnxtext.graph.hints import selector_of
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.dims import (
-    Dims,
     is_known,
-    is_resized,
     new_size,
     old_size,
-    resized,
-    resized_in,
     same,
-    substitute,
 )
-from onnxtext.ops.entries import as_dim, is_number
-from onnxtext.ops.inference import Outcome, infer
+from onnxtext.ops.entries import as_dim
+from onnxtext.ops.inference import Outcome
 from onnxtext.ops.table import entry_of
-from onnxtext.ops.types import UNKNOWN, Fact, ValueType, map_dims, spell_dims
-from onnxtext.ops.view import Demand, Misfit, NodeView, Strictness
+from onnxtext.ops.types import UNKNOWN, Fact, ValueType, spell_dims
+from onnxtext.ops.view import Misfit, NodeView
 from onnxtext.transforms.liveness import downstream
 from onnxtext.transforms.refusals import REFUSED
+from onnxtext.transforms.resized_walk import InTheWay, ResizedWalk
 
 _MOST_KEEPS_OFFERED = 12
 
@@ -124,7 +118,7 @@ class SizeChanges:
             Value(s, n) for s in self._model.scopes() for n in self.set_by_patch if s.defines(n)
         )
         made_anew = downstream(main, [value for value in parameters if value not in data], data)
-        other_data = data_from(main, [value for value in fed_inputs(main) if value not in sources])
+        other_data = data_from(main, self._partners(sources))
 
         def is_excused(node: Node) -> bool:
             values = [node.scope.find(name) for name in node.inputs]
@@ -139,9 +133,10 @@ class SizeChanges:
             return len(values) > 1 and data.issuperset(values) and not other_data.isdisjoint(values)
 
         reached = downstream(main, sources)
-        seeds = (
-            name for name in {*self._resized, *self.set_by_patch} if Value(main, name) in reached
-        )
+        # What reads an excused node was made for that node's old shape.
+        excused = (name for node in main.nodes if is_excused(node) for name in node.outputs)
+        names = {*self._resized, *self.set_by_patch, *excused}
+        seeds = (name for name in names if Value(main, name) in reached)
         made_for = {
             name: fact.dims for name in seeds if (fact := self._made_for.get(name)) and fact.dims
         }
@@ -161,6 +156,21 @@ class SizeChanges:
                 )
         if found:
             self._refuse(sources, found, data)
+
+    def _partners(self, sources: list[Value]) -> list[Value]:
+        """The other inputs that may have an axis which must change with those of `sources`."""
+        main = with_defaults(self._model).main
+        changed = set()
+        for _, name in sources:
+            old, new = ((it.get(name) or UNKNOWN).dims for it in (self._made_for, main.facts))
+            changed |= {a for a, b in zip(old or (), new or (), strict=False) if not same(a, b)}
+        partners = []
+        for value in fed_inputs(main.scope):
+            dims = (main.facts[value.name] or UNKNOWN).dims
+            may_share = dims is None or any(it in changed or not isinstance(it, int) for it in dims)
+            if may_share and value not in sources:
+                partners.append(value)
+        return partners
 
     def _refuse(
         self, sources: list[Value], found: dict[Node, InTheWay], data: set[Value]
@@ -195,6 +205,8 @@ class SizeChanges:
 
     def _explain(self, node: Node, obstacle: InTheWay, data: set[Value]) -> str:
         parts = []
+        if obstacle.is_unseen:
+            parts.append(f"the changed axes can't be followed as far as {quoted(node.inputs[0])}")
         for slot in dict.fromkeys((*obstacle.slots, 0)):
             value, fact = (
                 node.input(slot),
@@ -226,107 +238,6 @@ class SizeChanges:
             + ", ".join(parts)
             + (f"; {obstacle.failure}" if obstacle.failure else "")
         )
-
-
-class InTheWay(NamedTuple):
-    outcome: Outcome
-    slots: tuple[int, ...]
-    failure: str = ""
-    """Why the node would fail. Without one it would silently do something else."""
-
-
-class ResizedWalk(Analysis):
-    """`made_for` has the old shapes of the values at which the changed axes enter."""
-
-    reviews_all = True
-
-    def __init__(
-        self,
-        model: Model,
-        shapes: Mapping[str, Dims],
-        made_for: Mapping[str, Dims],
-        is_excused: Callable[[Node], bool] = lambda node: False,
-        data: Container[Value] = (),
-    ) -> None:
-        self.obstacles: dict[Node, InTheWay] = {}
-        self._made_for = made_for
-        self._is_excused = is_excused
-        self._data = data
-        super().__init__(model, shapes, takes_defaults=True)
-
-    def _source(self, frame: Frame, name: str) -> Fact:
-        return self._seeded(frame, name, super()._source(frame, name))
-
-    def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
-        broken = [demand for demand in outcome.demands if is_broken(demand)]
-        if broken and self._is_excused(node) and not node.subgraphs:
-            outcome = infer(
-                outcome.operator, tuple(fact and _after(fact) for fact in outcome.inputs)
-            )
-        elif frame.reach:
-            broken = [
-                it
-                for it in broken
-                if it.strictness is not Strictness.RESAMPLED or not self._is_raw(node)
-            ]
-            if broken and not self._is_excused(node):
-                self.obstacles[node] = InTheWay(outcome, broken[0].slots)
-        facts = super()._outputs(frame, node, outcome)
-        return [self._seeded(frame, *pair) for pair in zip(node.outputs, facts, strict=False)]
-
-    def _seeded(self, frame: Frame, name: str, fact: Fact) -> Fact:
-        old = self._made_for.get(name) if frame.scope is self.model.main else None
-        if old is None or fact.dims is None:
-            return fact
-        if len(old) != len(fact.dims):
-            return _after(fact)
-        dims = list(fact.dims)
-        for axis, (size, dim) in enumerate(zip(old, dims, strict=True)):
-            if not same(old_size(dim), size):
-                is_changed = isinstance(size, int) and new_size(dim) != size
-                dims[axis] = (
-                    resized(size, new_size(dim), axis)
-                    if is_changed and isinstance(size, int)
-                    else new_size(dim)
-                )
-        return fact._replace(type=ValueType(fact.elem, tuple(dims)))
-
-    def _is_raw(self, node: Node) -> bool:
-        """Whether a node reads the model's own input, after no more than preprocessing."""
-        value, seen = node.input(0), {node}
-        while value and (producer := value.producer) and producer not in seen:
-            seen.add(producer)
-            entry = entry_of(producer)
-            sources = {
-                it for it in map(producer.scope.find, producer.inputs) if it and it in self._data
-            }
-            if len(sources) != 1 or not (entry.family == "elementwise" or entry.moved_slots):
-                return False
-            value = sources.pop()
-        return True
-
-
-def is_broken(demand: Demand) -> bool:
-    left, right, _, strictness = demand
-    atoms = {*resized_in(left), *resized_in(right)}
-    if not atoms or not same(old_size(left), old_size(right)):
-        return False
-    # A symbol stands for the sizes around the old one, of which a node may rule out some.
-    verdicts = []
-    for is_larger in (True, False):
-        olds = {atom: atom.arguments[0] for atom in atoms}
-        probes = {atom: 2 * size if is_larger else size // 2 or 3 for atom, size in olds.items()}
-        news = probes | {it: it.arguments[1] for it in atoms if isinstance(it.arguments[1], int)}
-        trials = [news]
-        if strictness is Strictness.DATA and not (is_resized(left) and is_resized(right)):
-            trials += [olds | {atom: size} for atom, size in news.items()]
-        verdicts.append(all(same(substitute(left, it), substitute(right, it)) for it in trials))
-    return not (all if strictness is Strictness.WHOLE else any)(verdicts)
-
-
-def _after(fact: Fact) -> Fact:
-    data = fact.data and tuple(it if is_number(it) else new_size(as_dim(it)) for it in fact.data)
-    return Fact(fact.type and map_dims(fact.type, new_size), data, fact.stored)
 
 
 def with_defaults(model: Model) -> Analysis:

@@ -96,3 +96,39 @@ def test_declarations_that_a_change_of_sizes_does_not_meet_stay_as_they_are():
         { y = Neg(a) t = Neg(b) z = Abs(t) }""")
     new = patched(model, 'set_shape { name: "a" dims: [3] }')
     assert new.graph.value_info == model.graph.value_info
+
+
+def test_binding_a_symbol_does_not_fix_a_count_that_only_borrowed_it():
+    model = build("""g (float[N] x) => (int64[2] y) <int64[1, N] found>
+        { found = NonZero(x) y = Shape(found) }""")
+    new = patched(model, 'set_dim { symbol: "N" to: 4 }')
+    assert dims(new.graph.value_info[0]) == [1, None]
+
+
+def test_one_axis_of_an_inner_value_does_not_vouch_for_the_others():
+    model = build("""g (float[N, M] x) => (int64[2] y) <int64[2, 7] found>
+        { found = NonZero(x) y = Shape(found) }""")
+    new = patched(model, 'set_dim { name: "found" axis: 0 to: 2 } fold { }')
+    assert "Shape" in [node.op_type for node in new.graph.node]
+
+
+def test_a_stale_number_does_not_reach_the_outputs_past_a_nameless_input_dim():
+    graph = "g (float[q, 2] x) => (float[q, 2] y) <float[7, 2] a> { a = Relu(x) y = Neg(a) }"
+    new = patched(unnamed(build(graph), "?"), "infer_shapes { }")
+    assert 7 not in dims(new.graph.output[0])
+
+
+def test_a_sum_that_may_overflow_decides_no_branch():
+    model = build("""g (float[N] x, int64 big) => (float[N] y) <int64 zero = {0}>
+        { n = Size(x) sum = Add(n, big) c = Less(sum, zero)
+          y = If(c) <then_branch = t () => (float[N] a) { a = Neg(x) },
+                     else_branch = e () => (float[N] b) { b = Identity(x) }> }""")
+    new, x = patched(model, f'freeze {{ name: "big" values: {2**63 - 1} }}'), noise(3)
+    assert np.array_equal(run(new, x=x)[0], run(model, x=x, big=np.array(2**63 - 1))[0])
+
+
+def test_an_old_recording_leaves_expressions_as_its_release_did():
+    model = build("""g (float[P] cache, float[1] x) => (float["P + 1"] y)
+        { y = Concat <axis = 0> (cache, x) }""")
+    steps = '# Recorded from a.onnx\nrename { kind: DIM from: "P" to: "past" }'
+    assert dims(patched(model, steps).graph.output[0]) == ["P + 1"]

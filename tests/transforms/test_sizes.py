@@ -147,3 +147,126 @@ def test_a_declared_sum_follows_its_symbol(more):
 def test_a_sum_can_not_be_bound_against_its_symbol():
     steps = 'set_dim { symbol: "past" to: 7 } set_dim { symbol: "past + 1" to: 9 }'
     assert "past + 1" in refusal(build(CACHE), steps)
+
+
+VENDOR = ', "acme" : 1'
+FLAT = ", int64[2] t = {-1, 32}"
+
+
+def listed(**lists):
+    return "".join(
+        f", int64[{len(it)}] {name} = {{{', '.join(map(str, it))}}}" for name, it in lists.items()
+    )
+
+
+@pytest.mark.parametrize("to", ["8", '"H"'])
+@pytest.mark.parametrize(
+    ("body", "constants"),
+    [
+        ("g = acme.Gelu(f)", ""),
+        ("h = acme.Gelu(f) g = Relu(h)", ""),
+        ("g = Slice(f, a, b, c, d)", listed(a=[-1], b=[-99], c=[2], d=[-1])),
+        ('g = Resize(f, "", s)', ", float[4] s = {1, 1, 1.1, 1}"),
+    ],
+)
+def test_an_axis_that_is_hard_to_follow_hides_no_reshape(body, constants, to):
+    graph = f"""g (float[1, 2, 4, 4] x) => (float[1, 32] y) <{KERNEL}{constants}{FLAT}>
+        {{ f = Conv(x, w) {body} [flatten] y = Reshape(g, t) }}"""
+    model = build(graph, imports=VENDOR)
+    assert 'keep { name: "flatten" }' in refusal(model, HEIGHT % to)
+    patched(model, HEIGHT % (to + ' keep { name: "flatten" }'))
+
+
+def behind_a_vendor(batch, target):
+    return build(
+        f"""g (float[{batch}, 2, 4, 4] x) => (float[{batch}, 32] y) <int64[2] t = {{{target}}}>
+        {{ g = acme.Gelu(x) y = Reshape(g, t) }}""",
+        imports=VENDOR,
+    )
+
+
+def test_a_batch_passes_an_unknown_operator_unless_a_target_fixes_it():
+    step = 'set_dim { name: "x" axis: 0 to: 4 }'
+    patched(behind_a_vendor(1, "-1, 32"), step)
+    patched(behind_a_vendor("N", "-1, 32"), "set_batch { to: 4 }")
+    assert "Reshape" in refusal(behind_a_vendor(1, "1, -1"), step)
+    assert "Gelu" in refusal(behind_a_vendor("N", "1, -1"), "set_batch { to: 4 }")
+
+
+def test_an_unknown_output_does_not_prove_that_a_symbolic_batch_works():
+    graph = """g (float[N, 2, 4] x) => (float[N, 8] y) <int64[2] t = {1, -1}>
+        { f = Reshape(x, t) y = acme.Gelu(f) }"""
+    assert "Gelu" in refusal(build(graph, imports=VENDOR), "set_batch { to: 4 }")
+
+
+def test_another_rank_hides_no_reshape():
+    graph = "g (float[1, 32] x) => (float[1, 32] y) <int64[2] t = {-1, 32}> { y = Reshape(x, t) }"
+    assert "Reshape" in refusal(build(graph), 'set_shape { name: "x" dims: [1, 8, 8] }')
+    patched(build(graph), 'set_shape { name: "x" dims: [1, 4, 8] }')
+
+
+def test_setting_one_target_does_not_excuse_the_next():
+    body = "g = Reshape(f, s) [second] y = Reshape(g, t)"
+    model = image_net(body, "1, 32", listed(s=[1, 2, 16]) + FLAT)
+    steps = HEIGHT % 8 + 'set_tensor { name: "s" values: [1, 2, 32] }'
+    assert '"second"' in refusal(model, steps)
+    new = patched(model, steps + 'set_tensor { name: "t" values: [-1, 64] }')
+    assert run(new, x=noise(1, 2, 8, 4))[0].shape == (1, 64)
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "step", "is_baked"),
+    [(3, -(2**62), -1, True), (-1, -5, -1, True), (0, 3, 2, True), (-1, -(2**62), -1, False)],
+)
+def test_a_slice_of_the_whole_axis_in_any_direction(start, end, step, is_baked):
+    constants = listed(a=[start], b=[end], c=[2], d=[step])
+    model = image_net("[cut] y = Slice(f, a, b, c, d)", f"1, 2, {4 // abs(step)}, 4", constants)
+    if is_baked:
+        assert '"cut"' in refusal(model, HEIGHT % 8)
+    else:
+        assert run(patched(model, HEIGHT % 8), x=noise(1, 2, 8, 4))[0].shape == (1, 2, 8, 4)
+
+
+@pytest.mark.parametrize(
+    ("result", "constants", "body"),
+    [
+        ("4, 1, 1", "int64[1] n = {4}", "y = ReverseSequence(x, n)"),
+        (
+            "4, 1, 1, 1",
+            "int32[1] n = {4}, float[1, 1, 1] w = {1}",
+            'y = RNN <hidden_size = 1> (x, w, w, "", n)',
+        ),
+        (
+            "4, 1, 1",
+            "int64 n = {4}",
+            """y = Loop <body = b (int64 i, bool c) => (bool d, float[1, 1] r)
+                { d = Identity(c) r = Gather(x, i) }> (n, "")""",
+        ),
+    ],
+)
+def test_a_count_of_steps_that_was_the_whole_length(result, constants, body):
+    model = build(f"g (float[4, 1, 1] x) => (float[{result}] y) <{constants}> {{ [steps] {body} }}")
+    assert '"steps"' in refusal(model, 'set_dim { name: "x" axis: 0 to: 6 }')
+
+
+def test_counted_positions_can_not_outgrow_a_long_table():
+    model = build(f"""g (float[S] x) => (float[1, S] y)
+        <float[200] table = {{{", ".join(["1"] * 200)}}}, int64 zero = {{0}}, int64 one = {{1}},
+         int64[1] front = {{0}}>
+        {{ s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) p = Unsqueeze(r, front)
+           y = Gather(table, p) }}""")
+    assert "out of range" in refusal(model, 'set_dim { symbol: "S" to: 201 }')
+    assert dims(patched(model, 'set_dim { symbol: "S" to: 200 }').graph.output[0]) == [1, 200]
+
+
+def test_a_second_input_without_the_axis_does_not_excuse_a_table():
+    model = build("""g (float[1, 4] x, float[1] gain) => (float[1, 4] y)
+        <float[4] table = {1, 2, 3, 4}> { t = Mul(table, gain) [add] y = Add(x, t) }""")
+    assert '"add"' in refusal(model, 'set_dim { name: "x" axis: 1 to: "S" }')
+
+
+def test_the_batch_goes_to_the_open_size_and_not_to_a_one_behind_it():
+    model = build("""g (float[1, 16] x) => (float[1, 1, 4, 4] y) <int64[4] t = {-1, 1, 4, 4}>
+        { y = Reshape(x, t) }""")
+    new = patched(model, 'set_dim { name: "x" axis: 0 to: 3 }')
+    assert dims(new.graph.output[0]) == [3, 1, 4, 4]

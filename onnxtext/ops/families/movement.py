@@ -49,7 +49,7 @@ from onnxtext.ops.dims import (
     old_size,
     quotient,
 )
-from onnxtext.ops.entries import Sizes, broadcast_entries, pick, same_shape, whole_axes
+from onnxtext.ops.entries import Sizes, broadcast_entries, pick, whole_axes
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
@@ -221,6 +221,12 @@ def _tile(site: Site, batch: Batch) -> Iterator[Option]:
             yield Option({0: layout}, (Layout(layout.axis, outer),))
 
 
+def _reversed_shape(node: NodeView) -> Shapes:
+    dims = node.dims(0, 2)
+    node.demand_length(1, dims[1 if node.attribute("time_axis") else 0])
+    return dims
+
+
 @lanes
 def _reverse_sequence(site: Site) -> Iterator[Lane]:
     axis = site.attribute("batch_axis", 1)
@@ -329,6 +335,6 @@ ROWS = [
             options={"mode": "DCR CRD"},
         ),
     ),
-    *rows("ReverseSequence 10-28", _MOVER._replace(shape=same_shape, batch=_reverse_sequence)),
+    *rows("ReverseSequence 10-28", _MOVER._replace(shape=_reversed_shape, batch=_reverse_sequence)),
     *rows("CenterCropPad 18", OperatorEntry(size_slots=[1])),
 ]

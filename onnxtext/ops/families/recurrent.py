@@ -26,6 +26,7 @@ def _shapes(node: NodeView) -> Shapes:
     wanted = [(ways, rows, features), (ways, rows, hidden), (ways, multiply(rows, 2)), (batch,)]
     for slot, dims in enumerate([*wanted, state, state, (ways, multiply(hidden, 3))], 1):
         node.shaped(slot, dims)
+    node.demand_length(4, steps)
     every = (batch, steps, ways, hidden) if batch_first else (steps, ways, batch, hidden)
     return [every, state, state]
 

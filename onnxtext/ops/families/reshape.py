@@ -153,7 +153,9 @@ def _follow(node: NodeView, result: Dims) -> Dims:
         return result
     is_aligned = True
     for step, side in ((1, sizes[:rest]), (-1, sizes[:rest:-1])):
-        for group in _groups(factors[::step], side, old_size):
+        # A leading 1 that is left for the -1 is not the 1 behind that: [1, 784] to [-1, 1, 784].
+        is_reserved = step < 0 and bool(factors) and old_size(factors[0]) == 1
+        for group in _groups((factors[1:] if is_reserved else factors)[::step], side, old_size):
             whole = group.factors if group.is_closed else group.factors[:-1]
             factors = factors[::step][len(whole) :][::step]
             if group.is_closed:
@@ -166,6 +168,16 @@ def _follow(node: NodeView, result: Dims) -> Dims:
     elif is_aligned:
         meant[rest] = flattened(factors)
     return tuple(meant)
+
+
+def _fixes_sizes(node: NodeView, only_batch: bool) -> bool:
+    target = node.fact(1).data or ()
+    if not target or not all(isinstance(size, int) for size in target):
+        return False
+    if only_batch:
+        return target[0] not in (0, -1)
+    # With copied dims and without a -1, a wrong guess can't go unnoticed.
+    return not {*target} <= {0, -1} and (-1 in target or 0 not in target)
 
 
 def _follow_group(
@@ -432,6 +444,7 @@ ROWS = rows(
         _follow,
         refit=_refit,
         batch=_carry,
+        fixes_sizes=_fixes_sizes,
         size_slots=[1],
         moved_slots=[0],
         keeps_order=True,

@@ -128,17 +128,39 @@ def _cut(node: NodeView, arrays: list[Any]) -> Any:
 
 
 def _follow_slice(node: NodeView, result: Dims) -> Dims:
-    """A constant end that reached the end of an axis must still do so."""
+    """A constant bound that reached an end of an axis must still do so."""
     meant = list(result)
     for axis, (start, end, step) in _bounds(node).items():
         size = node.dims()[axis]
-        if not (is_resized(size) and isinstance(end, int) and at_most(1, step)):
+        old = old_size(size)
+        if not (is_resized(size) and isinstance(step, int)):
             continue
         # From an axis of 1, [0:1] is more likely the first position than all of them.
-        if at_most(old_size(size), end) and (end > 1 or axis == 0):
+        is_forward = step > 0 and at_most(2 if axis else 0, end) and isinstance(end, int)
+        if is_forward and (at_most(old, end) or _misses_nothing(old, start, end, step)):
             meant[axis] = _length(size, start, TO_THE_END, step)
             node.demand(meant[axis], result[axis], 0, 2, strictness=Strictness.WHOLE)
+        if step < 0 and isinstance(old, int) and old > 1:
+            for slot, bound in enumerate((start, end), 1):
+                reach = _reach_from_back(slot, bound)
+                if old <= reach < TO_THE_END - 1:
+                    node.demand(size, minimum(size, reach), 0, slot, strictness=Strictness.WHOLE)
     return tuple(meant)
+
+
+def _misses_nothing(size: Dim, start: Dim, end: Dim, step: int) -> bool:
+    """Whether a stride jumps from before `end` to behind the axis, as 0:7:2 does among 8."""
+    if not (isinstance(size, int) and isinstance(start, int) and isinstance(end, int)):
+        return False
+    taken = _indices(size, start, end, step)
+    return len(taken) > 1 and taken == _indices(size, start, TO_THE_END, step)
+
+
+def _reach_from_back(slot: int, bound: Dim) -> int:
+    """The longest axis that the start or the end of a backward Slice leaves whole."""
+    if not isinstance(bound, int):
+        return 0
+    return bound + 1 if slot == 1 else -bound - 1
 
 
 def _refit_slice(node: Refit) -> Shapes:

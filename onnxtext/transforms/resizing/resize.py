@@ -20,13 +20,14 @@ from onnxtext.protos import TensorProto
 from onnxtext.transforms.batch.applying import Changes
 from onnxtext.transforms.batch.inputs import input_shapes, set_input_dim
 from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.resized_walk import is_broken
 from onnxtext.transforms.resizing import constants
 from onnxtext.transforms.resizing.arrays import Arrays, as_tensor, read_array
 from onnxtext.transforms.resizing.refusal import Refusal
 from onnxtext.transforms.resizing.roles import Roles, stored_tensor
 from onnxtext.transforms.resizing.suspects import Suspects
 from onnxtext.transforms.resizing.walk import Answers, RefittingWalk, Step
-from onnxtext.transforms.sizes import is_broken, misfits_in, with_defaults
+from onnxtext.transforms.sizes import misfits_in, with_defaults
 
 
 class _Remake(NamedTuple):

@@ -28,6 +28,7 @@ from onnxtext.ops.inference import Outcome
 from onnxtext.ops.refitting import Doubt, Refit, has_changed
 from onnxtext.ops.types import Fact, ValueType, without_shape
 from onnxtext.ops.view import Demand, Inputs, Misfit, Operator, Unknown, operator_of
+from onnxtext.transforms.resized_walk import ResizedWalk
 from onnxtext.transforms.resizing.equations import (
     Equations,
     OpenSize,
@@ -35,7 +36,6 @@ from onnxtext.transforms.resizing.equations import (
     open_sizes_in,
 )
 from onnxtext.transforms.resizing.roles import Roles
-from onnxtext.transforms.sizes import ResizedWalk
 
 Place = tuple[tuple[Node, ...], Node]
 """A node, and the calls that lead to it."""
