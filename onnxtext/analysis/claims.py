@@ -236,8 +236,20 @@ class Claims(Analysis):
                 value, old.type, fact, _loss_of_shape(fed and fed.type, now and now.type)
             )
         claimed = None if frame.calls else self._claimed(value)
-        found = fact.type if contradicts(fact.type, claimed) else merge(fact.type, claimed)
-        return fact._replace(type=with_unknowns(found))
+        if contradicts(fact.type, claimed):
+            claimed = None
+        return fact._replace(type=with_unknowns(self._merged(value, fact.type, claimed)))
+
+    def _merged(
+        self, value: Value, found: ValueType | None, claimed: ValueType | None
+    ) -> ValueType | None:
+        """A declared number may fill a gap, but not stand for a size that comes from upstream."""
+        is_meant = value in self._pinned or value in self.model.stated or value.is_output
+        if found and claimed and not is_meant and len(found.dims or ()) == len(claimed.dims or ()):
+            pairs = zip(found.dims or (), claimed.dims or (), strict=True)
+            dims = tuple(None if dim and isinstance(claim, int) else claim for dim, claim in pairs)
+            claimed = claimed._replace(dims=dims or claimed.dims)
+        return merge(found, claimed)
 
     def _renewed(self, value: Value, old: ValueType | None, fact: Fact, loss: Loss) -> Fact:
         """A value's fact after an edit. Notes what its declarations must become."""
@@ -251,7 +263,8 @@ class Claims(Analysis):
         if doubt and kept and old:
             kept = _without_doubted(kept, old, doubt)
         clashes = contradicts(fact.type, kept)
-        new = fact.type if clashes and (is_pinned or old == fact.type) else merge(fact.type, kept)
+        is_ignored = clashes and (is_pinned or old == fact.type)
+        new = self._merged(value, fact.type, None if is_ignored else kept)
         if is_pinned and not clashes:
             self._round[value] = None
         elif new and claimed and not is_pinned and (old != new if old else clashes):

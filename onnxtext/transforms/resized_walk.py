@@ -144,11 +144,10 @@ class ResizedWalk(Analysis):
         if old is None or fact.dims is None:
             return fact
         if len(old) != len(fact.dims):
-            fact = _after(fact)
-            if not same(product(old), product(fact.dims or ())) and fact.dims:
+            if not same(product(old), new_size(product(fact.dims))):
                 self._changed_axes.add(-1)
                 self._hiding.add(Value(frame.scope, name))
-            return fact
+            return _after(fact)
         dims = list(fact.dims)
         for axis, (size, dim) in enumerate(zip(old, dims, strict=True)):
             if not same(old_size(dim), size):

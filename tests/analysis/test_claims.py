@@ -113,8 +113,9 @@ def test_one_axis_of_an_inner_value_does_not_vouch_for_the_others():
 
 
 def test_a_stale_number_does_not_reach_the_outputs_past_a_nameless_input_dim():
-    graph = "g (float[q, 2] x) => (float[q, 2] y) <float[7, 2] a> { a = Relu(x) y = Neg(a) }"
-    new = patched(unnamed(build(graph), "?"), "infer_shapes { }")
+    graph = "g (float[q, 2] x) => (float[?, 2] y) <float[7, 2] a> { a = Relu(x) y = Neg(a) }"
+    steps = 'set_type { name: "x" to: DOUBLE } infer_shapes { }'
+    new = patched(unnamed(build(graph), "?"), steps)
     assert 7 not in dims(new.graph.output[0])
 
 
