@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from onnxtext.ops.batching.changes import BatchRule
 from onnxtext.ops.conversion import Conversion
-from onnxtext.ops.dims import Dims
+from onnxtext.ops.dims import Dim, Dims
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView
@@ -90,6 +90,8 @@ class OperatorEntry(NamedTuple):
     """The input that holds indices into the first one."""
     table_slots: Mapping[int, int] = {}
     """For each input that holds row numbers of another one, that other input."""
+    usual_sizes: Callable[[NodeView], Iterable[tuple[Dim, Dim]]] | None = None
+    """Pairs of sizes that are equal in ordinary use, though the node runs without that."""
     unread_slot: int | None = None
     """The input of which only the type and shape are read."""
     any_type_slot: int | None = None

@@ -63,14 +63,20 @@ class Axes:
         self.needs = [Need(self._shared(m, dim), found[place]) for m, place, dim in formulas]
         self.outranked = {name: found[at] for name, at in named if found[at] != requested[name]}
         """The size that a requested symbol has instead, from an array or the other model."""
-        self.kinds: dict[str, str] = {}
+
+    def kinds(self, needs: Sequence[Need]) -> dict[str, str]:
         """Whether each free size is a "batch", the side of an "image", or another "length"."""
+        pairs = [pair for it in needs if it.is_exact for pair in (it[:2], it[1::-1])]
+        fixed = {dim for dim, size in pairs if isinstance(size, int)}
+        kinds: dict[str, str] = {}
         for shape in sorted(self.shapes, key=lambda shape: len(shape) < 2):
-            is_image = len(shape) >= 4 and sum(isinstance(dim, str) for dim in shape[1:]) >= 2
+            free = [dim for dim in shape[1:] if isinstance(dim, str) and dim not in fixed]
+            is_image = len(shape) >= 4 and len(free) >= 2
             for axis, dim in enumerate(shape):
                 kind = "batch" if not axis and len(shape) > 1 else "image" if is_image else "length"
                 if isinstance(dim, str):
-                    self.kinds.setdefault(dim, "batch" if dim == self.batch else kind)
+                    kinds.setdefault(dim, "batch" if dim == self.batch else kind)
+        return kinds
 
     def trace(self, model: Model) -> Trace:
         """The analysis of one of the models, in terms of the shared symbols."""

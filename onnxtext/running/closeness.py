@@ -22,7 +22,7 @@ _BY_WIDTH = {2: datatypes.FLOAT16, 4: datatypes.FLOAT}
 _ENOUGH_VALUES = 4
 """So many values of a row or column show its scale. Fewer may be small by chance."""
 _MOST_SAMPLED = 64
-_MASK_SIZE = 1e4
+MASK_SIZE = 1e4
 """Equal values from this size on are mostly a mask's, and are left out of relative errors."""
 
 
@@ -137,7 +137,7 @@ def _of_arrays(old: Any, new: Any, tolerance: float | None, others: Sequence[Any
             tolerance = tolerance_of(old, new) if tolerance is None else tolerance
             wrong = ~(finite | (before == after) | (np.isnan(before) & np.isnan(after)))
             wrong |= _beyond(tolerance, np.abs(before), gaps, others)
-        counts = finite & ((gaps > 0) | (np.abs(before) < _MASK_SIZE))
+        counts = finite & ((gaps > 0) | (np.abs(before) < MASK_SIZE))
         errors = _relative_error_and_cosine(before[counts], after[counts])
     difference = _described(old, new, wrong, np.where(finite, gaps, np.inf))
     return Closeness(difference, int(finite.sum()), float(gaps.max(initial=0)), *errors)

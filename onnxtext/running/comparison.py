@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from onnx.numpy_helper import to_array
 
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Code, abridged, quoted
-from onnxtext.graph.model import Model, Scope, Value
+from onnxtext.graph.model import Model, Value
 from onnxtext.ops.types import ValueType, contradicts
 from onnxtext.running import samples
+from onnxtext.running.changed_constants import ChangedConstant, ChangedConstants
 from onnxtext.running.closeness import (
     Closeness,
     are_identical,
     closeness,
     combined,
     has_nans,
-    tolerance_for,
+    unlike,
 )
 from onnxtext.running.coverage import Changes, subgraphs_of
-from onnxtext.running.divergence import Tracer, inner_values
 from onnxtext.running.feeds import Feed, Feeder, NoData, Recipe, as_feed
 from onnxtext.running.freed_dims import try_freed_dims
 from onnxtext.running.given import check_request, read_arrays
 from onnxtext.running.interfaces import Interfaces, Slot
+from onnxtext.running.judge import Judge
 from onnxtext.running.report import (
     ComparedOutput,
     FedInput,
@@ -44,11 +45,11 @@ from onnxtext.running.runtime import (
     Outputs,
     Runner,
     Runtime,
-    element_type,
     random_node,
     running,
 )
 from onnxtext.running.size_solver import Need
+from onnxtext.running.tracing import Tracing
 from onnxtext.transforms.correspondence import Correspondence
 
 OUTPUTS_DIFFER = Code("outputs-differ", "Two models give different outputs for the same inputs.")
@@ -57,6 +58,8 @@ FREED_DIM_FAILS = Code("freed-dim-fails", "A dim became free, but runs only at i
 NOT_COMPARED = Code("not-compared", "Two models, or a part, could not be compared.", "warning")
 
 _GIVE_INPUTS = "if the made-up data is at fault, give real data with --inputs, or sizes with --size"
+_LEAD_THERE = "give data that leads there with --inputs"
+_MOST_CONSTANTS_TRIED = 8
 
 
 def compare(
@@ -126,10 +129,17 @@ class _Comparison:
         self.correspondence = self.interfaces.correspondence
         self.report = Report()
         self.runs: list[_Run] = []
+        self.judge = Judge(self.interfaces, self.tolerance)
+        self.idle = {model: subgraphs_of(model) for model in (self.old, self.new)}
+        """The subgraphs that no run has entered so far."""
 
     @cached_property
     def changes(self) -> Changes:
         return Changes(self.interfaces.pairing)
+
+    @cached_property
+    def constants(self) -> ChangedConstants:
+        return ChangedConstants(self.changes)
 
     def give_up(self, reason: str, hint: str = "") -> None:
         self.report.diagnostics.append(NOT_COMPARED(f"not compared: {reason}", hint=hint))
@@ -146,27 +156,24 @@ class _Comparison:
         except (CannotRun, NoData) as reason:
             self.give_up(f"onnxruntime can't run the new model: {reason}", hint)
         else:
-            self._describe([run])
+            self.report.inputs = self._fed_inputs([run])
             self.report.ran_new = True
 
     def run_both(self, slots: Sequence[Slot], *, trace: bool) -> bool:
         """Returns False if the old model does not run. One model is in memory at a time."""
-        if (old_idle := self._run_old(slots)) is None:
-            return False
-        self._describe(self.runs)
+        self.feeder = self._feeder_for(slots)
         try:
-            self.progress("loading the new model")
-            with running(self.new, self.runtime, watched=subgraphs_of(self.new)) as runner:
-                for number, run in enumerate(self.runs, 1):
-                    self.progress(f"running the new model, {number} of {len(self.runs)}")
-                    run.actual = runner.run(self._new_feeds(run.feed, run.expected[0]))
-                new_idle = runner.unreached()
-                self.report.ran_new, self.report.runs = True, len(self.runs)
-                self._judge_outputs()
-                if self.report.agreeing and self.report.verdict != "different":
-                    self._try_inputs(runner)
-                    self._note_unreached(old_idle, new_idle)
-                self._try_other_sizes(runner)
+            failures = self._run_old(self.feeder.recipes())
+        except CannotRun as reason:
+            self.give_up(f"onnxruntime can't run the old model: {reason}")
+            return False
+        if not self.runs:
+            self.give_up(f"onnxruntime can't run the old model: {failures[0]}", _GIVE_INPUTS)
+            return False
+        try:
+            self._run_new()
+            if self._agrees:
+                self._try_constants()
         except CannotRun as reason:
             if reason.is_unsupported:
                 self.give_up(f"onnxruntime can't run the new model: {reason}")
@@ -178,34 +185,45 @@ class _Comparison:
             self._trace()
         return True
 
-    def _run_old(self, slots: Sequence[Slot]) -> set[Scope] | None:
-        """Returns the subgraphs that no run entered, or None if there was no run."""
+    @property
+    def _agrees(self) -> bool:
+        return self.report.verdict in ("equal", "partly compared")
+
+    def _run_old(self, recipes: Sequence[Recipe]) -> list[Exception]:
+        """Adds a run for each recipe that works, and returns the failures of the others."""
         exposed = [*self.interfaces.outputs.values(), *self.interfaces.cuts.values()]
         failures: list[Exception] = []
-        try:
-            self.progress("loading the old model")
-            with running(self.old, self.runtime, exposed, subgraphs_of(self.old)) as runner:
-                self.feeder = self._feeder_for(slots)
-                recipes = self.feeder.recipes()
-                for number, recipe in enumerate(recipes, 1):
-                    self.progress(f"running the old model, {number} of {len(recipes)}")
-                    try:
-                        self.runs.append(
-                            self._first_good(recipe, lambda feed: self._old_results(runner, feed))
-                        )
-                    except (CannotRun, NoData) as failure:
-                        failures.append(failure)
-                if self.runs:
-                    return runner.unreached()
-        except CannotRun as reason:
-            self.give_up(f"onnxruntime can't run the old model: {reason}")
-        else:
-            self.give_up(f"onnxruntime can't run the old model: {failures[0]}", _GIVE_INPUTS)
-        return None
+        self.progress("loading the old model")
+        with running(self.old, self.runtime, exposed, self.idle[self.old]) as runner:
+            for number, recipe in enumerate(recipes, 1):
+                self.progress(f"running the old model, {number} of {len(recipes)}")
+                try:
+                    self.runs.append(self._first_good(recipe, partial(self._old_results, runner)))
+                except (CannotRun, NoData) as failure:
+                    failures.append(failure)
+            self.idle[self.old] = runner.unreached()
+        return failures
+
+    def _run_new(self) -> None:
+        """Completes the runs, and reports on all of them afresh."""
+        self.report = Report(inputs=self._fed_inputs(self.runs))
+        pending = [run for run in self.runs if not run.actual]
+        self.progress("loading the new model")
+        with running(self.new, self.runtime, watched=self.idle[self.new]) as runner:
+            for number, run in enumerate(pending, 1):
+                self.progress(f"running the new model, {number} of {len(pending)}")
+                run.actual = runner.run(self._new_feeds(run.feed, run.expected[0]))
+            self.idle[self.new] = runner.unreached()
+            self.report.ran_new, self.report.runs = True, len(self.runs)
+            self._judge_outputs()
+            if self._agrees:
+                self._try_inputs(runner)
+                self._note_unreached()
+            self._try_other_sizes(runner)
 
     def _feeder_for(self, slots: Sequence[Slot]) -> Feeder:
         feeder = Feeder([self.old, self.new], slots, self.given, self.sizes, self.seed)
-        feeder.changed_rows = lambda table: self.changes.rows(table)
+        feeder.changed_rows = lambda length: self.constants.rows(length)
         if self.interfaces.cuts:
             # The old model must bring forth the sizes that the new one declares at the cut.
             computed = {it.value: it.fact.dims for it in feeder.roles[self.old].trace.tensors()}
@@ -242,20 +260,21 @@ class _Comparison:
             feeds[name] = as_feed(old_values[old_name], self.interfaces.new_inputs[name])
         return feeds
 
-    def _old_results(self, runner: Runner, feed: Feed) -> list[Outputs]:
+    def _old_feeds(self, feed: Feed) -> list[dict[str, Any]]:
         pairs = list(zip(self.feeder.slots, feed.arrays, strict=True))
         batches = [a.shape[slot.batch_axis] for slot, a in pairs if slot.batch_axis is not None]
         frozen = {
             name: as_feed(to_array(tensor), self.interfaces.old_inputs[name])
             for name, tensor in self.correspondence.frozen.items()
         }
-        results = [
-            runner.run(
-                frozen
-                | {s.old.name: as_feed(samples.alone(a, s, at), s.old) for s, a in pairs if s.old}
-            )
+        return [
+            frozen
+            | {s.old.name: as_feed(samples.alone(a, s, at), s.old) for s, a in pairs if s.old}
             for at in range(max(1, min(batches, default=1)))
         ]
+
+    def _old_results(self, runner: Runner, feed: Feed) -> list[Outputs]:
+        results = list(map(runner.run, self._old_feeds(feed)))
         for name, old_name in self.interfaces.cuts.items():
             found = ValueType(0, getattr(results[0][old_name], "shape", None))
             if contradicts(found, wanted := self.interfaces.new_inputs[name].tensor):
@@ -271,7 +290,8 @@ class _Comparison:
             first = f"in {quoted(outputs[0].name)}, " if len(outputs) > 1 else ""
             errors = f" ({spell_errors(found)})" if found.is_measured else ""
             message = f"the output {label} differs: {first}{found.difference}{errors}"
-            report.diagnostics.append(OUTPUTS_DIFFER(message, subject=outputs[0].name))
+            hint = self.judge.hint(outputs[0].name, found)
+            report.diagnostics.append(OUTPUTS_DIFFER(message, subject=outputs[0].name, hint=hint))
         if empty:
             reason = f"the output {folded_names(empty)} holds no finite numbers in either model"
             self.give_up(reason, _GIVE_INPUTS)
@@ -288,10 +308,11 @@ class _Comparison:
     def _judge(self, name: str) -> bool:
         """Returns False if the output holds nothing to compare."""
         old_name, parts = self.interfaces.outputs[name], []
-        tolerance = self._tolerance(self.interfaces.output_types(name))
+        tolerance = self.judge.tolerance(self.interfaces.output_types(name))
         for run in self.runs:
             others = [other.expected[0][old_name] for other in self.runs[:4] if other is not run]
-            found = self._closeness(run.expected, old_name, run.actual[name], tolerance, others)
+            others = [] if run.feed.recipe.is_aimed else others
+            found = self.judge.compare(run.expected, old_name, run.actual[name], tolerance, others)
             if found is None:
                 self.give_up(
                     f"the output {quoted(name)} depends on the batch, but has no batch axis"
@@ -305,38 +326,53 @@ class _Comparison:
             self.report.outputs.append(ComparedOutput(name, old_name, shape, found, count))
         return bool(found.difference or found.evidence)
 
-    def _tolerance(self, types: Sequence[int]) -> float | None:
-        if self.tolerance is not None:
-            return self.tolerance
-        own = tolerance_for(types)
-        return own and tolerance_for([*types, *self.correspondence.narrowed_to])
+    def _try_constants(self) -> None:
+        """Aim more runs at the constants whose change made no difference, or else name them."""
+        is_identical = not any(output.closeness.largest_error for output in self.report.outputs)
+        # A constant that has changed throughout is mostly one that took in another, as in a fusion.
+        suspects = [
+            it
+            for it in self.constants.all()
+            if it.new in self.feeder.roles[self.new].read
+            and (is_identical or it.share < 0.9 or math.prod(it.dims) == 1)
+        ]
+        effects = [(it, self._effect_of(it)) for it in suspects[:_MOST_CONSTANTS_TRIED]]
+        faint = [it for it, effect in effects if not effect.difference]
+        idle = [it for it, effect in effects if not effect.difference and not effect.largest_error]
+        indices = [index for it in faint for axis in it.indices for index in axis[:1]]
+        used = [run.feed.recipe for run in self.runs]
+        if faint and (recipes := self.feeder.aimed_recipes(used, indices, is_extreme=bool(idle))):
+            self._run_old(recipes)
+            self._run_new()
+            effects = [(it, self._effect_of(it)) for it in idle if self._agrees]
+            idle = [it for it, e in effects if not e.difference and not e.largest_error]
+        if idle:
+            names = folded_names(it.new.name for it in idle)
+            self.give_up(f"the change in the constant {names} had no effect as fed", _LEAD_THERE)
 
-    def _closeness(
-        self,
-        results: list[Outputs],
-        old_name: str,
-        actual: Any,
-        tolerance: float | None,
-        others: Sequence[Any] = (),
-    ) -> Closeness | None:
-        """None for a value that depends on the batch, but has no axis for it."""
-        expected = [outputs[old_name] for outputs in results]
-        if self.interfaces.is_patched:
-            expected = [_as_retyped(value, actual) for value in expected]
-        if not self.correspondence.input_batch_axes:
-            return closeness(expected[0], actual, tolerance, others)
-        axis = self.correspondence.output_batch_axes.get(old_name)
-        if old_name not in self.old.main.output_names:
-            axis = samples.grown_axis(expected[0], actual)
-        if axis is not None and isinstance(actual, np.ndarray):
-            return samples.by_sample(expected, actual, axis, self.interfaces.old_batch, tolerance)
-        found = combined([closeness(value, actual, tolerance) for value in expected])
-        return None if found.difference else found
+    def _effect_of(self, constant: ChangedConstant) -> Closeness:
+        """How the new model's outputs move when it gets the old numbers back."""
+        self.progress(f"undoing the change in {quoted(constant.new.name)}")
+        parts = []
+        try:
+            with running(constant.undone(), self.runtime) as runner:
+                for run in self.runs:
+                    outputs = runner.run(self._new_feeds(run.feed, run.expected[0]))
+                    parts += [closeness(outputs[n], run.actual[n], None) for n in outputs]
+                    if combined(parts).difference:
+                        break
+        except CannotRun as reason:
+            return unlike(str(reason))
+        return combined(parts)
 
     def _try_inputs(self, runner: Runner) -> None:
         """Name the inputs that the graph reads, but whose data made no difference."""
         roles, slots, idle = self.feeder.roles[self.new], self.feeder.slots, []
-        read = [i for i, s in enumerate(slots) if s.new and roles.reads_values_of(s.new.name)]
+        read = [i for i, s in enumerate(slots) if s.new and s.new.value in roles.read]
+        if all(run.feed.recipe.integer is not None for run in self.runs):
+            stuck = (slots[i].name for i in read if self.feeder.is_stuck(i, self.runs[0].feed))
+            if names := folded_names(stuck):
+                self.give_up(f"the input {names} ran only with one number throughout", _GIVE_INPUTS)
         for number, index in enumerate(read, 1):
             self.progress(f"varying input {number} of {len(read)}")
             if not any(self._effects(runner, index)):
@@ -357,17 +393,18 @@ class _Comparison:
                 else:
                     yield not all(are_identical(outputs[n], run.actual[n]) for n in outputs)
 
-    def _note_unreached(self, old_idle: set[Scope], new_idle: set[Scope]) -> None:
+    def _note_unreached(self) -> None:
         outputs = self.interfaces.outputs
-        sides = [("new", self.new, list(outputs), new_idle)]
+        sides = [("new", self.new, list(outputs))]
         # A branch that a frozen input or a bound dim rules out is meant to be gone.
         if not (self.correspondence.frozen or self.interfaces.is_narrower):
-            sides.append(("old", self.old, list(outputs.values()), old_idle))
-        for side, model, results, idle in sides:
+            sides.append(("old", self.old, list(outputs.values())))
+        for side, model, results in sides:
+            idle = set(self.idle[model])
             if idle and (nodes := self.changes.unreached(model, results, idle)):
                 paths = abridged([node.path for node in nodes])
                 reason = f"no run reached what was changed at the {side} model's {paths}"
-                self.give_up(reason, "give data that leads there with --inputs")
+                self.give_up(reason, _LEAD_THERE)
                 return
 
     def _try_other_sizes(self, runner: Runner) -> None:
@@ -391,43 +428,23 @@ class _Comparison:
 
     def _trace(self) -> None:
         run = next((run for run in self.runs if run.differing), self.runs[0])
-        exposed = [*self.interfaces.outputs.values(), *self.interfaces.cuts.values()]
-        try:
-            self.progress("tracing the old model")
-            with running(self.old, self.runtime, [*exposed, *inner_values(self.old)]) as runner:
-                old = self._old_results(runner, run.feed)
-            self.progress("tracing the new model")
-            with running(self.new, self.runtime, inner_values(self.new)) as runner:
-                new = runner.run(self._new_feeds(run.feed, old[0]))
-        except CannotRun as reason:
-            self.report.notes.append(f"no trace: with its inner values exposed, {reason}")
-            return
-
-        def judge(old_name: str, name: str, strictness: float) -> Closeness | None:
-            if old_name not in old[0] or name not in new:
-                return None
-            types = [element_type(self.old, old_name), element_type(self.new, name)]
-            is_output = name in self.interfaces.outputs
-            if _kind(old[0][old_name]) != _kind(new[name]) and not is_output:
-                return None
-            tolerance = self._tolerance(types)
-            return self._closeness(old, old_name, new[name], tolerance and tolerance * strictness)
-
-        self.progress("comparing inner values")
-        interfaces = self.interfaces
-        tracer = Tracer(self.old, self.new, interfaces.pairing, interfaces.outputs, judge)
+        feeds = self._old_feeds(run.feed), self._new_feeds(run.feed, run.expected[0])
+        tracing = Tracing(self.judge, self.runtime, *feeds, self.progress)
         # A fault that barely shows in the outputs may have been smaller still where it arose.
         worst = combined([output.closeness for output in self.report.outputs])
         is_faint = worst.is_measured and worst.relative_error < 0.01
-        self.report.trace = tracer.divergence(run.differing, 0.1 if is_faint else 1.0)
-        self.report.trace.overflow = tracer.overflow(old[0], new)
+        try:
+            self.report.trace = tracing.divergence(run.differing, 0.1 if is_faint else 1.0)
+        except CannotRun as reason:
+            self.report.notes.append(f"no trace: with its inner values exposed, {reason}")
 
-    def _describe(self, runs: Sequence[_Run]) -> None:
+    def _fed_inputs(self, runs: Sequence[_Run]) -> list[FedInput]:
+        inputs = []
         for index, slot in enumerate(self.feeder.slots):
             arrays = [run.feed.arrays[index] for run in runs]
             numeric = [array for array in arrays if array.size and array.dtype.kind in "iuf"]
             ends = [float(end) for array in numeric for end in (array.min(), array.max())]
-            self.report.inputs.append(
+            inputs.append(
                 FedInput(
                     slot.name,
                     slot.sides[-1].name,
@@ -438,19 +455,5 @@ class _Comparison:
             )
         for name, old_name in self.interfaces.cuts.items() if self.runs else ():
             shapes = dict.fromkeys(getattr(it.expected[0][old_name], "shape", ()) for it in runs)
-            self.report.inputs.append(
-                FedInput(name, old_name, [*shapes], "from the old model", None)
-            )
-
-
-def _kind(value: Any) -> str:
-    return value.dtype.kind.replace("u", "i") if isinstance(value, np.ndarray) else ""
-
-
-def _as_retyped(old: Any, new: Any) -> Any:
-    """An output that a patch turned into integers or booleans is meant to lose its fractions."""
-    if not isinstance(old, np.ndarray) or not isinstance(new, np.ndarray):
-        return old
-    with np.errstate(invalid="ignore"):
-        loses = new.dtype.kind == "b" or (old.dtype.kind == "f" and new.dtype.kind in "iu")
-        return old.astype(new.dtype) if loses and old.dtype.kind in "iuf" else old
+            inputs.append(FedInput(name, old_name, [*shapes], "from the old model", None))
+        return inputs

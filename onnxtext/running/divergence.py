@@ -9,18 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxtext.codec import datatypes
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.review.pairing import Pairing
 from onnxtext.running.closeness import Closeness
-from onnxtext.running.runtime import Outputs, element_type, travels_as_float
+from onnxtext.running.runtime import Outputs
 
 _LARGEST_FLOAT16 = 65504.0
 
-Judge = Callable[[str, str, float], Closeness | None]
-"""Compares an old and a new value, by name, at a share of their tolerance. None if they are
-of different kinds."""
+Compare = Callable[[str, str], Closeness | None]
+"""Takes the names of an old and a new value. None if they are of different kinds."""
 
 
 class NodeError(NamedTuple):
@@ -53,23 +51,19 @@ class Divergence:
     """The nodes between those and `first`. They have no counterpart, and may be at fault."""
     growth: list[NodeError] = field(default_factory=list)
     """The compared nodes on the way from `first` to the differing outputs."""
+    largest_step: NodeError | None = None
+    """The one of those that adds most to the error, which tells a fault from rounding."""
+    branches: list[str] = field(default_factory=list)
+    """The branches that `first` lies in, outermost first. Their nodes count as the main graph's."""
     overflow: Overflow | None = None
-
-
-def inner_values(model: Model) -> list[str]:
-    """The computed values of the main graph that numpy can hold."""
-    nodes = (node for node in model.main.nodes if node.op_type != "Constant")
-    names = (name for node in nodes for name in node.outputs if name and isinstance(name, str))
-    types = ((name, element_type(model, name)) for name in names)
-    return [name for name, t in types if t == datatypes.BFLOAT16 or not travels_as_float(t)]
 
 
 class Tracer:
     def __init__(
-        self, old: Model, new: Model, pairing: Pairing, outputs: dict[str, str], judge: Judge
+        self, old: Model, new: Model, pairing: Pairing, outputs: dict[str, str], compare: Compare
     ) -> None:
         """`outputs` has the old name of each output of the new model."""
-        self.old, self.new, self._judge = old, new, judge
+        self.old, self.new, self._compare = old, new, compare
         self._twins = {twin: node for node, twin in pairing.nodes.items()}
         self._order = dependency_order(new.main)
         self._outputs = outputs
@@ -79,12 +73,12 @@ class Tracer:
             if twin.scope is new.main
         }
 
-    def divergence(self, differing: Iterable[str], strictness: float) -> Divergence:
+    def divergence(self, differing: Iterable[str]) -> Divergence:
         errors = {
             name: error
             for node in self._order
             for name in node.outputs
-            if name and (error := self._error(node, name, strictness))
+            if name and (error := self._error(node, name))
         }
         worst: dict[Node, NodeError] = {}
         for error in sorted(errors.values(), key=lambda error: _badness(error.closeness)):
@@ -105,7 +99,19 @@ class Tracer:
                     behind.add(node)
             behind &= causes
             result.growth = [error for error in result.errors if error.node in behind]
+            result.largest_step = self._largest_step(result.growth)
         return result
+
+    def _largest_step(self, growth: list[NodeError]) -> NodeError | None:
+        measured = {error.node: error for error in growth if error.closeness.is_measured}
+        levels, steps = dict[Node | None, float](), dict[Node, float]()
+        for node in self._order:
+            sources = map(self.new.main.producers.get, node.needs())
+            levels[node] = before = max((levels.get(it, 0.0) for it in sources), default=0.0)
+            if node in measured:
+                after = measured[node].closeness.relative_error
+                levels[node], steps[node] = max(before, after), after - before
+        return measured[max(steps, key=steps.__getitem__)] if steps else None
 
     def overflow(self, old: Outputs, new: Outputs) -> Overflow | None:
         found, keep = None, dict[Node, None]()
@@ -140,14 +146,14 @@ class Tracer:
                 pairs = zip(reader.inputs, twin.inputs, strict=False)
                 yield from (old for new, old in pairs if new == name)
 
-    def _error(self, node: Node, name: str, strictness: float) -> NodeError | None:
+    def _error(self, node: Node, name: str) -> NodeError | None:
         twin, options = self._twins.get(node), []
         is_intact = twin is not None and (twin.op_type, twin.outputs) == (
             node.op_type,
             node.outputs,
         )
         for old_name in dict.fromkeys(self._counterparts(node, name)):
-            found = self._judge(old_name, name, strictness)
+            found = self._compare(old_name, name)
             if found and (found.is_measured or is_intact or name in self._outputs):
                 options.append(NodeError(node, name, old_name, found))
                 if not found.difference:

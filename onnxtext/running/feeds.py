@@ -13,7 +13,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from onnxtext.codec import datatypes
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.model import Model, Value
+from onnxtext.graph.model import Model
 from onnxtext.ops.dims import substitute
 from onnxtext.running.axes import Axes, Shape
 from onnxtext.running.given import arrays_by_slot
@@ -25,6 +25,9 @@ from onnxtext.running.size_solver import Need, Sizes, needs_of, solve
 _MAX_ELEMENTS = 1 << 30
 _MOST_COMBINATIONS = 32
 _MOST_SIZES_TRIED = 4
+_LONGEST_AIMED = 2048
+"""Attention takes memory for the square of a length."""
+_SPREADS = {"wide": 3, "wider": 10, "huge": 100, "tiny": 0.01}
 _WORDS = np.array(["the", "Cat", "sat", "on", "a", "mat", "today", "7"], object)
 
 
@@ -46,6 +49,10 @@ class Recipe(NamedTuple):
     """The values of some lone numbers, by slot."""
     number: int = 0
     """Which random numbers to draw."""
+    is_aimed: bool = False
+    """Whether it is an attempt to reach a change, and the data may be far from ordinary."""
+    indices: tuple[int, ...] = ()
+    """Numbers to put among the integers whose meaning is unknown."""
 
 
 _RECIPES = (
@@ -83,8 +90,9 @@ class Feeder:
         self.axes = Axes(slots, {i: array.shape for i, array in self.given.items()}, sizes)
         self.roles = {model: Roles(self.axes.trace(model)) for model in models}
         self.needs = self.axes.needs + needs_of(self.roles[models[0]].trace)
-        self.changed_rows: Callable[[Value], list[int]] = lambda _: []
-        """The rows in which a table differs between the models."""
+        self._kinds = self.axes.kinds(self.needs)
+        self.changed_rows: Callable[[int], list[int]] = lambda _: []
+        """The rows in which tables of some length differ between the models."""
         self._roles = [self._role_of(slot) for slot in slots]
 
     def recipes(self) -> list[Recipe]:
@@ -108,10 +116,34 @@ class Feeder:
         found = base + extra[: 2 * _MOST_COMBINATIONS]
         return [recipe._replace(number=number) for number, recipe in enumerate(found)]
 
+    def aimed_recipes(
+        self, used: Sequence[Recipe], indices: Sequence[int], *, is_extreme: bool
+    ) -> list[Recipe]:
+        """More runs, for changes that the `used` ones missed: at these indices, or anywhere."""
+        if len(self.given) == len(self.slots):
+            return []
+        styles = ["normal", "wide", "negative", "positive", "wide", "wider"] * 2
+        styles += ["wider", "huge", "bytes", "tiny"] if is_extreme else []
+        found = [used[at % len(used)]._replace(floats=style) for at, style in enumerate(styles)]
+        found += [recipe._replace(indices=tuple(indices)) for recipe in used[:2]]
+        # A table of positions is read as far as the input is long.
+        names = [name for name, kind in self._kinds.items() if kind == "length"]
+        lengths = [index + 1 for index in dict.fromkeys(indices) if index < _LONGEST_AIMED]
+        flags = [dict(items) for items in dict.fromkeys(tuple(it.flags.items()) for it in used)]
+        found += [
+            _RECIPES[0]._replace(batch=1, needs=(Need(name, length),), flags=setting)
+            for length in lengths[:_MOST_SIZES_TRIED]
+            for name in names[:_MOST_SIZES_TRIED]
+            for setting in flags[:2]
+        ]
+        start = 1 + max(recipe.number for recipe in used)
+        return [it._replace(number=number, is_aimed=True) for number, it in enumerate(found, start)]
+
     def attempts(self, recipe: Recipe) -> Iterator[Feed]:
         """The recipe's data, and then tamer data for a model that refuses it. Raises NoData."""
         tried = []
-        for each in [recipe] if len(self.given) == len(self.slots) else self._tamer(recipe):
+        is_final = recipe.is_aimed or len(self.given) == len(self.slots)
+        for each in [recipe] if is_final else self._tamer(recipe):
             sizes = solve([*each.needs, *self.needs], self._preferred(each))
             key = sizes, each.floats, each.integer, each.is_padded
             if key not in tried:
@@ -133,11 +165,17 @@ class Feeder:
                 other = np.where(array > 0, array.astype(float) - 1, 1).astype(array.dtype)
             yield other
 
+    def is_stuck(self, index: int, feed: Feed) -> bool:
+        """Whether a slot got the one integer that is the last resort."""
+        array = feed.arrays[index]
+        is_made_up = index not in self.given and index not in feed.recipe.flags
+        return is_made_up and array.dtype.kind in "iu" and (array == feed.recipe.integer).all()
+
     def _tamer(self, recipe: Recipe) -> Iterator[Recipe]:
         """For what the analysis can't see, as in an operator that it does not know."""
         yield recipe
         yield recipe._replace(floats="positive")
-        lengths = [name for name, kind in self.axes.kinds.items() if kind != "batch"]
+        lengths = [name for name, kind in self._kinds.items() if kind != "batch"]
         ones = [recipe._replace(needs=(*recipe.needs, Need(name, 1))) for name in lengths]
         ones, single = ones[:_MOST_SIZES_TRIED], [recipe._replace(batch=1)]
         # Where only a single sample may have several steps, both kinds of run are made.
@@ -159,7 +197,7 @@ class Feeder:
     def _preferred(self, recipe: Recipe) -> Sizes:
         sizes: Sizes = {}
         is_volume = any(len(shape) > 4 for shape in self.axes.shapes)
-        for name, kind in self.axes.kinds.items():
+        for name, kind in self._kinds.items():
             image = recipe.image // 2 if is_volume and recipe.image > 1 else recipe.image
             size = {"batch": recipe.batch, "image": image, "length": recipe.length}[kind]
             step = max(2, image // 4) if kind == "image" else 1 if kind == "batch" else 2
@@ -168,6 +206,12 @@ class Feeder:
             while is_apart and size in sizes.values():
                 size += step
             sizes[name] = size
+        if recipe.number % 2 and not recipe.is_aimed:
+            # Else a size that the graph forces up would come out the same in every run.
+            first = self._preferred(_RECIPES[0])
+            for name, size in solve(self.needs, first).items():
+                if size > first[name] and size >= sizes[name] > 1 and self._kinds[name] != "batch":
+                    sizes[name] = size + size // 2
         return sizes
 
     def _role_of(self, slot: Slot) -> Role:
@@ -178,7 +222,6 @@ class Feeder:
         ]
         role = next((role for role in roles if role.rows), roles[0])
         role.constants = sorted({number for each in roles for number in each.constants})
-        role.tables = [table for each in roles for table in each.tables]
         elem = slot.sides[-1].tensor.elem
         is_named = any("mask" in str(side.name).lower() for side in slot.sides)
         is_integer = elem in (datatypes.INT32, datatypes.INT64)
@@ -247,7 +290,7 @@ class Feeder:
             # One index from each of as many parts of the table as there are places.
             spread = (np.arange(count) + generator.random(count)) * rows // max(count, 1)
             data = generator.permutation(spread.astype(np.int64).clip(0, rows - 1))
-            special += [row for table in role.tables for row in self.changed_rows(table)]
+            special += [row for length in known for row in self.changed_rows(length)]
             special = [number for number in (*special, rows - 1, 0) if 0 <= number < rows]
         elif recipe.integer is not None:
             return np.full(shape, recipe.integer)
@@ -261,6 +304,7 @@ class Feeder:
         else:
             # Zero is left out, as it might be a divisor.
             data = generator.integers(1, (largest if largest <= 255 else 8) + 1, math.prod(shape))
+            special += [number for number in recipe.indices if number <= largest]
         special = list(dict.fromkeys(special))
         room = min(len(special), (data.size + (recipe.number + 1) % 2) // 2)
         start = recipe.number // 2 * room
@@ -272,10 +316,12 @@ class Feeder:
 def _floats(generator: Any, shape: Shape, style: str) -> Any:
     if style == "negative":
         return -generator.uniform(0, 2, shape)
-    if style == "positive" or math.prod(shape) == 1:
+    if style == "bytes":
+        return generator.uniform(0, 255, shape)
+    if style == "positive" or (math.prod(shape) == 1 and style in ("normal", "wide")):
         # A lone number is mostly a scale or a rate.
         return generator.uniform(0.5 if math.prod(shape) <= 4 else 0.01, 1, shape)
-    return generator.standard_normal(shape, np.float32) * (3 if style == "wide" else 1)
+    return generator.standard_normal(shape, np.float32) * _SPREADS.get(style, 1)
 
 
 def _mask(generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes) -> Any:

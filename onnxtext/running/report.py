@@ -158,7 +158,7 @@ def spell_errors(found: Closeness) -> str:
 
 def _trace_lines(trace: Divergence) -> Iterator[str]:
     if first := trace.first:
-        yield f"first difference: {first.node.label}"
+        yield f"first difference: {' > '.join([*trace.branches, first.node.label])}"
         was = f" (was {quoted(first.old_value)})" if first.value != first.old_value else ""
         yield f"  in {quoted(first.value)}{was}, {first.closeness.difference}"
         if first.closeness.is_measured:
@@ -171,6 +171,8 @@ def _trace_lines(trace: Divergence) -> Iterator[str]:
         stride = len(later) // _MOST_STEPS_SHOWN + 1
         for error in reversed(later[::-stride]):
             yield f"  {error.closeness.relative_error:.2g} after {error.node.label}"
+        if (step := trace.largest_step) and step is not first:
+            yield f"  it grows most at {step.node.label}, to {step.closeness.relative_error:.2g}"
     else:
         worst = max((it.closeness.relative_error for it in trace.errors), default=0.0)
         nodes = counted(len(trace.errors), "node")
@@ -187,12 +189,14 @@ def _trace_dict(trace: Divergence) -> dict[str, Any]:
     if trace.first:
         first = _node_dict(trace.first)
         first |= {"error_before": trace.error_before, "error_after": first["relative_error"]}
+        first["branches"] = trace.branches
         first["unpaired_before"] = [str(node.subject) for node in trace.unpaired]
     if found := trace.overflow:
         overflow = {"node": str(found.node.subject), "value": str(found.value)}
         overflow |= {"needed": found.needed, "keep": found.keep}  # type: ignore[dict-item]
     nodes = list(map(_node_dict, trace.errors))
-    return {"first_difference": first, "overflow": overflow, "nodes": nodes}
+    step = _node_dict(trace.largest_step) if trace.largest_step else None
+    return {"first_difference": first, "largest_step": step, "overflow": overflow, "nodes": nodes}
 
 
 def _node_dict(error: NodeError) -> dict[str, Any]:

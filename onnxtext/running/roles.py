@@ -8,7 +8,6 @@ from math import isfinite
 
 from onnxtext.analysis.trace import Trace
 from onnxtext.codec.datatypes import BOOL
-from onnxtext.graph.model import Value
 from onnxtext.ops.batching import sites
 from onnxtext.ops.batching.sites import Site, Tensor
 from onnxtext.ops.dims import Dim, is_known, symbols_in
@@ -23,8 +22,6 @@ _LARGEST_THRESHOLD = 1 << 12
 class Role:
     rows: list[Dim] = field(default_factory=list)
     """The lengths of the axes that it indexes."""
-    tables: list[Value] = field(default_factory=list)
-    """The values whose rows it picks."""
     constants: list[float] = field(default_factory=list)
     """The numbers that it is compared with."""
     is_mask: bool = False
@@ -35,15 +32,12 @@ class Roles:
         self.trace = trace
         self._conditions = [site for site in trace.sites if site.kind == sites.CONDITION]
         results = [site for site in trace.sites if site.kind == sites.OUTPUT]
-        self._read = _sources(results + self._conditions)
+        self.read = {tensor.value for tensor in _sources(results + self._conditions)}
+        """The values of which an output depends on more than the shape."""
 
     @property
     def has_branches(self) -> bool:
         return any(site.inputs[0] and site.fact().data is None for site in self._conditions)
-
-    def reads_values_of(self, name: str) -> bool:
-        """Whether an output depends on more than this input's shape."""
-        return self.trace.inputs.get(name) in self._read
 
     def of(self, name: str) -> Role:
         role = Role()
@@ -52,10 +46,9 @@ class Roles:
             table = 0 if slot == entry.index_slot else entry.table_slots.get(slot)
             if table is not None:
                 axis = site.attribute("gather_axis", site.attribute("axis", 0))
-                dims, axis = site.fact(table).dims or (), 0 if entry.table_slots else axis
+                dims = site.fact(table).dims or ()
                 if isinstance(axis, int) and -len(dims) <= axis < len(dims):
                     role.rows.append(dims[axis])
-                    role.tables += [site.input(table).value] if axis == 0 else []
             elif site.kind == "OneHot" and slot == 0 and other:
                 role.rows += [int(n) for n in other.data or () if isinstance(n, int | float)]
             elif _compares(site) and other:

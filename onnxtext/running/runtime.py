@@ -154,13 +154,13 @@ class Runner:
             values = map(_dense, self._session.run(None, named))
             return dict(zip(self._outputs, values, strict=True))
 
-    def unreached(self) -> set[Scope]:
+    def unreached(self) -> list[Scope]:
         """The watched subgraphs that no run has entered. It can be asked once."""
         if not self._watched:
-            return set()
+            return []
         with open(self._session.end_profiling(), errors="replace") as profile:
             marks = {int(number) for line in profile for number in _MARKS.findall(line)}
-        return {scope for number, scope in enumerate(self._watched) if number not in marks}
+        return [scope for number, scope in enumerate(self._watched) if number not in marks]
 
     def close(self) -> None:
         del self._session

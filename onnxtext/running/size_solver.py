@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import starmap
 from typing import NamedTuple
 
 from onnxtext.analysis.trace import Trace
 from onnxtext.ops.dims import Dim, Expression, is_known, product, same, substitute, symbols_in
 from onnxtext.ops.table import entry_for
+from onnxtext.ops.view import Misfit, Unknown
 
 Sizes = dict[str, int]
 
@@ -52,7 +55,11 @@ def needs_of(trace: Trace) -> list[Need]:
         shapes = [tensor.fact.dims for tensor in site.outputs if tensor]
         computed |= {dim: None for dims in shapes for dim in dims or () if type(dim) is Expression}
         source = site.fact().dims
-        if entry_for(site.schema).keeps_order and source and shapes and shapes[0]:
+        entry = entry_for(site.schema)
+        if entry.usual_sizes:
+            with suppress(Unknown, Misfit):
+                needs += starmap(Need, entry.usual_sizes(site))
+        if entry.keeps_order and source and shapes and shapes[0]:
             # The -1 of a Reshape must come out whole.
             needs.append(Need(product(source), product(shapes[0])))
     needs += [Need(dim, least, is_exact=False) for least in (1, 3) for dim in computed]

@@ -390,7 +390,9 @@ ROWS = [
     *rows(
         "CastLike 15-25",
         _CAST._replace(
-            upgrades={24: _saturated_infinity}, downgrades={15: _cast_like, 24: _saturated_infinity}
+            upgrades={24: _saturated_infinity},
+            downgrades={15: _cast_like, 24: _saturated_infinity},
+            unread_slot=1,
         ),
     ),
     *rows(

@@ -236,7 +236,11 @@ ROWS = [
     *rows(
         "RotaryEmbedding 23",
         _LAYER._replace(
-            shape=same_shape, refit=_refit_rotary, position_slots=[1, 2, 3], batch=_rotary_embedding
+            shape=same_shape,
+            refit=_refit_rotary,
+            position_slots=[1, 2, 3],
+            batch=_rotary_embedding,
+            table_slots={3: 1},
         ),
     ),
     *rows("GroupedMatMul 29", OperatorEntry()),

@@ -221,6 +221,8 @@ ROWS = [
         LAYER._replace(
             shape=_group_query,
             types=_cache_types,
+            usual_sizes=lambda node: [(node.size(6), add(node.dims(3, 4)[2], node.dims(0, 3)[1]))],
+            table_slots={9: 7},
             batch=_carry(0, 1, 2, 3, 4, 5, 9, 16, bias=10),
             size_slots=[6],
             options={"k_quant_type": _CACHE_SCALES, "v_quant_type": _CACHE_SCALES},
@@ -246,7 +248,8 @@ ROWS = [
         ),
     ),
     *runtime_rows(
-        "RotaryEmbedding MRotaryEmbedding", LAYER._replace(shape=_rotary, batch=_carry_rotary)
+        "RotaryEmbedding MRotaryEmbedding",
+        LAYER._replace(shape=_rotary, batch=_carry_rotary, table_slots={1: 2}),
     ),
     *runtime_rows("RelativePositionBias", LAYER._replace(shape=_relative_bias, size_slots=[1, 2])),
 ]

@@ -207,11 +207,13 @@ ROWS = [
         "EmbedLayerNormalization",
         LAYER._replace(
             shape=_embedding,
+            table_slots={0: 2, 1: 4, 8: 3},
             batch=lanes(lambda site: [Lane(dict.fromkeys((0, 1, 7, 8), 0), 0, [8])]),
         ),
     ),
     *runtime_rows(
-        "QEmbedLayerNormalization", LAYER._replace(shape=_embedding, batch=leading(0, 1, 7))
+        "QEmbedLayerNormalization",
+        LAYER._replace(shape=_embedding, batch=leading(0, 1, 7), table_slots={0: 2, 1: 4}),
     ),
     *runtime_rows("GroupNorm SkipGroupNorm", _IMAGE_NORM),
     *runtime_rows("GatedRMSNorm", NORM._replace(shape=_gated_norm, batch=by_rows(0, 2))),

@@ -261,7 +261,9 @@ ROWS = [
             batch=_carry_gemm,
         ),
     ),
-    *runtime_rows("GatherBlockQuantized", OperatorEntry(_table, batch=_carry_table)),
+    *runtime_rows(
+        "GatherBlockQuantized", OperatorEntry(_table, batch=_carry_table, table_slots={1: 0})
+    ),
     *runtime_rows("QLinearAdd QLinearMul", _elementwise(0, 3)),
     *runtime_rows("QLinearLeakyRelu QLinearSigmoid", _elementwise(0)),
     *runtime_rows("QLinearWhere", _elementwise(0, 1, 4)),
