@@ -22,6 +22,9 @@ from onnxtext.patch.engine import Draft
 from onnxtext.protos import ModelProto
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from onnxtext.reading import Graph, Node, Value
     from onnxtext.review.diffing.report import Diff
     from onnxtext.running.report import Report
 
@@ -36,6 +39,45 @@ class Document:
 
     def __deepcopy__(self, _: object) -> Document:
         return self
+
+    def __repr__(self) -> str:
+        from onnxtext.review.views.overview import summary
+
+        return f"<onnxtext.Document {summary(self._draft.revision)}>"
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The inputs that must be fed, as the model declares them."""
+        return self._graph.inputs
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        """The outputs, as the model declares them."""
+        return self._graph.outputs
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The nodes of the main graph. A subgraph is among the `attrs` of its node."""
+        return self._graph.nodes
+
+    def value(self, name: str) -> Value:
+        """The main graph's value of this name, or else the only one, with its inferred type."""
+        from onnxtext.reading import value_named
+
+        return value_named(self._draft.model, name)
+
+    def tensor(self, name: str) -> NDArray[Any]:
+        """A copy of an initializer, or of a Constant node's value. No other weights are read."""
+        from onnxtext.graph.named_tensors import named_array
+
+        array: NDArray[Any] = named_array(self._draft.model, name)
+        return array
+
+    @cached_property
+    def _graph(self) -> Graph:
+        from onnxtext.reading import Graph
+
+        return Graph(self._draft.model.main)
 
     @cached_property
     def text(self) -> str:
@@ -56,13 +98,20 @@ class Document:
         return [*draft.warnings, *draft.problems, *damaged]
 
     def save(
-        self, path: PathName, *, check: bool = True, external_data: PathName | None = None
+        self,
+        path: PathName,
+        *,
+        check: bool = True,
+        external_data: PathName | None = None,
+        force: bool = False,
     ) -> list[Diagnostic]:
         """Validate and write, as text or binary by the extension. Returns the warnings."""
         as_text = is_text_path(Path(path))
         warnings = saving.validate(self._draft, check=check)
         data_file = None if external_data is None else Path(external_data)
-        saving.write_model(self._draft, Path(path), as_text=as_text, external_data=data_file)
+        saving.write_model(
+            self._draft, Path(path), as_text=as_text, external_data=data_file, force=force
+        )
         return list(warnings)
 
     def to_bytes(self, *, check: bool = True) -> bytes:

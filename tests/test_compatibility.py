@@ -8,8 +8,9 @@ import pytest
 from support import FIXTURES, ROOT, noise, run
 
 import onnxtext
-from onnxtext import cli
+from onnxtext import cli, reading
 from onnxtext.cli import protoc
+from onnxtext.patch.language.program import Include, Param
 from onnxtext.patch.language.reference import all_steps
 
 STORED = FIXTURES / "format-1"
@@ -54,7 +55,9 @@ def python_surface():
         member = getattr(onnxtext, name)
         yield name if inspect.isclass(member) else name + signature(member)
     model = FIXTURES / "classifier.onnx"
-    for owner in (onnxtext.Document, type(onnxtext.diff(model, model))):
+    yield from (f"Value.{name}" for name in reading.Value.__annotations__ if name[0] != "_")
+    views = reading.Graph, reading.Node, reading.Value
+    for owner in (onnxtext.Document, type(onnxtext.diff(model, model)), *views):
         for name, member in vars(owner).items():
             if not name.startswith("_"):
                 yield f"{owner.__name__}.{name}{signature(member) if callable(member) else ''}"
@@ -90,7 +93,7 @@ def surface():
     yield from python_surface()
     yield from command_surface(cli.program, "onnxtext")
     yield from command_surface(protoc.command, "as protoc:")
-    for name, step in all_steps().items():
+    for name, step in {**all_steps(), "include": Include, "param": Param}.items():
         yield from step_surface(step, f"step {name}")
 
 

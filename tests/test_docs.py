@@ -35,8 +35,11 @@ def test_the_api_example(tmp_path, monkeypatch, capsys):
 
 
 @pages_with("onnxpatch")
-def test_patches_are_well_formed(page):
+def test_patches_are_well_formed(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for patch in blocks(page, "onnxpatch"):
+        for included in re.findall(r'include { patch: "(.*?)"', patch):
+            (tmp_path / included).write_text("prune { }")
         assert read_patches([patch], {})
 
 

@@ -95,3 +95,10 @@ def test_chain_models(tmp_path):
     weights = np.exp(scores) / np.exp(scores).sum(axis=(1, 2), keepdims=True)
     (found,) = run(tmp_path / "out" / "chained.onnx", scores=scores)
     assert_allclose(found, weights.sum(axis=1), rtol=1e-5)
+
+
+def test_device_limits(tmp_path):
+    [old] = follow("device-limits", tmp_path, "model")
+    new, x = onnx.load(tmp_path / "out/npu.onnx"), noise(2, 4, 2)
+    assert [node.op_type for node in new.graph.node] == ["Reshape", "Softmax"]
+    assert_array_equal(run(new, x=x), run(old, x=x))

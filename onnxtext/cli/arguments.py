@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,9 @@ STANDARD = Path("-")
 
 no_check_option = click.option(
     "--no-check", is_flag=True, help="Write even if the result is not valid."
+)
+set_option = click.option(
+    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="A parameter of the patch."
 )
 force_option = click.option(
     "--force", is_flag=True, help="Replace a data file that the output's old version named."
@@ -49,6 +53,12 @@ def open_standard_input() -> Storage:
         if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and stream.tell() == 0:
             return File(Path("<stdin>"), opened=stream)
     return Memory(read_standard_input())
+
+
+def parameters_of(settings: Sequence[str]) -> dict[str, str]:
+    if not all("=" in setting for setting in settings):
+        raise click.UsageError("--set takes NAME=VALUE")
+    return dict(setting.split("=", 1) for setting in settings)
 
 
 def read_model(path: Path, *, as_text: bool | None = None, to_render: bool = True) -> Revision:

@@ -2,13 +2,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from onnxtext.cli import terminal
-from onnxtext.cli.arguments import FILE, read_model
+from onnxtext.cli.arguments import FILE, parameters_of, read_model, set_option
 from onnxtext.diagnostics import AccessError, Diagnostic, Error, Span, counted, printable
+
+if TYPE_CHECKING:
+    from onnxtext.patch.targets import Target
 
 _PROPERTY_ESCAPES = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
 
@@ -22,7 +25,17 @@ _PROPERTY_ESCAPES = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
     default="text",
     help="json and github (workflow annotations) go to standard output.",
 )
-def command(files: tuple[Path, ...], form: str) -> int:
+@click.option(
+    "--expect",
+    type=FILE,
+    multiple=True,
+    metavar="PATCH",
+    help="A patch of expect steps: list all that breaks them.",
+)
+@set_option
+def command(
+    files: tuple[Path, ...], form: str, expect: tuple[Path, ...], settings: tuple[str, ...]
+) -> int:
     """Report every error and warning of each FILE, be it binary or text.
 
     Errors are what onnx.checker refuses or what can't run, even if the model came with them. They
@@ -32,10 +45,14 @@ def command(files: tuple[Path, ...], form: str) -> int:
     Examples:
       onnxtext check model.onnx
       onnxtext check models/*.txtpb --format github
+      onnxtext check model.onnx --expect npu.onnxpatch
     """
+    if settings and not expect:
+        raise click.UsageError("--set goes with --expect")
+    target = _read_target(expect, settings) if expect else None
     status, entries = 0, []
     for path in files:
-        found, is_readable = _problems(path)
+        found, is_readable = _problems(path, target, form)
         errors = sum(item.severity == "error" for item in found)
         status = max(status, int(errors > 0) if is_readable else 2)
         if form == "json":
@@ -52,13 +69,27 @@ def command(files: tuple[Path, ...], form: str) -> int:
     return status
 
 
-def _problems(path: Path) -> tuple[Sequence[Diagnostic], bool]:
+def _read_target(patches: Sequence[Path], settings: Sequence[str]) -> Target:
+    from onnxtext.patch.language.program import read_patches
+    from onnxtext.patch.targets import Target
+
+    if not (steps := read_patches(patches, parameters_of(settings))):
+        raise click.UsageError("the patch of --expect has no steps")
+    return Target(steps)
+
+
+def _problems(path: Path, target: Target | None, form: str) -> tuple[Sequence[Diagnostic], bool]:
     """A file's problems, and whether it could be read."""
     from onnxtext.document import Document
     from onnxtext.patch.engine import Draft
 
     try:
-        return Document(Draft(read_model(path, to_render=False))).check(), True
+        draft = Draft(read_model(path, to_render=False))
+        found = Document(draft).check()
+        if target:
+            survey = target.survey(draft)
+            found += survey.by_kind() if form == "text" else survey.by_offender()
+        return found, True
     except Error as error:
         return error.diagnostics, not isinstance(error, AccessError)
 

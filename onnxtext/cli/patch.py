@@ -14,8 +14,10 @@ from onnxtext.cli.arguments import (
     force_option,
     no_check_option,
     output_path,
+    parameters_of,
     read_model,
     read_standard_input,
+    set_option,
 )
 from onnxtext.cli.verify import comparison_options, trace_option
 from onnxtext.diagnostics import Diagnostic, Error
@@ -36,7 +38,7 @@ def _show_steps(context: click.Context, _: click.Parameter, wanted: bool) -> Non
 @click.argument("file", type=FILE)
 @click.argument("patches", type=FILE, nargs=-1, metavar="[PATCH]...")
 @click.option("-e", "steps", multiple=True, metavar="STEPS", help="Steps, run after the files.")
-@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="A parameter.")
+@set_option
 @click.option("-o", "--output", type=FILE, metavar="OUT", help="The result, binary or text.")
 @click.option("--in-place", is_flag=True, help="Replace FILE.")
 @click.option("--dry-run", is_flag=True, help="Print the change to the text, and write nothing.")
@@ -91,8 +93,6 @@ def command(
         raise click.UsageError("give one of -o OUT, --in-place and --dry-run")
     if not (patches or steps or embed):
         raise click.UsageError("give a patch file, or steps with -e")
-    if not all("=" in setting for setting in settings):
-        raise click.UsageError("--set takes NAME=VALUE")
     if file == STANDARD and (in_place or STANDARD in patches):
         raise click.UsageError("standard input can't be replaced, or hold both model and patch")
     if not verify and (strict or any(comparison.values()) or comparison["tolerance"] == 0):
@@ -100,7 +100,7 @@ def command(
             "--strict, --inputs and the other options of a comparison need --verify"
         )
     sources = [decode_text(read_standard_input(), "").text if p == STANDARD else p for p in patches]
-    program = read_patches([*sources, *steps], dict(item.split("=", 1) for item in settings))
+    program = read_patches([*sources, *steps], parameters_of(settings))
     source = Snapshot(file)
     original = Draft(read_model(file))
     target = output or file

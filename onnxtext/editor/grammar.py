@@ -21,7 +21,7 @@ from onnxtext.codec.text.reader import wants_type
 from onnxtext.diagnostics import Source
 from onnxtext.patch.language.definition import Block, Option, block_of, many, optional, step_names
 from onnxtext.patch.language.kinds import INTEGER
-from onnxtext.patch.language.program import Param
+from onnxtext.patch.language.program import Include, Param
 from onnxtext.patch.language.reference import all_steps, description
 from onnxtext.patch.language.shorthand import ATTRS, INPUTS, TENSOR_SHORTHAND
 from onnxtext.patch.language.tensor_data import TensorData
@@ -40,6 +40,7 @@ class Patch(Block):
 
     version = optional(INTEGER, "The version of the patch language.")
     param = many(block_of(Param), description(Param))
+    include = many(block_of(Include), description(Include))
 
 
 class _NodeShorthand(Block):

@@ -9,9 +9,10 @@ import numpy as np
 
 from onnxtext.codec.datatypes import BFLOAT16, FORMATS
 from onnxtext.codec.weights.arrays import array_of
-from onnxtext.diagnostics import Code, Error, did_you_mean, quoted
+from onnxtext.diagnostics import Code, Error, quoted
 from onnxtext.graph.constants import Stored, stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Value
+from onnxtext.graph.named_values import named_value
 from onnxtext.protos import TensorProto
 
 NO_TENSOR = Code("no-tensor", "A name does not stand for one constant that can be read.")
@@ -21,20 +22,16 @@ _PRINTED_AT_ONCE = 1 << 14
 
 def named_array(model: Model, name: str) -> Any:
     """The main graph's constant or default of this name, or else the only one in the model."""
-    scopes = [scope for scope in model.scopes() if name and scope.defines(name)]
-    if not scopes:
-        values = (Value(scope, known) for scope in model.scopes() for known in scope.names())
-        names = (value.name for value in values if _stored(value) is not None)
-        _fail(f"there is no value {quoted(name)}", did_you_mean(name, names))
-    if len(scopes) > 1 and scopes[0] is not model.main:
-        hint = "give one of them another name, with rename and its field within"
-        _fail(f"{len(scopes)} subgraphs have a value {quoted(name)}", hint)
-    value = Value(scopes[0], name)
+    value = named_value(model, name, NO_TENSOR, lambda value: _stored(value) is not None)
     if (stored := _stored(value)) is None:
         if value.producer:
             hint = "if it follows from constants alone, the step fold stores it"
             _fail(f"{quoted(name)} is computed by the {value.producer.path}", hint)
         _fail(f"{quoted(name)} is an input, and has no data")
+    return stored_array(model, stored, name)
+
+
+def stored_array(model: Model, stored: Stored, name: str) -> Any:
     try:
         if isinstance(stored, TensorProto):
             return _plain(model, stored)

@@ -232,7 +232,12 @@ def test_completion_of_the_values_in_scope(typed):
 def test_completion_in_patches_comes_from_the_steps():
     assert {f"{name} {{" for name in all_steps()} < set(offered("ren|", PATCH))
     assert offered('rename { from: "a" kind: | }', PATCH) == ["VALUE", "NODE", "DIM"]
-    assert offered('rename { kind: DIM regex: "a" |', PATCH) == ["from: ", "to: ", "within {"]
+    assert offered('rename { kind: DIM regex: "a" |', PATCH) == [
+        "from: ",
+        "to: ",
+        "unique: ",
+        "within {",
+    ]
     assert "attrs {" in offered("insert { node { | } }", PATCH)
     node = 'insert { node { op_type: "Gather" %s } }'
     assert offered(node % "attrs { | }", PATCH) == ["axis: "]

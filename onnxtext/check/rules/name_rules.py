@@ -9,7 +9,6 @@ from onnxtext.check.findings import (
     definition_of,
     place_of,
     scope_subject,
-    subject_of,
 )
 from onnxtext.diagnostics import Code, Related, counted, listed, nearest, quoted
 from onnxtext.graph.hints import within_clause
@@ -47,9 +46,6 @@ def check_node_names(findings: Findings, scope: Scope) -> None:
             is_harmless = "Constant" in (first.op_type, node.op_type)
             if first.op_type == "Constant":
                 first_of[name] = node
-            output = spell_string(next(filter(None, node.outputs), ""))
-            free = spell_string(findings.model.fresh_name(subject_of(name)))
-            step = f"set_node {{ match {{ output: {output} }} name: {free} }}"
             verdict = "" if is_harmless else ", which onnxruntime refuses"
             findings.report(
                 DUPLICATE_NODE_NAME,
@@ -57,7 +53,7 @@ def check_node_names(findings: Findings, scope: Scope) -> None:
                 place_of(node, "name"),
                 name,
                 related=[place_of(first, "name").note("the first of them")],
-                hint=f"give one another name: {step}",
+                hint="number them: rename { kind: NODE unique: true }",
                 as_warning=is_harmless,
             )
 

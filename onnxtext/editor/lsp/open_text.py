@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,13 +12,14 @@ from onnxtext.check.damaged_text import reporting_all_errors
 from onnxtext.codec.revision import DamagedText
 from onnxtext.codec.schema import MODEL
 from onnxtext.diagnostics import Diagnostic, Error, Source
-from onnxtext.editor.grammar import Definition, Patch, language_of, parse_text, string_in
+from onnxtext.editor.grammar import Definition, Patch, language_of, parse_text
 from onnxtext.editor.lsp.reparsing import reparse
 from onnxtext.editor.lsp.rereading import ModelReader
 from onnxtext.graph.model import Model, Node, Scope
 from onnxtext.patch.engine import Draft
+from onnxtext.patch.language.parameters import UNBOUND, Parameters
 from onnxtext.patch.language.program import read_steps
-from onnxtext.patch.language.reader import BAD_PARAMETER, Reader
+from onnxtext.patch.language.reader import Reader
 from onnxtext.syntax.tree import Field, Tree
 
 
@@ -129,22 +131,18 @@ class Analyser:
         )
 
 
-class _UnboundReader(Reader):
-    """Reads a patch whose required parameters are yet to be given."""
-
-    def parameter(self, item: Field) -> str | None:
-        if item.text.startswith("$") and item.text[1:] not in self.defaults:
-            raise Error(_UNBOUND)
-        return Reader(self.source, self.path, self.defaults).parameter(item)
-
-
-_UNBOUND = BAD_PARAMETER("the parameter is given when the patch is applied")
-
-
 def _patch_errors(tree: Tree, path: Path) -> list[Diagnostic]:
-    declared = {string_in(param, "name"): "" for param in tree.root.all("param")}
     try:
-        read_steps(tree, _UnboundReader(tree.source, path, declared))
+        read_steps(tree, Reader(tree.source, path, Parameters(None)))
     except Error as error:
-        return [found for found in error.diagnostics if found is not _UNBOUND]
+        errors = [found for found in error.diagnostics if found.message != UNBOUND.message]
+        return [_shown_in(tree.source, found) for found in errors]
     return []
+
+
+def _shown_in(source: Source, found: Diagnostic) -> Diagnostic:
+    """A fault of an included patch shows at its `include`."""
+    if not found.related or (found.span and found.span.source is source):
+        return found
+    message = f"{found.span or found.file}: {found.message}"
+    return replace(found, message=message, span=found.related[-1].span, related=(), fix=None)

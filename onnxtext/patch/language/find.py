@@ -132,7 +132,7 @@ class Find(Block):
         expander = Expander(self.reader, placeholders=self.attribute_names)
         inputs = dict(enumerate(template.plain.input))
         for block in template.block.all("inputs"):
-            inputs |= expander.input_slots(block, template.plain.op_type, schema)
+            inputs |= expander.slots(block, template.plain.op_type, schema)
         attributes = template.plain.attribute[:]
         for block in template.block.all("attrs"):
             attributes += expander.attributes(block, schema)

@@ -15,8 +15,9 @@ from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.syntax import literals
 from onnxtext.syntax.tree import Field
 
-BAD_PATH = Code("bad-path", "A patch file names a file outside its own and the current folder.")
+BAD_PATH = Code("bad-path", "A patch file names a file that it may not read.")
 
+_REACH_FURTHER = "move it beside the patch, or make the path a $parameter and pass it with --set"
 _TRUTH = {"true": 1, "True": 1, "false": 0, "False": 0}
 
 
@@ -94,19 +95,38 @@ def _regex(reader: Reader, item: Field) -> re.Pattern[str]:
         raise ValueError(f"a regular expression ({error})") from None
 
 
-def _path(reader: Reader, item: Field) -> Path:
+def _named_path(reader: Reader, item: Field) -> tuple[str, Path]:
     name = _text(reader, item)
-    if "\0" in name or not name:
+    if "\0" in name or not name or reader.parameters.array_in(item) is not None:
         raise ValueError("a path")
-    path = reader.path.parent / name if reader.path else Path(name)
+    return name, reader.path.parent / name if reader.path else Path(name)
+
+
+def _parts_below(path: Path, folder: Path) -> tuple[str, ...]:
+    """The way from a folder to a file, with links followed. Empty if it lies elsewhere."""
+    real, top = Path(os.path.realpath(path)), Path(os.path.realpath(folder))
+    return real.relative_to(top).parts if real.is_relative_to(top) and top != top.parent else ()
+
+
+def _path(reader: Reader, item: Field) -> Path:
+    name, path = _named_path(reader, item)
     # What the user typed is trusted. A patch file may be a stranger's.
-    if reader.path and item.text[1:] not in reader.given:
-        real = Path(os.path.realpath(path))
-        folders = (Path(os.path.realpath(folder)) for folder in (reader.path.parent, os.curdir))
-        if not any(real.is_relative_to(folder) and folder != folder.parent for folder in folders):
-            message = f"{quoted(name)} lies outside the patch's folder and the current one"
-            hint = "move it there, or make the path a $parameter and pass it with --set"
-            raise Error(BAD_PATH(message, item.span(reader.source), hint=hint))
+    is_trusted = not reader.path or reader.parameters.is_given_in(item)
+    if not (is_trusted or _parts_below(path, reader.owner.parent) or _parts_below(path, Path())):
+        message = f"{quoted(name)} lies outside the patch's folder and the current one"
+        raise Error(BAD_PATH(message, item.span(reader.source), hint=_REACH_FURTHER))
+    return path
+
+
+def _own_path(reader: Reader, item: Field) -> Path:
+    """For a file that enters the model whatever it holds, and so might be someone's secret."""
+    name, path = _named_path(reader, item)
+    if reader.path and not reader.parameters.is_given_in(item):
+        parts = _parts_below(path, reader.owner.parent)
+        if not parts or any(part.startswith(".") for part in parts):
+            fault = "is hidden" if parts else "lies outside the patch's folder"
+            message = f"{quoted(name)} {fault}, so a patch file can't copy it into a model"
+            raise Error(BAD_PATH(message, item.span(reader.source), hint=_REACH_FURTHER))
     return path
 
 
@@ -128,3 +148,4 @@ TYPE = Kind("type", _type, choices=[name for name, number in datatypes.NUMBERS.i
 LITERAL = Kind("number or string", _literal)
 REGEX = Kind("regex", _regex)
 PATH = Kind("path", _path)
+OWN_PATH = Kind("path", _own_path)

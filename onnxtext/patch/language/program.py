@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from onnxtext.codec.file_guard import explaining
 from onnxtext.codec.text.directives import NEWER_FORMAT
@@ -12,6 +16,7 @@ from onnxtext.diagnostics import (
     AccessError,
     Diagnostic,
     Error,
+    Related,
     Source,
     did_you_mean,
     nearest,
@@ -24,13 +29,15 @@ from onnxtext.patch.language.definition import (
     Block,
     Step,
     block_of,
-    optional,
+    defaulted,
+    many,
     required,
     step_class,
     step_names,
 )
-from onnxtext.patch.language.kinds import INTEGER, LITERAL, TEXT
-from onnxtext.patch.language.reader import BAD_PARAMETER, Reader
+from onnxtext.patch.language.kinds import BOOLEAN, INTEGER, LITERAL, PATH, TEXT
+from onnxtext.patch.language.parameters import BAD_PARAMETER, Parameters, split_list
+from onnxtext.patch.language.reader import Reader
 from onnxtext.syntax.literals import is_string
 from onnxtext.syntax.parser import parse
 from onnxtext.syntax.quick_parser import MAX_ERRORS
@@ -38,77 +45,203 @@ from onnxtext.syntax.tree import Field, Tree
 
 FORMAT_VERSION = 2
 
+# Files that each include the next one twice would else take exponential time.
+_MOST_INCLUDES = 100
+
 
 class Param(Block):
     """Declares a parameter, which `--set NAME=VALUE` gives and `$NAME` uses."""
 
+    example = """param { name: "dims" list: true default: [1, 3, 480, 640] }
+set_shape { name: "image" dims: $dims }"""
+
     name = required(TEXT, "Its name.")
-    default = optional(LITERAL, "Its value when none is given. Without this it is required.")
+    default = many(LITERAL, "Its value when none is given. Without this it is required.")
+    list_ = defaulted(BOOLEAN, False, "Whether it is a list, as in `--set dims=[1,3,480,640]`.")
+
+    def validate(self) -> None:
+        if self.has("default") and len(self.default) != 1 and not self.list_:
+            self.reject("default takes one value", "default", hint="for a list, add list: true")
+
+    def default_value(self) -> str | list[str]:
+        reader, items = self.reader, self.items["default"]
+        texts = [TEXT.read(reader, it) if is_string(it.text) else reader.token(it) for it in items]
+        if not self.list_:
+            return texts[0]
+        # One string is read as the value of --set is.
+        return split_list(texts[0]) if len(items) == 1 and not items[0].brackets else texts
+
+
+class Include(Block):
+    """Stands for another patch's steps and parameters.
+
+    A default of the including patch goes before that of the included one. Paths in the included
+    patch are relative to its own file.
+    """
+
+    example = 'include { patch: "common.onnxpatch" }'
+
+    patch = required(PATH, "The patch file.")
+
+
+class _File(NamedTuple):
+    """A patch whose parameters are declared."""
+
+    root: Field
+    reader: Reader
+    included: dict[Field, _File]
 
 
 def read_patches(patches: Iterable[Path | str], parameters: Mapping[str, object]) -> list[Step]:
     """The steps of patch files and of steps given as text, in order."""
-    given = {name: str(value) for name, value in parameters.items()}
     steps: list[Step] = []
     named: set[str] = set()
     for patch in patches:
-        if isinstance(patch, str):
-            reader = Reader(Source("<steps>", patch.removeprefix("\ufeff")), None, given)
-            steps += read_steps(parse(reader.source), reader)
-        elif data := read_bytes(patch):
-            with explaining(Memory(data), str(patch), as_text=True):
-                reader = Reader(decode_text(data, str(patch)), patch, given)
-                steps += read_steps(parse(reader.source), reader)
-        else:
-            continue
-        named |= reader.named
-    for name in sorted(given.keys() - named):
+        path = None if isinstance(patch, str) else patch
+        source = _source_of(patch)
+        reader = Reader(source, path, Parameters(parameters))
+        steps += read_steps(parse(source), reader)
+        named |= reader.parameters.named
+    for name in sorted(parameters.keys() - named):
         message = f"the patch has no parameter {quoted(name)}"
         raise AccessError(BAD_PARAMETER(message, hint=did_you_mean(name, named)))
     return steps
 
 
 def read_steps(tree: Tree, reader: Reader) -> list[Step]:
-    raise_errors(tree.errors)
-    root, problems = tree.root, list[Diagnostic]()
+    declarations = _Declarations(reader.parameters)
+    file = declarations.gather(tree, reader, [])
+    declarations.require_values()
+    return _steps_of(file)
+
+
+def _source_of(patch: Path | str) -> Source:
+    if isinstance(patch, str):
+        return Source("<steps>", patch.removeprefix("\ufeff"))
+    if not (data := read_bytes(patch)):
+        return Source(str(patch), "")
+    with explaining(Memory(data), str(patch), as_text=True):
+        return decode_text(data, str(patch))
+
+
+class _Declarations:
+    """The parameters of a patch and of all that it includes. Any step may use any of them."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
+        self._first: dict[str, Param] = {}
+        self._with_default: dict[str, Param] = {}
+        self._includes = 0
+
+    def gather(self, tree: Tree, reader: Reader, includers: list[Reader]) -> _File:
+        raise_errors(tree.errors)
+        root, problems = tree.root, list[Diagnostic]()
+        _read_version(root, reader, problems)
+        own: set[str] = set()
+        for param in reader.read_all(block_of(Param), root.all("param"), problems):
+            try:
+                if param.name in own:
+                    raise ValueError("is declared twice")
+                own.add(param.name)
+                self._declare(param, includers)
+            except ValueError as fault:
+                problems.append(BAD_PARAMETER(f"{quoted(param.name)} {fault}", param.span("name")))
+        includes = reader.read_all(block_of(Include), root.all("include"), problems)
+        raise_errors(problems)
+        chain = [*includers, reader]
+        return _File(root, reader, {it.block: self._follow(it, chain) for it in includes})
+
+    def require_values(self) -> None:
+        parameters = self.parameters
+        raise_errors(
+            BAD_PARAMETER(
+                f"the parameter {quoted(name)} has no value",
+                param.span("name"),
+                hint=f"pass --set {name}=VALUE",
+            )
+            for name, param in self._first.items()
+            if parameters.are_given and name not in {**parameters.given, **parameters.defaults}
+        )
+
+    def _declare(self, param: Param, includers: list[Reader]) -> None:
+        """Raises ValueError with what is wrong about the parameter."""
+        name, parameters = param.name, self.parameters
+        if (first := self._first.setdefault(name, param)).list_ != param.list_:
+            raise ValueError(f"is {'a' if first.list_ else 'no'} list at {first.span()}")
+        parameters.named.add(name)
+        if param.list_:
+            parameters.lists.add(name)
+        if not param.has("default"):
+            return
+        try:
+            default = param.default_value()
+        except ValueError as wanted:
+            raise ValueError(f"needs {wanted} as its default") from None
+        earlier = self._with_default.setdefault(name, param)
+        is_settled = name in parameters.given or earlier.reader in includers
+        if parameters.defaults.setdefault(name, default) != default and not is_settled:
+            raise ValueError(
+                f"has another default at {earlier.span()}: choose one in the patch that "
+                "includes both"
+            )
+
+    def _follow(self, include: Include, chain: list[Reader]) -> _File:
+        files = [os.path.realpath(reader.path) for reader in chain if reader.path]
+        if os.path.realpath(include.patch) in files:
+            include.reject(f"{quoted(str(include.patch))} would include itself", "patch")
+        self._includes += 1
+        if self._includes > _MOST_INCLUDES:
+            include.reject(f"a patch may include at most {_MOST_INCLUDES} others", "patch")
+        with _included_at(include.reader, include.block):
+            source = _source_of(include.patch)
+            return self.gather(parse(source), include.reader.included(source, include.patch), chain)
+
+
+def _read_version(root: Field, reader: Reader, problems: list[Diagnostic]) -> None:
     for version in reader.read_all(INTEGER, root.all("version"), problems):
         reader.version = version
         if not 1 <= version <= FORMAT_VERSION:
             message = (
                 f"the patch has version {version}, and this onnxtext reads 1 to {FORMAT_VERSION}"
             )
-            span = root.all("version")[0].span(tree.source)
-            raise Error(NEWER_FORMAT(message, span, hint="upgrade onnxtext" * (version > 1)))
-    for param in reader.read_all(block_of(Param), root.all("param"), problems):
-        problems += _declare(param, reader)
-    raise_errors(problems)
-    steps: list[Step] = []
-    for item in root.fields or ():
+            span = root.all("version")[0].span(reader.source)
+            raise Error(NEWER_FORMAT(message, span, hint="upgrade onnxtext" if version > 1 else ""))
+
+
+def _steps_of(file: _File) -> list[Step]:
+    reader, steps, problems = file.reader, list[Step](), list[Diagnostic]()
+    for item in file.root.fields or ():
         if item.name in ("version", "param") or item.is_empty_list or len(problems) > MAX_ERRORS:
             continue
-        if step := step_class(item.name):
-            steps += reader.read_all(block_of(step), [item], problems)
-        else:
-            problems.append(_unknown_step(item, tree.source))
+        try:
+            if item in file.included:
+                with _included_at(reader, item):
+                    steps += _steps_of(file.included[item])
+            elif step := step_class(item.name):
+                block = reader.parameters.spelled_out(item, reader.source)
+                steps += reader.read_all(block_of(step), [block], problems)
+            else:
+                problems.append(_unknown_step(item, reader.source))
+        except Error as error:
+            problems += error.diagnostics
     raise_errors(problems)
     return steps
 
 
-def _declare(param: Param, reader: Reader) -> list[Diagnostic]:
-    if param.name in reader.named:
-        return [BAD_PARAMETER(f"{quoted(param.name)} is declared twice", param.span("name"))]
-    reader.named.add(param.name)
-    for item in param.block.all("default"):
-        is_text = is_string(item.text)
-        reader.defaults[param.name] = TEXT.read(reader, item) if is_text else reader.token(item)
-    if param.name in reader.given or param.name in reader.defaults:
-        return []
-    message = f"the parameter {quoted(param.name)} has no value"
-    return [BAD_PARAMETER(message, param.span("name"), hint=f"pass --set {param.name}=VALUE")]
+@contextmanager
+def _included_at(reader: Reader, include: Field) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        note = Related("included here", include.span(reader.source))
+        error.diagnostics = error.args = tuple(
+            replace(found, related=(*found.related, note)) for found in error.diagnostics
+        )
+        raise
 
 
 def _unknown_step(item: Field, source: Source) -> Diagnostic:
-    match = nearest(item.name, [*step_names(), "param", "version"])
+    match = nearest(item.name, [*step_names(), "include", "param", "version"])
     hint = f"did you mean {match}?" if match else "onnxtext patch --help-steps lists them"
     if item.name in ("node", "initializer"):
         match, hint = None, "put the block into insert { }"

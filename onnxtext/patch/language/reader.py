@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from onnxtext.codec.weights.handles import Weight
-from onnxtext.diagnostics import Code, Diagnostic, Error, Source, did_you_mean, nearest
+from onnxtext.diagnostics import Diagnostic, Error, Source, nearest
+from onnxtext.patch.language.parameters import Parameters
 from onnxtext.syntax.literals import spell_string
 from onnxtext.syntax.tree import Field
-
-BAD_PARAMETER = Code("bad-parameter", "A patch's parameter is unknown or has no value.")
 
 T = TypeVar("T")
 
@@ -35,18 +34,21 @@ class Kind(Generic[T]):
 
 
 class Reader:
-    def __init__(self, source: Source, path: Path | None, given: Mapping[str, str]) -> None:
+    def __init__(self, source: Source, path: Path | None, parameters: Parameters) -> None:
         self.source = source
         self.path = path
         """The patch's file. Steps that the user typed have none."""
-        self.given = given
-        self.defaults: dict[str, str] = {}
-        self.named: set[str] = set()
-        """The parameters that the patch declares or uses."""
+        self.parameters = parameters
         self.weights: dict[str, Weight] = {}
         self.version = 1
         self.files = [path.absolute()] if path else []
         """The patch, and the files other than models that it names."""
+
+    def included(self, source: Source, path: Path) -> Reader:
+        reader = Reader(source, path, self.parameters)
+        self.files += reader.files
+        reader.files = self.files
+        return reader
 
     @property
     def is_old_recording(self) -> bool:
@@ -62,14 +64,9 @@ class Reader:
         """The value of a field that is a `$parameter`."""
         if not item.text.startswith("$"):
             return None
-        name = item.text[1:]
-        self.named.add(name)
-        value = self.given.get(name, self.defaults.get(name))
-        if value is None:
-            hint = did_you_mean(name, [*self.given, *self.defaults]) or f"pass --set {name}=VALUE"
-            span = item.span(self.source)
-            raise Error(BAD_PARAMETER(f"the parameter {name} has no value", span, hint=hint))
-        return value
+        if self.parameters.array_in(item) is not None:
+            return "an array"
+        return self.parameters.text_of(item.text[1:], item.span(self.source))
 
     def token(self, item: Field, as_string: bool = False) -> str:
         """A scalar's token. A parameter becomes one token of the type that the field wants."""
@@ -103,4 +100,6 @@ class Reader:
             fix = f'"{item.text}"'
         message = f"{item.name} takes {wanted}, not {found}"
         hint = f"write {fix}" if fix else "write each backslash twice" * ("escape" in wanted)
+        if item.text.startswith("$") and found.startswith("[") and not fix:
+            hint = f'declare it with param {{ name: "{item.text[1:]}" list: true }}'
         return BAD_VALUE(message, item.span(self.source), hint=hint, fix=fix)

@@ -7,6 +7,7 @@ from inspect import cleandoc
 from textwrap import indent
 
 from onnxtext.patch.language.definition import Block, Step, step_class, step_names
+from onnxtext.patch.language.program import Include, Param
 from onnxtext.patch.language.selectors import Selector
 from onnxtext.patch.language.value_patterns import ValuePattern
 
@@ -35,15 +36,16 @@ def markdown_reference() -> str:
     ]
     for name, block in _entries():
         parts += [f"## {name}", description(block)]
-        if issubclass(block, Step):
-            parts.append(f"```onnxpatch\n{block.example}\n```")
+        if example := getattr(block, "example", ""):
+            parts.append(f"```onnxpatch\n{example}\n```")
         if rows := [f"| `{field}` | {kind} | {doc} |" for field, kind, doc in _rows(block)]:
             parts.append("\n".join(["| Field | Holds | Meaning |", "|---|---|---|", *rows]))
     return "\n\n".join(parts) + "\n"
 
 
 def _entries() -> list[tuple[str, type[Block]]]:
-    return [*all_steps().items(), ("selector", Selector), ("pattern", ValuePattern)]
+    others = {"include": Include, "param": Param, "selector": Selector, "pattern": ValuePattern}
+    return [*all_steps().items(), *others.items()]
 
 
 def _rows(block: type[Block], prefix: str = "") -> Iterator[tuple[str, str, str]]:

@@ -93,6 +93,8 @@ TENSOR_BLOCK: Kind[Template[TensorProto]] = template_of(TENSOR)
 DECLARATION_BLOCK: Kind[Template[ValueInfoProto]] = template_of(MESSAGES["onnx.ValueInfoProto"])
 INPUTS = Kind("inputs block", raw_block)
 """Read it with `Expander.place_inputs`."""
+OUTPUTS = Kind("outputs block", raw_block)
+"""Read it with `Expander.slots`."""
 ATTRS = Kind("attrs block", raw_block)
 """Read it with `Expander.attributes`."""
 
@@ -157,19 +159,21 @@ class Expander(Encoder):
         raise_errors(self.diagnostics)
         return attributes
 
-    def input_slots(self, block: Field, op_type: str, schema: OpSchema | None) -> dict[int, str]:
-        """The contents of `inputs`, by position."""
+    def slots(self, block: Field, op_type: str, schema: OpSchema | None) -> dict[int, str]:
+        """The contents of `inputs` or `outputs`, by position."""
+        side = block.name.removesuffix("s")
         if schema is None:
-            message = f"there is no schema for {quoted(op_type)} at this opset, to name its inputs"
-            hint = "check the operator's spelling and opset, or list the inputs with input:"
+            message = f"there is no schema for {quoted(op_type)} at this opset, to name its {side}s"
+            hint = f"check the operator's spelling and opset, or list the {side}s with {side}:"
             raise Error(BAD_STEP(message, block.span(self.source), hint=hint))
-        formals = [formal.name for formal in schema.inputs]
+        parameters = getattr(schema, block.name)
+        formals = [formal.name for formal in parameters]
         slots: dict[int, str] = {}
         for item in block.fields or ():
             if item.name not in formals:
-                raise Error(self._unknown(item, schema, "input", formals))
+                raise Error(self._unknown(item, schema, side, formals))
             slot = formals.index(item.name)
-            if slot in slots and _name_of(schema.inputs[slot].option) != "Variadic":
+            if slot in slots and _name_of(parameters[slot].option) != "Variadic":
                 raise Error(BAD_STEP(f"{item.name} is given twice", item.name_span(self.source)))
             problems: list[Diagnostic] = []
             for name in self.reader.read_all(TEXT, [item] * (not item.is_empty_list), problems):
@@ -180,7 +184,7 @@ class Expander(Encoder):
 
     def place_inputs(self, block: Field, node: NodeProto, schema: OpSchema | None) -> None:
         """Put the contents of `inputs` into the node's slots, and fill the gaps."""
-        slots = self.input_slots(block, node.op_type, schema)
+        slots = self.slots(block, node.op_type, schema)
         assert schema
         count = max(max(slots, default=-1) + 1, schema.min_input, len(node.input))
         node.input.extend([""] * (count - len(node.input)))
@@ -280,7 +284,8 @@ class Expander(Encoder):
         numbers = [literal.number for literal in self.reader.read_all(LITERAL, values, [])]
         if None in numbers:
             return "STRING"
-        return "INT" if all(isinstance(number, int) for number in numbers) else "FLOAT"
+        is_float = any(map(self.reader.parameters.has_float_default, values))
+        return "INT" if all(isinstance(it, int) for it in numbers) and not is_float else "FLOAT"
 
     def _unknown(
         self, item: Field, schema: OpSchema, what: str, names: Iterable[str]
@@ -289,7 +294,11 @@ class Expander(Encoder):
         hint = f"did you mean {match}?" if match else f"it has {', '.join(sorted(names)) or 'none'}"
         message = f"{schema.name} has no {what} {quoted(item.name)} at this opset"
         for later in history_of(schema):
-            has = later.attributes if what == "attribute" else [each.name for each in later.inputs]
+            has = (
+                later.attributes
+                if what == "attribute"
+                else [it.name for it in getattr(later, f"{what}s")]
+            )
             if later.since_version > schema.since_version and item.name in has:
                 since = later.since_version
                 match, hint = None, f"it exists from opset {since} on: set_opset {{ to: {since} }}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.tensors import make_tensor
@@ -12,30 +13,41 @@ from onnxtext.files import reading
 from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import Block, many, optional
 from onnxtext.patch.language.kinds import INTEGER, LITERAL, PATH, TYPE
+from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.protos import TensorProto
+from onnxtext.syntax.tree import Field
 
 _NUMPY_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
+
+
+def _path_or_array(reader: Reader, item: Field) -> Any:
+    array = reader.parameters.array_in(item)
+    return PATH.read(reader, item) if array is None else array
+
+
+_FILE = Kind(PATH.name, _path_or_array)
 
 
 class TensorData(Block):
     """The fields with which a tensor block, or a step, gives data."""
 
     values = many(LITERAL, "The data, in row-major order.")
-    file = optional(PATH, "A `.npy` file with the data, type and dims, in place of `values`.")
+    file = optional(_FILE, "A `.npy` file with the data, type and dims, in place of `values`.")
     dims = many(INTEGER, "The shape; `[]` is a scalar.")
     data_type = optional(TYPE, "The type of the data.")
 
     def validate(self) -> None:
         self.one_of("values", "file")
-        if self.file:
+        if isinstance(self.file, Path):
             self.reader.files.append(self.file.absolute())
 
     def tensor(
         self, name: str = "", usual_type: int = 0, usual_dims: Sequence[int] | None = None
     ) -> TensorProto:
         """The usual type and dims hold where the block gives none; the dims only if they fit."""
-        if self.file:
-            tensor = self._load(self.file)
+        if self.file is not None:
+            array = self._load(self.file) if isinstance(self.file, Path) else self.file
+            tensor = self._from_array(array)
             count = datatypes.element_count(tensor.dims)
             if self.data_type not in (None, tensor.data_type):
                 self.reject(f"the file holds {datatypes.type_name(tensor.data_type)}", "data_type")
@@ -58,7 +70,8 @@ class TensorData(Block):
         if None in numbers:
             return datatypes.STRING
         is_whole = numbers and all(isinstance(number, int) for number in numbers)
-        return datatypes.INT64 if is_whole else datatypes.FLOAT
+        is_float = any(map(self.reader.parameters.has_float_default, self.items["values"]))
+        return datatypes.INT64 if is_whole and not is_float else datatypes.FLOAT
 
     def _from_values(self, data_type: int) -> TensorProto:
         is_text = data_type == datatypes.STRING
@@ -74,19 +87,24 @@ class TensorData(Block):
             name = datatypes.type_name(data_type)
             self.reject(f"the values do not suit {name}: {reason}", "values")
 
-    def _load(self, path: Path) -> TensorProto:
+    def _load(self, path: Path) -> Any:
         import numpy as np
 
         try:
             with reading(path):
                 # Mapping the file refuses pickles, and a header that claims more than is there.
-                array = np.lib.format.open_memmap(path, mode="r")
+                return np.lib.format.open_memmap(path, mode="r")
         except (ValueError, EOFError, OverflowError) as reason:
             self.reject(f"this is no plain .npy file: {reason}", "file")
-        if array.dtype.kind in "SU":
+
+    def _from_array(self, array: Any) -> TensorProto:
+        is_text = array.dtype.kind == "O" and all(isinstance(it, str | bytes) for it in array.flat)
+        if is_text or array.dtype.kind in "SU":
             return make_tensor("", datatypes.STRING, array.shape, array.ravel().tolist())
         name = _NUMPY_NAMES.get(array.dtype.name, array.dtype.name.upper())
         if name not in datatypes.NUMBERS:
             self.reject(f"ONNX has no type for {array.dtype.name}", "file")
+        if datatypes.raw_size(datatypes.NUMBERS[name], 8) != 8 * array.itemsize:
+            self.reject(f"{name} is packed, so give it as values with a data_type", "file")
         raw = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
         return TensorProto(dims=array.shape, data_type=datatypes.NUMBERS[name], raw_data=raw)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from onnxtext.diagnostics import counted, listed, quoted
 from onnxtext.graph.constants import stored_constant
@@ -17,6 +17,8 @@ from onnxtext.syntax.tree import Field
 
 if TYPE_CHECKING:
     from onnxtext.transforms.edit import Edit
+
+S = TypeVar("S", bound=Step)
 
 
 class ValuePattern(Block):
@@ -87,28 +89,44 @@ OUTPUT_NAMES = Names("output", lambda scope: scope.output_names)
 PORTS = Names("input or output", lambda scope: [*scope.input_names, *scope.output_names])
 
 
-def apply_step(step: Step, edit: Edit) -> str:
-    """Apply a step as if the names that its patterns select were written out."""
+def spelled_out_steps(step: S, edit: Edit) -> list[S]:
+    """The step with the names that its patterns select: once, or once for each name."""
     spelled = {
         field: _spelled_out(step, edit, field, option.kind)
         for field, option in step.options.items()
         if isinstance(option.kind, Names) and any(it.fields is not None for it in step.items[field])
     }
     if not spelled:
-        return step.apply(edit)
-    single = next((field for field in spelled if not step.options[field].is_list), None)
+        return [step]
+    single = _single_field(step)
     if single is None:
-        return _with_fields(step, spelled).apply(edit)
+        return [_with_fields(step, spelled)]
+    return [_with_fields(step, {**spelled, single: [item]}) for item in spelled[single]]
+
+
+def apply_step(step: Step, edit: Edit) -> str:
+    """Apply a step as if the names that its patterns select were written out."""
+    steps, single = spelled_out_steps(step, edit), _single_field(step)
+    if single is None:
+        return steps[0].apply(edit)
     alike: dict[tuple[str, str], list[str]] = {}
-    for item in spelled[single]:
-        name = NAME.read(step.reader, item)
-        report = _with_fields(step, {**spelled, single: [item]}).apply(edit)
+    for each in steps:
+        name, report = NAME.read(step.reader, each.items[single][0]), each.apply(edit)
         before, _, behind = report.partition(quoted(name))
         alike.setdefault((before, behind), []).append(name)
         edit.settle()
     first, *others = (before + listed(names) + behind for (before, behind), names in alike.items())
     edit.details += others
     return first
+
+
+def _single_field(step: Step) -> str | None:
+    """The field that takes one name and holds a pattern."""
+    for field, option in step.options.items():
+        is_single = isinstance(option.kind, Names) and not option.is_list
+        if is_single and any(item.fields is not None for item in step.items[field]):
+            return field
+    return None
 
 
 def _spelled_out(step: Step, edit: Edit, field: str, kind: Names) -> list[Field]:
@@ -128,7 +146,7 @@ def _spelled_out(step: Step, edit: Edit, field: str, kind: Names) -> list[Field]
     return items
 
 
-def _with_fields(step: Step, fields: dict[str, list[Field]]) -> Step:
+def _with_fields(step: S, fields: dict[str, list[Field]]) -> S:
     old = step.block
     kept = [item for item in old.fields or () if item.name not in fields]
     added = [item for items in fields.values() for item in items]

@@ -1,30 +1,46 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.codec.datatypes import STRING, type_name
 from onnxtext.codec.tensors import make_tensor
-from onnxtext.diagnostics import Code, Error, Related, counted, quoted
+from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
 from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
 from onnxtext.ops.dims import Dims, same
-from onnxtext.ops.types import ValueType, declared_type, spell_dims, unwrap
+from onnxtext.ops.types import ValueType, declared_type, spell_dims
 from onnxtext.patch.amending.guards import drift
-from onnxtext.patch.language.definition import Step, many, optional
-from onnxtext.patch.language.kinds import DIM, INTEGER, LITERAL, TEXT, TYPE
-from onnxtext.patch.language.selectors import SELECTOR, count_field, find_value, within_field
+from onnxtext.patch.language.definition import Step, defaulted, many, optional
+from onnxtext.patch.language.kinds import BOOLEAN, DIM, INTEGER, LITERAL, TEXT, TYPE
+from onnxtext.patch.language.selectors import SELECTOR, Count, count_field, find_value, within_field
 from onnxtext.patch.language.value_patterns import VALUES
+from onnxtext.patch.offenders import (
+    UNMET,
+    Offender,
+    free_sizes,
+    grouped,
+    newer_opsets,
+    offending_node,
+    offending_value,
+    other_operators,
+    tensor_types,
+)
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.edit import Edit
 
-UNMET = Code("unmet-expectation", "What an `expect` step asserts does not hold.")
 UNPROVEN = Code("unproven-expectation", "An `expect` step could not see every value.", "warning")
+
+_SUBJECTS = ("match", "name", "key", "max_rank", "no_type", "only_ops", "static", "max_opset")
+_MOST_LISTED = 8
 
 
 class Expect(Step):
-    """Asserts something about the model as it is at this step, and changes nothing."""
+    """Asserts something about the model as it is at this step, and changes nothing.
+
+    `onnxtext check --expect` takes a patch of such steps, and lists all that fails.
+    """
 
     example = 'expect { name: "image" dims: [1, 224, 224, 3] }'
     changes_types = False
@@ -40,38 +56,82 @@ class Expect(Step):
     value = optional(TEXT, "Its value.")
     max_rank = optional(INTEGER, "No value has more axes.")
     no_type = many(TYPE, "No value has one of these types.")
+    only_ops = many(TEXT, "No node has another operator. A vendor's is written `DOMAIN.OP`.")
+    static = defaulted(BOOLEAN, False, "Every value has a shape of known numbers.")
+    max_opset = optional(INTEGER, "ONNX's own opset is no newer.")
 
     def validate(self) -> None:
-        if not any(map(self.has, ("match", "name", "key", "max_rank", "no_type"))):
-            self.reject("expect needs one of the fields match, name, key, max_rank, no_type")
+        if not any(map(self.has, _SUBJECTS)):
+            self.reject(f"expect needs one of the fields {', '.join(_SUBJECTS)}")
         partners = dict.fromkeys(("type", "dims", "values", "within"), "name") | {"value": "key"}
         for field, partner in {"count": "key" if self.has("key") else "match", **partners}.items():
             if self.has(field) and not self.has(partner):
                 self.reject(f"{field} goes with {partner}", field)
 
     def apply(self, edit: Edit) -> str:
-        model, held = edit.model, []
         edit.update_declarations()
-        if self.match:
-            held.append(counted(len(self.match.select(model, self.count)), "matching node"))
+        held = [check() for check in self._checks(edit.model)]
+        raise_errors(
+            found
+            for field, offenders in self._limits(edit)
+            for found in grouped(offenders, self.span(field), _MOST_LISTED)
+        )
+        limits = {
+            "max_rank": f"no rank above {self.max_rank}",
+            "no_type": f"no {self._unwanted_types}",
+            "only_ops": f"only the {counted(len(self.only_ops), 'listed operator')}",
+            "static": "static" if self.static else "",
+            "max_opset": f"no opset above {self.max_opset}",
+        }
+        held += [text for field, text in limits.items() if self.has(field) and text]
+        return ", ".join(held) or "nothing"
+
+    def failures(self, model: Model) -> Iterator[Diagnostic]:
+        """All that does not hold, apart from what `offenders` tells."""
+        for check in self._checks(model, with_match=self.count.most != 0):
+            try:
+                check()
+            except Error as error:
+                yield from error.diagnostics
+
+    def offenders(self, edit: Edit) -> Iterator[tuple[str, list[Offender]]]:
+        """By field, all that the model must not have."""
+        if self.match and self.count.most == 0:
+            nodes = self.match.select(edit.model, Count(0, None))
+            yield "match", [offending_node(node, "what this selector matches") for node in nodes]
+        yield from self._limits(edit)
+
+    def _checks(self, model: Model, with_match: bool = True) -> Iterator[Callable[[], str]]:
+        """Each raises, or says what holds."""
+        if (match := self.match) and with_match:
+            yield lambda: counted(len(match.select(model, self.count)), "matching node")
         if self.name is not None:
-            held.append(self._check_value(find_value(model, self, "name", within=self.within)))
-        if self.key is not None:
-            held.append(self._check_metadata(model, self.key))
-        if self.max_rank is not None:
-            limit = self.max_rank
-            types = dict(_tensor_types(model))
-            wrong = {v: t for v, t in types.items() if t.dims is not None and len(t.dims) > limit}
-            self._forbid(wrong, f"a rank above {limit}", "max_rank")
+            yield lambda: self._check_value(find_value(model, self, "name", within=self.within))
+        if (key := self.key) is not None:
+            yield lambda: self._check_metadata(model, key)
+
+    def _limits(self, edit: Edit) -> Iterator[tuple[str, list[Offender]]]:
+        model = edit.model
+        types = dict(tensor_types(model)) if self.max_rank is not None or self.no_type else {}
+        if (limit := self.max_rank) is not None:
+            wrong = [v for v, t in types.items() if t.dims is not None and len(t.dims) > limit]
+            yield "max_rank", [offending_value(v, types[v], f"a rank above {limit}") for v in wrong]
             self._admit(edit, [v for v, t in types.items() if t.dims is None], "rank", "max_rank")
-            held.append(f"no rank above {limit}")
         if self.no_type:
-            types, names = dict(_tensor_types(model)), " or ".join(map(type_name, self.no_type))
-            wrong = {v: t for v, t in types.items() if t.elem in self.no_type}
-            self._forbid(wrong, f"the type {names}", "no_type")
+            wrong = [v for v, t in types.items() if t.elem in self.no_type]
+            trait = f"the type {self._unwanted_types}"
+            yield "no_type", [offending_value(v, types[v], trait) for v in wrong]
             self._admit(edit, [v for v, t in types.items() if not t.elem], "type", "no_type")
-            held.append(f"no {names}")
-        return ", ".join(held)
+        if self.has("only_ops"):
+            yield "only_ops", list(other_operators(model, set(self.only_ops)))
+        if self.static:
+            yield "static", list(free_sizes(model))
+        if self.max_opset is not None:
+            yield "max_opset", list(newer_opsets(model, self.max_opset))
+
+    @property
+    def _unwanted_types(self) -> str:
+        return " or ".join(map(type_name, self.no_type))
 
     def _check_value(self, value: Value) -> str:
         found = Claims.of(value.scope.model).type_of(value) or ValueType(0, None)
@@ -120,17 +180,6 @@ class Expect(Step):
             raise Error(UNMET(state, self.span("key")))
         return state
 
-    def _forbid(self, wrong: dict[Value, ValueType], what: str, field: str) -> None:
-        notes = []
-        for value, found in list(wrong.items())[:8]:
-            node = value.producer
-            origin = f", from {node.path}" if node else ""
-            span = value.scope.model.span(node.proto) if node else None
-            notes.append(Related(f"{quoted(value.name)} is {found}{origin}", span))
-        if wrong:
-            message = f"{counted(len(wrong), 'value')} with {what}"
-            raise Error(UNMET(f"the model has {message}", self.span(field), related=notes))
-
     def _admit(self, edit: Edit, unknown: list[Value], what: str, field: str) -> None:
         unknown = [value for value in unknown if value.is_used and not value.scope.root.is_function]
         if unknown:
@@ -139,13 +188,3 @@ class Expect(Step):
                 f"such as {quoted(unknown[0].name)}"
             )
             edit.warnings.append(UNPROVEN(message, self.span(field)))
-
-
-def _tensor_types(model: Model) -> Iterator[tuple[Value, ValueType]]:
-    for scope in model.scopes():
-        for name in scope.names():
-            value = Value(scope, name)
-            found = Claims.of(model).type_of(value)
-            while found and found.other:
-                found = unwrap(found)[1]
-            yield value, found or ValueType(0, None)

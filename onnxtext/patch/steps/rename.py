@@ -8,7 +8,7 @@ from onnxtext.diagnostics import Code, abridged, counted, did_you_mean, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.renaming import clashes, rename_nodes
 from onnxtext.patch.language.definition import Step, defaulted, many, optional
-from onnxtext.patch.language.kinds import NAME, REGEX, choice
+from onnxtext.patch.language.kinds import BOOLEAN, NAME, REGEX, choice
 from onnxtext.patch.language.selectors import find_value, within_field
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.symbols import substitute_symbols, symbolic_dims
@@ -29,11 +29,20 @@ class Rename(Step):
 
     from_ = many(NAME, "The present names.")
     regex = optional(REGEX, "In place of `from`: each match in each name is replaced.")
-    to = many(NAME, "The new names. With `regex` it is one, and `\\\\1` is a group.", required=True)
+    to = many(NAME, "The new names. With `regex` it is one, and `\\\\1` is a group.")
     kind = defaulted(choice("VALUE", "NODE", "DIM"), "VALUE", "What is renamed.")
+    unique = defaulted(
+        BOOLEAN, False, "With `kind: NODE` and no names: numbers the nodes that share a name."
+    )
     within = within_field()
 
     def validate(self) -> None:
+        if self.unique:
+            if self.kind != "NODE" or any(map(self.has, ("from", "regex", "to"))):
+                self.reject("unique goes with kind: NODE, and takes no names", "unique")
+            return
+        if not self.has("to"):
+            self.reject("rename needs the field to", hint="to: the new names")
         self.one_of("from", "regex")
         wanted = 1 if self.regex else len(self.from_)
         if len(self.to) != wanted or not wanted:
@@ -48,6 +57,8 @@ class Rename(Step):
             self.reject("this does not refer to a group", "to", hint='write "\\\\1" for the first')
 
     def apply(self, edit: Edit) -> str:
+        if self.unique:
+            return self._number_nodes(edit.model)
         rename = {
             "VALUE": self._rename_values,
             "NODE": self._rename_nodes,
@@ -97,6 +108,17 @@ class Rename(Step):
             moves |= {node: names[node.name] for node in moving}
         rename_nodes(edit.model, moves)
         return names
+
+    def _number_nodes(self, model: Model) -> str:
+        moves: dict[Node, str] = {}
+        for scope in self._scopes(model):
+            firsts: dict[str, Node] = {}
+            for node in scope.nodes:
+                if node.name and firsts.setdefault(node.name, node) is not node:
+                    moves[node] = model.fresh_name(_as_text(node.name))
+        shown = [f"{quoted(node.name)} to {quoted(new)}" for node, new in list(moves.items())[:3]]
+        rename_nodes(model, moves)
+        return abridged(shown, total=len(moves)) or "no two nodes share a name"
 
     def _rename_dims(self, edit: Edit) -> dict[str, str]:
         symbols = dict.fromkeys(dim.dim_param for dim in symbolic_dims(edit.model))
@@ -177,3 +199,7 @@ class Rename(Step):
         for place, text in [mention for mention in mentions if mention[1] in names][:3]:
             message = f"{place} still says {quoted(text)}, which may mean the renamed value"
             edit.warnings.append(NAME_IN_STRING(message, self.span()))
+
+
+def _as_text(name: str | bytes) -> str:
+    return name.decode(errors="replace") if isinstance(name, bytes) else name

@@ -1,8 +1,11 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import did_you_mean, listed, quoted
+from pathlib import Path
+
+from onnxtext.diagnostics import counted, did_you_mean, listed, quoted
+from onnxtext.files import read_text
 from onnxtext.patch.language.definition import Step, many, optional
-from onnxtext.patch.language.kinds import TEXT
+from onnxtext.patch.language.kinds import OWN_PATH, TEXT
 from onnxtext.transforms.edit import Edit
 
 
@@ -14,11 +17,14 @@ class SetMeta(Step):
 
     key = optional(TEXT, "The entry to set.")
     value = optional(TEXT, "Its value.")
+    file = optional(OWN_PATH, "In place of `value`: a text file. Its CRLF line ends become LF.")
     unset = many(TEXT, "In place of `key`: the entries to drop.")
 
     def validate(self) -> None:
         self.one_of("key", "unset")
-        self.one_of("value", "unset")
+        self.one_of("value", "file", "unset")
+        if self.file:
+            self.reader.files.append(self.file.absolute())
         if self.has("unset") and not self.unset:
             self.reject("unset is empty", "unset")
 
@@ -34,7 +40,19 @@ class SetMeta(Step):
         for index in reversed(range(len(keys))):
             if keys[index] in (self.key, *self.unset) and index != first:
                 del entries[index]
-        if self.key is None or self.value is None:
+        if self.key is None:
             return f"dropped {listed(self.unset)}"
-        (entries.add(key=self.key) if first is None else entries[first]).value = self.value
-        return f"{quoted(self.key)} is {quoted(self.value)}"
+        value = self._text_of(self.file) if self.file else self.value or ""
+        (entries.add(key=self.key) if first is None else entries[first]).value = value
+        if self.file:
+            size = counted(len(value), "character")
+            return f"{quoted(self.key)} is the file {quoted(str(self.file))}, with {size}"
+        return f"{quoted(self.key)} is {quoted(value)}"
+
+    def _text_of(self, file: Path) -> str:
+        text = read_text(file).text.replace("\r\n", "\n")
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            self.reject(f"{quoted(str(file))} is not Unicode text", "file", hint="save it as UTF-8")
+        return text

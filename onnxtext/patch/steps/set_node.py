@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections import Counter
+
 from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import did_you_mean, quoted
 from onnxtext.graph.model import Node, plain_domain
@@ -8,20 +10,21 @@ from onnxtext.ops.schemas import schema_at
 from onnxtext.patch.language.definition import Step, many, optional, required
 from onnxtext.patch.language.kinds import NAME, TEXT
 from onnxtext.patch.language.selectors import SELECTOR, count_field, summary_of
-from onnxtext.patch.language.shorthand import ATTRS, INPUTS, Expander
+from onnxtext.patch.language.shorthand import ATTRS, INPUTS, OUTPUTS, Expander
 from onnxtext.protos import AttributeProto, NodeProto
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.patterns.pattern import escaped, unescaped
 from onnxtext.transforms.rewiring import first_dependency
 from onnxtext.transforms.tidying import opset_for
 
-_SETTINGS = ("op_type", "domain", "name", "input", "inputs", "attrs", "unset")
+_SETTINGS = ("op_type", "domain", "name", "input", "inputs", "output", "outputs", "attrs", "unset")
 
 
 class SetNode(Step):
     """Changes nodes in place. What the step does not mention stays as it is.
 
-    `inputs` and `attrs` are read by the schema of the operator that the node has afterwards.
+    `inputs`, `outputs` and `attrs` are read by the schema of the operator that the node has
+    afterwards. The readers of an output stay as they are; `rename` changes those too.
     """
 
     example = 'set_node { match { op_type: "LogicalAnd" } op_type: "And" }'
@@ -33,6 +36,8 @@ class SetNode(Step):
     name = optional(NAME, "The node's new name.")
     input = many(NAME, 'All its inputs, in order. `""` skips an optional one.')
     inputs = optional(INPUTS, 'Some inputs, by the operator\'s names, as in `{ sizes: "s" }`.')
+    output = many(NAME, 'All its outputs, in order. `""` skips an optional one.')
+    outputs = optional(OUTPUTS, 'Some outputs, by the operator\'s names, as in `{ Y_h: "h" }`.')
     attrs = optional(ATTRS, "Attributes to add or change, as in `{ axis: 1 }`.")
     unset = many(TEXT, "Attributes to drop.")
 
@@ -44,7 +49,7 @@ class SetNode(Step):
         for name in self.unset:
             if self.attrs and self.attrs.first(name):
                 self.reject(f"{quoted(name)} is both set and unset", "unset")
-        for block in filter(None, (self.inputs, self.attrs)):
+        for block in filter(None, (self.inputs, self.outputs, self.attrs)):
             for item in block.walk():
                 self.reader.parameter(item)
 
@@ -98,6 +103,11 @@ class SetNode(Step):
             while inputs and not inputs[-1]:
                 inputs.pop()
         self._check_inputs(node, inputs)
+        outputs = self.output if self.has("output") else node.outputs
+        if self.outputs:
+            outputs = _with_slots(outputs, expander.slots(self.outputs, op_type, schema))
+        if outputs != node.outputs:
+            self._take_outputs(node, outputs)
         present = () if self.reader.is_old_recording else node.proto.attribute
         attributes = expander.attributes(self.attrs, schema, present) if self.attrs else []
         edit.model.skeleton.weights.update(self.reader.weights)
@@ -111,6 +121,8 @@ class SetNode(Step):
                 rename_nodes(edit.model, {node: self.name})
             if inputs != node.inputs:
                 proto.input[:] = inputs
+            if outputs != node.outputs:
+                proto.output[:] = outputs
             self._set_attributes(proto, attributes)
 
     def _check_inputs(self, node: Node, names: list[str]) -> None:
@@ -129,6 +141,19 @@ class SetNode(Step):
                 hint = "choose a value from before the node"
                 self.refuse(message, field, nodes=[node], hint=hint)
 
+    def _take_outputs(self, node: Node, names: list[str]) -> None:
+        field = "outputs" if self.outputs else "output"
+        if not any(names):
+            self.refuse("the node would have no output", field, hint="remove takes a node out")
+        for name, times in Counter(filter(None, names)).items():
+            if times > 1:
+                self.refuse(f"the node would write {quoted(name)} twice", field, nodes=[node])
+            if name not in node.outputs and (value := node.scope.find(name)):
+                others = [value.producer] if value.producer else []
+                message = f"there is a value {quoted(name)} already"
+                self.refuse(message, field, nodes=others, hint="choose another name")
+            node.scope.model.take_name(name)
+
     def _set_attributes(self, proto: NodeProto, attributes: list[AttributeProto]) -> None:
         new = {attribute.name: attribute for attribute in attributes}
         for index in reversed(range(len(proto.attribute))):
@@ -140,3 +165,9 @@ class SetNode(Step):
                     attribute.doc_string = old.doc_string
                 proto.attribute.insert(index, attribute)
         proto.attribute.extend(new.values())
+
+
+def _with_slots(names: list[str], slots: dict[int, str]) -> list[str]:
+    merged = dict(enumerate(names)) | {slot: unescaped(name) for slot, name in slots.items()}
+    last = max((slot for slot, name in merged.items() if name), default=-1)
+    return [merged.get(slot, "") for slot in range(last + 1)]

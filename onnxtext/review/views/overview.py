@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onnxtext.codec import datatypes
+from onnxtext.codec.revision import Revision
 from onnxtext.codec.tensors import all_tensors
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import DataFile
@@ -150,6 +151,20 @@ def overview_sections(data: dict[str, Any]) -> dict[str, list[str]]:
         ),
     }
     return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def summary(revision: Revision) -> str:
+    """A few lines, for a notebook."""
+    data = overview(revision.skeleton)
+    sections, parameters = overview_sections(data), data["parameters"]
+    facts = [counted(data["nodes"], "node"), f"{_size(parameters['bytes'])} of weights"]
+    facts += [f"opset {word(name)} {version}" for name, version in data["opsets"].items()]
+    lines = [f"{quoted(revision.name)}: {', '.join(facts)}"]
+    for side in ("Inputs", "Outputs"):
+        rows = sections.get(side, [])
+        lines += [f"  {side[:-1].lower():<6} {row}" for row in rows[:_LARGEST]]
+        lines += ["  ..."] if len(rows) > _LARGEST else []
+    return "\n".join(lines)
 
 
 def _interface(entries: list[dict[str, Any]]) -> list[str]:

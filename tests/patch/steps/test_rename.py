@@ -151,3 +151,13 @@ def test_a_name_that_is_written_twice_stays_one_name():
     model = build("g (float[2] x) => (float[2] y) { t = Neg(x)  t = Abs(x)  y = Relu(t) }")
     result = onnxtext.load(model).patch('rename { from: "t" to: "u" }').to_proto()
     assert [node.output[0] for node in result.graph.node] == ["u", "u", "y"]
+
+
+def test_nodes_that_share_a_name_are_numbered():
+    model = build("""g (float[2] x) => (float[2] y) {
+        [n] a = Relu(x)  [n] b = Neg(a)  [n_2] c = Abs(b)  d = Abs(c)
+        e = Abs(d)  [n] y = Neg(e) }""")
+    result = patched(model, "rename { kind: NODE unique: true }")
+    assert [node.name for node in result.graph.node] == ["n", "n_3", "n_2", "", "", "n_4"]
+    assert patched(result, "rename { kind: NODE unique: true }") == result
+    assert "goes with kind: NODE" in refusal(model, "rename { unique: true }")

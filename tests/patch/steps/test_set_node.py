@@ -95,3 +95,32 @@ def test_only_the_changed_token_differs_in_the_text():
 )
 def test_refusals(fields, message):
     assert message in refusal(build(LEAKY), f'set_node {{ match {{ name: "act" }} {fields} }}')
+
+
+POOL = """g (float[1, 1, 4] x) => (float[1, 1, 2] y) {
+    [pool] p = MaxPool<kernel_shape = [2], strides = [2]>(x)  y = Neg(p) }"""
+
+
+@pytest.mark.parametrize("fields", ['outputs { Indices: "at" }', 'output: ["p", "at"]'])
+def test_an_optional_output_can_be_exposed(fields):
+    steps = f'set_node {{ match {{ name: "pool" }} {fields} }} add_output {{ name: "at" }}'
+    result = patched(build(POOL), steps)
+    assert run(result, x=np.float32([[[0, 1, 3, 2]]]))[1].tolist() == [[[1, 2]]]
+    undone = (
+        'remove_output { name: "at" } set_node { match { name: "pool" } outputs { Indices: "" } }'
+    )
+    assert patched(result, undone) == build(POOL)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ('outputs { Indices: "y" }', 'a value "y" already'),
+        ('outputs { Indices: "p" }', "twice"),
+        ('outputs { indices: "at" }', "did you mean Indices?"),
+        ('outputs { Y: "other" }', "undefined-value"),
+        ("output: []", "no output"),
+    ],
+)
+def test_outputs_that_are_refused(fields, message):
+    assert message in refusal(build(POOL), f'set_node {{ match {{ name: "pool" }} {fields} }}')

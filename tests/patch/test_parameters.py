@@ -1,0 +1,179 @@
+"""Lists and arrays as parameters, included patches, and text files as metadata."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from support import build, cli, dims, noise, patched, refusal, run
+
+import onnxtext
+from onnxtext.patch.language.parameters import split_list
+
+RELU = build("g (float[n, c] x) => (float[n, c] y) { y = Relu(x) }")
+ADD = build("g (float[2] x) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }")
+SHAPE = 'param { name: "dims" list: true } set_shape { name: "x" dims: $dims }'
+MAX = """insert { after: "y" initializer { name: "c" values: [$least] }
+    node { op_type: "Max" input: ["@in", "c"] output: "@out" } }"""
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("[2,3]", [2, 3]),
+        ('N, "a,b"', ["N", "a,b"]),
+        ((2, "?"), [2, None]),
+        (np.array([2, 3]), [2, 3]),
+        (range(2, 4), [2, 3]),
+        ("[]", []),
+    ],
+)
+def test_a_list_stands_for_its_items(given, expected):
+    assert dims(patched(RELU, SHAPE, dims=given).graph.input[0]) == expected
+
+
+@pytest.mark.parametrize("default", ["[4, 5]", '"[4,5]"'])
+def test_a_list_has_a_default_and_may_be_part_of_another(default):
+    steps = f'param {{ name: "r" list: true default: {default} }}'
+    steps += 'set_shape { name: "x" dims: [1, $r] }'
+    assert dims(patched(RELU, steps).graph.input[0]) == [1, 4, 5]
+    assert dims(patched(RELU, steps, r=[]).graph.input[0]) == [1]
+
+
+def test_lists_in_the_blocks_of_onnx():
+    steps = """param { name: "p" list: true } param { name: "v" list: true }
+    insert { after: "y" initializer { name: "c" data_type: 1 dims: 2 float_data: $v }
+      node { op_type: "Transpose" input: "@in" output: "t" attrs { perm: $p } }
+      node { op_type: "Mul" input: ["t", "c"] output: "@out" } }"""
+    result = patched(RELU, steps, p=[1, 0], v=[0.5, 2])
+    assert run(result, x=np.ones((2, 3), np.float32))[0].tolist() == [[0.5, 2]] * 3
+
+
+@pytest.mark.parametrize("text", ["[1,,2]", "[1,", "[[1],[2]]", '["a]', "1,", '["a" b]'])
+def test_a_damaged_list_is_refused(text):
+    with pytest.raises(ValueError, match="a list such as"):
+        split_list(text)
+
+
+@pytest.mark.parametrize(
+    ("steps", "params", "message"),
+    [
+        (SHAPE, {"dims": [[1], [2]]}, "a flat sequence"),
+        (SHAPE, {"dims": ["1 } prune {"]}, "dims takes a size"),
+        ('set_shape { name: "x" dims: $d }', {"d": [1, 2]}, "list: true"),
+        ('param { name: "d" default: [1, 2] }', {}, "add list: true"),
+        ('param { name: "d" list: true } set_opset { to: $d }', {"d": [1, 2]}, "takes one value"),
+        ('set_meta { key: "k" value: $a }', {"a": np.ones(2000)}, "is an array"),
+        ('set_meta { key: "k" file: $a }', {"a": np.ones(2)}, "takes a path"),
+        ('set_tensor { name: "w" file: $a }', {"a": np.ones(2)}, "holds DOUBLE"),
+        ('set_tensor { name: "w" file: $a }', {"a": np.array([None])}, "no type for object"),
+    ],
+)
+def test_refusals(steps, params, message):
+    assert message in refusal(ADD, steps, **params)
+
+
+def test_an_array_stands_for_a_file():
+    weights = noise(4, 2).astype(">f4")[0, ::-1]
+    result = patched(ADD, 'set_tensor { name: "w" file: $w }', w=weights)
+    assert numpy_helper.to_array(result.graph.initializer[0]).tolist() == weights.tolist()
+    result = patched(ADD, MAX.replace("values: [$least]", "file: $c"), c=np.float32(7))
+    assert run(result, x=noise(2))[0].tolist() == [7, 7]
+
+
+def test_a_later_change_of_the_array_does_not_reach_the_document():
+    weights = np.ones((5000, 2), np.float32)
+    document = onnxtext.load(ADD).patch('set_tensor { name: "w" file: $w }', {"w": weights})
+    weights[:] = 0
+    assert document.tensor("w").all()
+
+
+def test_an_integer_counts_as_a_float_if_the_default_is_one():
+    result = patched(ADD, 'param { name: "least" default: 0.25 }' + MAX, least=9)
+    assert run(result, x=noise(2))[0].tolist() == [9, 9]
+    assert "INT64" in refusal(ADD, 'param { name: "least" default: 1 }' + MAX, least=9)
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes files below the current folder, and gives the path of the first."""
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+    def write(files):
+        paths = [tmp_path / "work" / name for name in files]
+        for path, text in zip(paths, files.values(), strict=True):
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return paths[0]
+
+    return write
+
+
+def include(*names):
+    return " ".join(f'include {{ patch: "{name}" }}' for name in names)
+
+
+def tag(default, key="k"):
+    return f'param {{ name: "v" default: "{default}" }} set_meta {{ key: "{key}" value: $v }}'
+
+
+def metadata(patch, **params):
+    return [(it.key, it.value) for it in patched(RELU, patch, **params).metadata_props]
+
+
+def test_included_steps_run_in_place_with_their_own_paths(write):
+    patch = write(
+        {
+            "a": 'set_meta { key: "a" value: $v }'
+            + include("lib/b")
+            + 'set_meta { key: "z" value: "" }',
+            "lib/b": include("c", "empty"),
+            "lib/c": tag("c") + 'set_meta { key: "f" file: "labels" }',
+            "lib/empty": "",
+            "lib/labels": "cat",
+        }
+    )
+    assert metadata(patch) == [("a", "c"), ("k", "c"), ("f", "cat"), ("z", "")]
+    assert metadata(patch, v=1)[:2] == [("a", "1"), ("k", "1")]
+
+
+def test_the_includer_chooses_between_defaults(write):
+    write({"b": tag("b"), "c": tag("c", "l")})
+    assert "another default" in refusal(RELU, include("b", "c"))
+    assert metadata(include("b", "c"), v="x") == [("k", "x"), ("l", "x")]
+    chosen = include("b", "c") + 'param { name: "v" default: "a" }'
+    assert metadata(chosen) == [("k", "a"), ("l", "a")]
+    assert metadata(include("b", "b")) == [("k", "b")]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a": include("b"), "b": include("./a")}, "would include itself"),
+        ({"a": include("../b"), "../b": ""}, "bad-path"),
+        ({"a": include("b"), "b": "prun { }"}, "note: included here"),
+        ({"a": include("b")}, "can't read"),
+        ({"a": include("b") + tag(1), "b": 'param { name: "v" list: true }'}, "is no list at"),
+        ({f"{n}": include(n + 1, n + 1) if n < 40 else "" for n in range(41)}, "at most 100"),
+        ({"p/a": 'set_meta { key: "k" file: "../x" }', "x": ""}, "outside the patch's folder"),
+        ({"a": 'set_meta { key: "k" file: ".env" }', ".env": ""}, "is hidden"),
+        ({"a": 'set_meta { key: "k" file: ".git/x" }', ".git/x": ""}, "is hidden"),
+        ({"a": tag(".env").replace("value", "file"), ".env": ""}, "is hidden"),
+        ({"a": 'set_meta { key: "k" file: "x" }', "x": b"caf\xe9"}, "not Unicode"),
+    ],
+)
+def test_files_that_are_refused(files, message, write):
+    assert message in refusal(RELU, write(files))
+
+
+def test_the_user_may_name_any_file_as_metadata(write):
+    patch = write({"a": 'set_meta { key: "k" file: $f }', "../.x": "é\r\nb\r\n".encode("utf-16")})
+    assert metadata(patch, f="../.x") == [("k", "é\nb\n")]
+
+
+@pytest.mark.parametrize("victim", ["b.onnx", "labels.onnx"])
+def test_the_output_replaces_no_included_file(victim, write):
+    write({"a": include("b.onnx"), "b.onnx": 'set_meta { key: "k" file: "labels.onnx" }'})
+    write({"labels.onnx": "cat"})
+    onnx.save(RELU, "m.onnx")
+    assert "replaces-input" in cli("patch", "m.onnx", "a", "-o", victim).stderr

@@ -1,0 +1,120 @@
+"""The limits of `expect`, and `check --expect`, which lists all that breaks them."""
+
+import json
+
+import onnx
+import pytest
+from support import build, cli, patched, refusal
+
+import onnxtext
+from onnxtext.patch.language.program import read_patches
+from onnxtext.patch.targets import Target
+
+FLATTEN = """g (float[n, 4, 2] x) => (float[n, 8] y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
+    s = Shape(x)  b = Gather(s, zero)  t = Concat<axis = 0>(b, rest)
+    r = Reshape(x, t)  y = Erf(r) }"""
+CALL = """g (float[4] x) => (float y) { y = local.Count(x) }
+    <domain: "local", opset_import: ["" : 17]>
+    Count (a) => (b) { i = NonZero(a)  f = Cast<to = 1>(i)  b = ReduceSum<keepdims = 0>(f) }"""
+
+
+def offenders(model, steps):
+    """The hints, by subject."""
+    survey = Target(read_patches([steps], {})).survey(onnxtext.load(model)._draft)
+    return {it.subject: it.hint for group in survey.offenders.values() for it in group}
+
+
+def test_a_model_within_the_limits_passes():
+    model = build("g (float[2] x) => (float[2] y) { y = Relu(x) }", opset=13)
+    assert patched(model, 'expect { only_ops: ["Relu"] static: true max_opset: 13 }') == model
+    assert patched(build(FLATTEN), "expect { static: false }") == build(FLATTEN)
+
+
+def test_a_patch_is_refused_with_every_broken_limit_of_its_step():
+    message = refusal(build(FLATTEN), "expect { only_ops: [] static: true max_opset: 13 }")
+    assert all(part in message for part in ['operator "Erf"', "a free size", "has opset 17"])
+
+
+def test_an_operator_of_a_vendor_goes_by_its_domain():
+    model = build("g (float[2] x) => (float[2] y) { y = v.Relu(x) }", imports=', "v" : 1')
+    assert list(offenders(model, 'expect { only_ops: "Relu" }')) == ["y"]
+    assert not offenders(model, 'expect { only_ops: "v.Relu" static: true }')
+
+
+def test_functions_are_looked_into():
+    model = build(CALL, imports=', "local" : 1')
+    found = offenders(model, 'expect { only_ops: ["Cast", "ReduceSum"] }')
+    assert found == {"y": "inline { } mends this", "i": ""}
+    assert not offenders(model, 'expect { only_ops: "local.Count" }')
+    assert list(offenders(model, "expect { static: true }")) == ["i"]
+
+
+def test_a_free_size_is_told_where_it_first_appears():
+    graph = """g (float[n] x, float[?] z) => (int64[1, ?] y, float[?] e) {
+        r = Relu(x)  i = NonZero(r)  y = Neg(i)  u = v.Op(z)  e = Neg(u) }"""
+    found = offenders(build(graph, imports=', "v" : 1'), "expect { static: true }")
+    assert list(found) == ["x", "z", "i", "u"]
+    assert 'set_shape { name: "x" dims: [SIZE] }' in found["x"]
+
+
+def test_a_size_that_grows_in_a_loop_is_not_static():
+    graph = """g (float[1] x, int64 n) => (float y) {
+        l = Loop(n, "", x) <body = b (int64 i, bool c, float[?] a) => (bool d, float[?] e) {
+            d = Identity(c)  e = Concat<axis = 0>(a, x) }>
+        y = ReduceSum<keepdims = 0>(l) }"""
+    assert list(offenders(build(graph), "expect { static: true }")) == ["a"]
+
+
+def test_a_hint_is_given_only_where_its_step_helps():
+    found = offenders(build(FLATTEN), 'expect { only_ops: "Reshape" }')
+    assert found.pop("y") == ""
+    assert set(found.values()) == {"once the inputs have fixed sizes, fold { } mends this"}
+    steps = 'set_dim { symbol: "n" to: 3 } fold { } expect { only_ops: ["Reshape", "Erf"] }'
+    assert len(patched(build(FLATTEN), steps).graph.node) == 2
+    assert "set_opset { to: 13 }" in offenders(build(FLATTEN), "expect { max_opset: 13 }")[""]
+
+
+def test_the_nodes_that_hold_a_model_at_its_opset_are_named():
+    target = Target(read_patches(["expect { max_opset: 8 }"], {}))
+    opset, *obstacles = target.survey(onnxtext.load(build(FLATTEN))._draft).by_kind()
+    assert not opset.hint and any("Erf" in it.message for it in obstacles)
+
+
+@pytest.fixture
+def check(tmp_path):
+    chain = " ".join(f"v{n + 1} = Erf(v{n})" for n in range(12))
+    model = build(f"g (float[1] v0) => (float[1] v12) {{ {chain} }}")
+    onnx.save(model, tmp_path / "m.onnx")
+    onnxtext.load(model).save(tmp_path / "m.txtpb")
+
+    def check(steps, *arguments):
+        (tmp_path / "t.onnxpatch").write_text(steps)
+        return cli("check", "--expect", "t.onnxpatch", *arguments, cwd=tmp_path)
+
+    return check
+
+
+def test_every_failure_is_listed(check):
+    steps = """expect { name: "absent" } expect { name { regex: "^v1." } type: INT8 }
+        expect { match { op_type: "Erf" } count: 0 } expect { max_opset: $most }"""
+    result = check(steps, "m.onnx", "--set", "most=13")
+    assert result.returncode == 1 and result.stderr.count("not INT8") == 3
+    assert all(f'Erf node that writes "v{n + 1}"' in result.stderr for n in range(12))
+    assert '"absent"' in result.stderr and "has opset 17" in result.stderr
+
+
+def test_tools_get_each_offender_at_its_line(check, tmp_path):
+    result = check('expect { only_ops: "Relu" name: "absent" }', "m.txtpb", "--format", "json")
+    missing, *nodes = json.loads(result.stdout)
+    lines = (tmp_path / "m.txtpb").read_text().splitlines()
+    assert missing["line"] is None and "t.onnxpatch:1" in missing["message"]
+    assert len(nodes) == 12
+    blocks = ["".join(lines[it["line"] - 1 :]).partition("}")[0] for it in nodes]
+    assert all(f'output: "v{n + 1}"' in block for n, block in enumerate(blocks))
+
+
+@pytest.mark.parametrize(
+    ("steps", "status"), [("expect { static: true }", 0), ("prune { }", 2), ("", 2)]
+)
+def test_a_target_holds_expect_steps_only(steps, status, check):
+    assert check(steps, "m.onnx").returncode == status
