@@ -54,7 +54,7 @@ def outcome(make, expected):
     try:
         found = make().to_bytes()
     except onnxtext.Error as error:
-        return "refused", str(error)
+        return "refused", str(error).splitlines()[0]
     if found == expected:
         return "same bytes", ""
     return "other declarations" if computation(found) == computation(expected) else "different", ""

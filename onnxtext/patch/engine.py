@@ -64,6 +64,7 @@ class Draft:
         """Without `is_whole` the steps are the beginning of a patch, whose sizes are not judged."""
         from onnxtext.patch.language.value_patterns import apply_step
         from onnxtext.transforms.edit import Edit
+        from onnxtext.transforms.stale_declarations import renew_changed_declarations
 
         result = Draft(self.revision.fork(), self.origin or self)
         result.steps, result.reports = [*self.steps, *steps], list(self.reports)
@@ -93,6 +94,9 @@ class Draft:
             result.reports += [f"{step.block.name}: {report}", *(f"  {d}" for d in edit.details)]
             edit.details.clear()
         edit.update_declarations()
+        if edit.has_inferred and any(step.reader.is_old_recording for step in steps):
+            # It was recorded against declarations that followed each step in another way.
+            renew_changed_declarations(model, self.model)
         if is_whole:
             edit.sizes.judge()
         edit.warnings += _uncertain(edit)

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container
 
+from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import Analysis
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.declared_dims import input_symbols, is_nameless
 from onnxtext.ops.dims import Dims, is_known
-from onnxtext.ops.types import read_dim, set_dim, sizes_differ, written
+from onnxtext.ops.types import read_dim, set_dim, sizes_differ, spell_dims, written
 from onnxtext.protos import TensorShapeProto
 from onnxtext.transforms.liveness import Needs, downstream
 
@@ -32,6 +33,31 @@ def correct_declarations(model: Model, inputs: Collection[Value]) -> bool:
             if tensor.HasField("shape"):
                 has_changed |= _correct(tensor.shape, proven.fact_of(value).dims, symbols)
     return has_changed
+
+
+def renew_changed_declarations(model: Model, original: Model) -> None:
+    """Where a value's proven shape is not the original's, declare what is proven of it."""
+    frames = Analysis.of(original).main.walk()
+    before = {name: fact.dims for it in frames for name, fact in it.facts.items() if fact}
+    proven = Analysis.of(model)
+    for scope in model.main.walk():
+        for name in filter(scope.declared.__contains__, scope.producers):
+            value = Value(scope, name)
+            old, new = before.get(model.former_names.get(name, name)), proven.fact_of(value).dims
+            if new is None or (old is not None and spell_dims(old) == spell_dims(new)):
+                continue
+            for declaration in value.declarations:
+                if declaration.type.tensor_type.HasField("shape"):
+                    _renew(declaration.type.tensor_type.shape, new)
+    model.analyses.pop(Claims, None)
+
+
+def _renew(shape: TensorShapeProto, proven: Dims) -> None:
+    if len(proven) != len(shape.dim):
+        _correct(shape, proven, ())
+    for dim, size in zip(shape.dim, proven, strict=True):
+        if is_known(size) and not dim.dim_param:
+            set_dim(dim, written(size))
 
 
 def _correct(shape: TensorShapeProto, proven: Dims | None, symbols: Container[object]) -> bool:
