@@ -37,6 +37,11 @@ def test_a_stored_recording_gives_the_model_that_it_was_recorded_to():
     assert digest(document) == "a875677a7f2ccf6b"
 
 
+def test_a_stored_recording_may_pass_through_a_model_that_can_not_run():
+    document = onnxtext.load(STORED / "two_inputs.txtpb").patch(STORED / "two_inputs.onnxpatch")
+    assert digest(document) == "2878d23fa26b67bc"
+
+
 def test_a_stored_patch_keeps_its_meaning():
     source, images = FIXTURES / "classifier.onnx", noise(3, 3, 8, 8)
     result = onnxtext.load(source).patch(STORED / "deploy.onnxpatch").to_bytes()
