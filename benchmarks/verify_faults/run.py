@@ -157,8 +157,9 @@ def main():
     )
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    # What it imports on first use is then loaded once, before the processes fork.
+    # What the tools import on first use is then loaded once, before the processes fork.
     onnxtext_says(WARM_UP, WARM_UP)
+    polygraphy_says(WARM_UP, WARM_UP)
     with tempfile.TemporaryDirectory() as folder, arguments.records.open("a") as records:
         for path in arguments.models:
             for record in records_for_file(path, arguments, Path(folder)):

@@ -11,14 +11,16 @@ import numpy as np
 
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
+from onnxtext.ops.table import entry_of
 from onnxtext.review.pairing import Pairing
 from onnxtext.running.closeness import Closeness
+from onnxtext.running.lookalikes import Lookalikes
 from onnxtext.running.runtime import Outputs
 
 _LARGEST_FLOAT16 = 65504.0
 
-Compare = Callable[[str, str], Closeness | None]
-"""Takes the names of an old and a new value. None if they are of different kinds."""
+Compare = Callable[[str, str, Any], Closeness | None]
+"""Takes the names of an old and a new value, and the new data. None for different kinds."""
 
 
 class NodeError(NamedTuple):
@@ -60,26 +62,32 @@ class Divergence:
 
 class Tracer:
     def __init__(
-        self, old: Model, new: Model, pairing: Pairing, outputs: dict[str, str], compare: Compare
+        self,
+        old: Model,
+        new: Model,
+        pairing: Pairing,
+        outputs: dict[str, str],
+        values: tuple[Outputs, Outputs],
+        compare: Compare,
     ) -> None:
         """`outputs` has the old name of each output of the new model."""
         self.old, self.new, self._compare = old, new, compare
         self._twins = {twin: node for node, twin in pairing.nodes.items()}
         self._order = dependency_order(new.main)
         self._outputs = outputs
+        self._olds, self._news = values
+        self._lookalikes = Lookalikes(self._olds)
         self._old_names = {
             twin.name: value.name
             for value, twin in pairing.values.items()
             if twin.scope is new.main
         }
+        inputs = (name for name in new.main.input_names if name in self._old_names)
+        self._agreeing = {name: self._old_names[name] for name in inputs}
+        """The old name of each value that has been found to agree."""
 
     def divergence(self, differing: Iterable[str]) -> Divergence:
-        errors = {
-            name: error
-            for node in self._order
-            for name in node.outputs
-            if name and (error := self._error(node, name))
-        }
+        errors = self._errors()
         worst: dict[Node, NodeError] = {}
         for error in sorted(errors.values(), key=lambda error: _badness(error.closeness)):
             worst[error.node] = error
@@ -102,6 +110,26 @@ class Tracer:
             result.largest_step = self._largest_step(result.growth)
         return result
 
+    def _errors(self) -> dict[str, NodeError]:
+        errors, surely_wrong = {}, set[str]()
+        values = [
+            (node, name) for node in self._order for name in node.outputs if name in self._news
+        ]
+        for node, name in values:
+            if error := self._error(node, name, surely_wrong.isdisjoint(node.inputs)):
+                errors[name] = error
+                if not error.closeness.difference:
+                    self._agreeing[name] = error.old_value
+                elif self._is_sure(node, name):
+                    surely_wrong.add(name)
+        taken = set(self._agreeing.values())
+        for node, name in values:
+            for old_name in () if name in errors else self._siblings(node, name):
+                found = old_name not in taken and self._compare(old_name, name, self._news[name])
+                if found and (found.is_measured or not entry_of(node).moved_slots):
+                    errors[name] = NodeError(node, name, old_name, found)
+        return errors
+
     def _largest_step(self, growth: list[NodeError]) -> NodeError | None:
         measured = {error.node: error for error in growth if error.closeness.is_measured}
         levels, steps = dict[Node | None, float](), dict[Node, float]()
@@ -113,7 +141,8 @@ class Tracer:
                 levels[node], steps[node] = max(before, after), after - before
         return measured[max(steps, key=steps.__getitem__)] if steps else None
 
-    def overflow(self, old: Outputs, new: Outputs) -> Overflow | None:
+    def overflow(self) -> Overflow | None:
+        old, new = self._olds, self._news
         found, keep = None, dict[Node, None]()
         for node in self._order:
             for name in node.outputs:
@@ -146,19 +175,39 @@ class Tracer:
                 pairs = zip(reader.inputs, twin.inputs, strict=False)
                 yield from (old for new, old in pairs if new == name)
 
-    def _error(self, node: Node, name: str) -> NodeError | None:
-        twin, options = self._twins.get(node), []
-        is_intact = twin is not None and (twin.op_type, twin.outputs) == (
-            node.op_type,
-            node.outputs,
-        )
+    def _is_sure(self, node: Node, name: str) -> bool:
+        """Whether a value's counterpart is beyond doubt."""
+        twin = self._twins.get(node)
+        is_intact = twin and (twin.op_type, twin.outputs) == (node.op_type, node.outputs)
+        return is_intact or name in self._outputs
+
+    def _error(self, node: Node, name: str, may_search: bool) -> NodeError | None:
+        array, options, is_sure = self._news[name], [], self._is_sure(node, name)
         for old_name in dict.fromkeys(self._counterparts(node, name)):
-            found = self._compare(old_name, name)
-            if found and (found.is_measured or is_intact or name in self._outputs):
+            found = self._compare(old_name, name, array)
+            if found and (found.is_measured or is_sure):
                 options.append(NodeError(node, name, old_name, found))
                 if not found.difference:
-                    break
+                    return options[-1]
+        # After a re-export, the graphs may show no counterpart, or a wrong one.
+        for old_name in self._lookalikes.of(array) if may_search and not is_sure else ():
+            shape = self._olds[old_name].shape
+            # A node that does nothing, where its counterpart does, matches an earlier value.
+            is_earlier = any(self._agreeing.get(read) == old_name for read in node.inputs)
+            if not options or (shape == array.shape and not is_earlier):
+                found = self._compare(old_name, name, array.reshape(shape))
+                if found and not found.difference:
+                    return NodeError(node, name, old_name, found)
         return min(options, key=lambda error: _badness(error.closeness), default=None)
+
+    def _siblings(self, node: Node, name: str) -> Iterator[str]:
+        """What nodes of the same operator make of the same data in the old model."""
+        slot = node.outputs.index(name)
+        reads = [read for read in node.inputs if read in self._news]
+        if reads and all(read in self._agreeing for read in reads):
+            for reader in Value(self.old.main, self._agreeing[reads[0]]).readers:
+                if reader.op_type == node.op_type and reader.scope is self.old.main:
+                    yield from reader.outputs[slot : slot + 1]
 
     def _upstream(
         self, names: Iterable[str], errors: dict[str, NodeError], ends: Callable[[NodeError], bool]

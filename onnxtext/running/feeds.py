@@ -14,6 +14,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from onnxtext.codec import datatypes
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model
+from onnxtext.ops.dims import product as product_of
 from onnxtext.ops.dims import substitute
 from onnxtext.running.axes import Axes, Shape
 from onnxtext.running.given import arrays_by_slot
@@ -25,8 +26,11 @@ from onnxtext.running.size_solver import Need, Sizes, needs_of, solve
 _MAX_ELEMENTS = 1 << 30
 _MOST_COMBINATIONS = 32
 _MOST_SIZES_TRIED = 4
+_MOST_RUNS, _BUDGET = 24, 10**8
+"""A small model gets more runs, as long as they touch no more than so many numbers in all."""
 _LONGEST_AIMED = 2048
 """Attention takes memory for the square of a length."""
+_ORDINARY = ("normal", "wide", "shifted")
 _SPREADS = {"wide": 3, "wider": 10, "huge": 100, "tiny": 0.01}
 _WORDS = np.array(["the", "Cat", "sat", "on", "a", "mat", "today", "7"], object)
 
@@ -59,7 +63,7 @@ _RECIPES = (
     Recipe(2, 64, 13, is_padded=False),
     Recipe(3, 96, 22, "wide"),
     Recipe(1, 45, 7, "positive"),
-    Recipe(2, 64, 13),
+    Recipe(2, 64, 13, "shifted"),
 )
 
 
@@ -114,6 +118,9 @@ class Feeder:
             ]
             extra += [base[0]._replace(flags=flags) for flags in settings[1:]]
         found = base + extra[: 2 * _MOST_COMBINATIONS]
+        if self.axes.batch is None:
+            affordable = min(_MOST_RUNS, _BUDGET // self._work(base[0]))
+            found += [base[run % len(base)] for run in range(len(found), affordable)]
         return [recipe._replace(number=number) for number, recipe in enumerate(found)]
 
     def aimed_recipes(
@@ -122,7 +129,7 @@ class Feeder:
         """More runs, for changes that the `used` ones missed: at these indices, or anywhere."""
         if len(self.given) == len(self.slots):
             return []
-        styles = ["normal", "wide", "negative", "positive", "wide", "wider"] * 2
+        styles = [*_ORDINARY, "negative", "positive", "wider"] * 2
         styles += ["wider", "huge", "bytes", "tiny"] if is_extreme else []
         found = [used[at % len(used)]._replace(floats=style) for at, style in enumerate(styles)]
         found += [recipe._replace(indices=tuple(indices)) for recipe in used[:2]]
@@ -164,6 +171,15 @@ class Feeder:
             if np.array_equal(other, array) and array.dtype.kind in "biuf":
                 other = np.where(array > 0, array.astype(float) - 1, 1).astype(array.dtype)
             yield other
+
+    def _work(self, recipe: Recipe) -> int:
+        """About how many numbers a run reads. An unknown size counts as the largest one."""
+        sizes = solve(self.needs, self._preferred(recipe))
+        sites = next(iter(self.roles.values())).trace.sites
+        shapes = [tensor.fact.dims for site in sites for tensor in site.inputs if tensor]
+        counts = [None if dims is None else substitute(product_of(dims), sizes) for dims in shapes]
+        known = [count for count in counts if isinstance(count, int)]
+        return max(1, sum(known) + (len(counts) - len(known)) * max(known, default=0))
 
     def is_stuck(self, index: int, feed: Feed) -> bool:
         """Whether a slot got the one integer that is the last resort."""
@@ -318,16 +334,21 @@ def _floats(generator: Any, shape: Shape, style: str) -> Any:
         return -generator.uniform(0, 2, shape)
     if style == "bytes":
         return generator.uniform(0, 255, shape)
-    if style == "positive" or (math.prod(shape) == 1 and style in ("normal", "wide")):
+    if style == "positive" or (math.prod(shape) == 1 and style in _ORDINARY):
         # A lone number is mostly a scale or a rate.
         return generator.uniform(0.5 if math.prod(shape) <= 4 else 0.01, 1, shape)
-    return generator.standard_normal(shape, np.float32) * _SPREADS.get(style, 1)
+    noise = generator.standard_normal(shape, np.float32) * _SPREADS.get(style, 1)
+    if style == "shifted":
+        # Pooling averages noise away, but not the mean that each channel of real data has.
+        return noise + generator.standard_normal(shape[:2] + (1,) * (len(shape) - 2), np.float32)
+    return noise
 
 
 def _mask(generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes) -> Any:
     """Ones, then zeros. A mask over past and present keeps as many ones as either has steps."""
     rows, length = shape
-    least = max([(length + 1) // 2, *(size for size in sizes.values() if size < length)])
+    least = (length + 1) // 2 if recipe.number < len(_RECIPES) else 1
+    least = max([least, *(size for size in sizes.values() if size < length)])
     ones = generator.integers(least, max(length, least + 1), (rows, 1))
     return np.arange(length) < (ones if recipe.is_padded else np.full((rows, 1), length))
 

@@ -13,8 +13,8 @@ from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import Error
 from onnxtext.graph.builder import define_constant
 from onnxtext.graph.model import Model, Node
-from onnxtext.review.pairing import Pairing, pair
-from onnxtext.running.closeness import Closeness
+from onnxtext.review.diffing.constant_pairing import find_fixed, pair_by_data_flow
+from onnxtext.running.closeness import MASK_SIZE, Closeness
 from onnxtext.running.divergence import Divergence, Tracer
 from onnxtext.running.judge import Judge
 from onnxtext.running.runtime import (
@@ -28,6 +28,8 @@ from onnxtext.running.runtime import (
 from onnxtext.transforms.correspondence import Correspondence
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.inlining import inline_decided, taken_branch
+
+_HUGE_MASK = -1e30
 
 
 @dataclass
@@ -47,7 +49,7 @@ class Tracing:
         """`strictness` is the share of its tolerance that an inner value gets. Raises CannotRun."""
         interfaces = self.judge.interfaces
         old, new = interfaces.old, interfaces.new
-        found = self._trace(old, new, interfaces.pairing, differing, strictness)
+        found = self._trace(old, new, differing, strictness)
         # A branch's values can't be exposed, so in copies of the models it takes its If's place.
         while first := found.first:
             old_node = old.main.producers.get(first.old_value)
@@ -56,7 +58,7 @@ class Tracing:
                 break
             try:
                 old, new = _opened(old, old_node, old_role), _opened(new, first.node, role)
-                inner = self._trace(old, new, pair(old, new), differing, strictness)
+                inner = self._trace(old, new, differing, strictness)
             except (CannotRun, Error):
                 break
             if not inner.first:
@@ -66,7 +68,7 @@ class Tracing:
         return found
 
     def _trace(
-        self, old: Model, new: Model, pairing: Pairing, differing: Iterable[str], strictness: float
+        self, old: Model, new: Model, differing: Iterable[str], strictness: float
     ) -> Divergence:
         outputs = self.judge.interfaces.outputs
         self._old_values, self._new_values = {}, {}
@@ -78,19 +80,25 @@ class Tracing:
             news = self.new_feeds | runner.run(self.new_feeds)
         self._old_values, self._new_values = olds[0], news
 
-        def compare(old_name: str, name: str) -> Closeness | None:
-            if old_name not in olds[0] or name not in news:
+        def compare(old_name: str, name: str, data: Any) -> Closeness | None:
+            if old_name not in olds[0]:
                 return None
-            if _kind(olds[0][old_name]) != _kind(news[name]) and name not in outputs:
+            if _kind(before := olds[0][old_name]) != _kind(data) and name not in outputs:
                 return None
+            if name not in outputs and _kind(data) == "f" and before.shape == data.shape:
+                # In a mask, one huge negative number is as good as another.
+                is_mask = np.maximum(before, data) <= -MASK_SIZE
+                is_mask &= np.minimum(before, data) <= np.float32(_HUGE_MASK)
+                data = np.where(is_mask, before, data) if is_mask.any() else data
             tolerance = self.judge.tolerance([element_type(old, old_name), element_type(new, name)])
             tolerance = tolerance and tolerance * strictness
-            return self.judge.compare(olds, old_name, news[name], tolerance)
+            return self.judge.compare(olds, old_name, data, tolerance)
 
         self.progress("comparing inner values")
-        tracer = Tracer(old, new, pairing, outputs, compare)
+        pairing = pair_by_data_flow(*find_fixed(old, new))
+        tracer = Tracer(old, new, pairing, outputs, (olds[0], news), compare)
         found = tracer.divergence(differing)
-        found.overflow = tracer.overflow(olds[0], news)
+        found.overflow = tracer.overflow()
         return found
 
 

@@ -63,7 +63,7 @@ def test_sizes_are_multiples_of_what_a_skip_connection_needs():
     )
     report = onnxtext.verify(skip, skip)
     assert report
-    assert report.runs == 4
+    assert len(shapes_fed(report)["x"]) > 1
     assert all(h % 7 == w % 7 == 0 and h != w for *_, h, w in shapes_fed(report)["x"])
 
 
@@ -96,6 +96,13 @@ def test_inputs_grow_to_reach_a_changed_position():
 def test_floats_grow_to_reach_a_changed_bound():
     graph = "g (float[4] x) => (float[4] y) { y = Min(x, top) }"
     old, new = (model(graph, top=np.float32(top)) for top in (100, 120))
+    assert verdict(old, new) == "different"
+
+
+def test_a_small_model_is_run_until_every_padding_has_shown():
+    graph = """g (int64[1, 10] mask) => (float[1, 10] y)
+        { m = Gather<axis=1>(mask, order)  y = Cast<to=1>(m) }"""
+    old, new = (model(graph, order=[0, 1, n, *range(3, 10)]) for n in (2, 3))
     assert verdict(old, new) == "different"
 
 

@@ -48,6 +48,28 @@ def test_a_fusion_is_not_taken_for_the_fault():
     assert traced(old, new)["first_difference"]["node"] == "Sigmoid_y"
 
 
+def test_values_are_known_by_their_numbers_where_the_graphs_mislead():
+    weights = {"u": W, "v": W.T.copy(), "k": np.float32(2)}
+    old = layers("a = MatMul(x, u) b = MatMul(x, v) c = Sin(a) d = Cos(b) y = Mul(c, d)", **weights)
+    new = layers(
+        """p = Gemm<transB=1>(x, u)  q = Gemm<transB=1>(x, v)
+        r = Cos(p)  s = Sin(q)  t = Tanh(s)  y = Mul(r, t)""",
+        **weights,
+    )
+    result = traced(old, new)
+    pairs = {node["value"]: node["old_value"] for node in result["nodes"] if node["agrees"]}
+    assert pairs == {"p": "b", "q": "a", "r": "d", "s": "c"}
+    assert result["first_difference"]["node"] == "Tanh_t"
+
+
+def test_another_huge_number_in_a_mask_is_not_the_fault():
+    body = "c = Less(far, x) m = Where(c, low, x)  s = {}(x)  a = Add(m, s)  y = Softmax(a)"
+    far = np.float32([9] * 7 + [-99])
+    old = layers(body.format("Sin"), far=far, low=np.float32(-np.inf))
+    new = layers(body.format("Cos"), far=far, low=np.float32(-3e38))
+    assert traced(old, new)["first_difference"]["node"] == "Cos_s"
+
+
 def test_an_inserted_node_is_named():
     body = "a = MatMul(x, w) n = Neg(a) b = LeakyRelu<alpha=0.1>(n) c = MatMul(b, w) y = Tanh(c)"
     assert traced(OLD, layers(body, w=W))["first_difference"]["node"] == "Neg_n"
