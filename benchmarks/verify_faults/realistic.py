@@ -36,10 +36,8 @@ def _generation(model, session, random, words):
     """A prompt, and then three steps, each with the cache that the one before gave."""
     entries, past, total = session.get_inputs(), {}, 0
     for cache in (entry for entry in entries if entry.name.startswith("past")):
-        # A cache of fixed length holds what an encoder gave.
-        length = cache.shape[2] if isinstance(cache.shape[2], int) else 0
-        shape = 1, cache.shape[1], length, _head_size(model, cache)
-        past[cache.name] = random.standard_normal(shape).astype(TYPES[cache.type])
+        shape = [1, *(_cache_size(model, dim) for dim in cache.shape[1:])]
+        past[cache.name] = random.standard_normal(shape)
     for count in (12, 1, 1, 1):
         total += count
         feed = past | {
@@ -49,12 +47,12 @@ def _generation(model, session, random, words):
         }
         yield (feed := {it.name: feed[it.name].astype(TYPES[it.type]) for it in entries})
         for output, array in zip(session.get_outputs(), session.run(None, feed), strict=True):
-            stem = "past_key_values" if "." in output.name else "past"
-            if (name := output.name.replace("present", stem)) in past:
-                past[name] = array
+            names = (output.name.replace("present", stem) for stem in ("past_key_values", "past"))
+            past |= {name: array for name in names if name in past}
 
 
-def _head_size(model, cache):
-    if isinstance(cache.shape[3], int):
-        return cache.shape[3]
-    return 2 * next(t.dims[1] for t in model.graph.initializer if "cos_cache" in t.name)
+def _cache_size(model, dim):
+    """A cache of fixed length holds what an encoder gave, and a sliding one is a buffer."""
+    if dim == "kv_cache_dim":
+        return 2 * next(t.dims[1] for t in model.graph.initializer if "cos_cache" in t.name)
+    return dim if isinstance(dim, int) else 32 if "sliding" in dim else 0

@@ -92,10 +92,11 @@ def combined(parts: Sequence[Closeness], noun: str = "") -> Closeness:
     )
 
 
-def has_nans(value: Any) -> bool:
+def nan_count(value: Any) -> int:
     if isinstance(value, list):
-        return any(map(has_nans, value))
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and bool(np.isnan(value).any())
+        return sum(map(nan_count, value))
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return int(np.isnan(value).sum()) if is_float else 0
 
 
 def are_identical(first: Any, second: Any) -> bool:

@@ -10,39 +10,34 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from onnx.numpy_helper import to_array
-
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Code, abridged, quoted
 from onnxtext.graph.model import Model, Value
-from onnxtext.ops.types import ValueType, contradicts
-from onnxtext.running import samples
 from onnxtext.running.changed_constants import ChangedConstant, ChangedConstants
 from onnxtext.running.closeness import (
     Closeness,
     are_identical,
     closeness,
     combined,
-    has_nans,
     unlike,
 )
 from onnxtext.running.coverage import Changes, subgraphs_of
-from onnxtext.running.feeds import Feed, Feeder, NoData, Recipe, as_feed
+from onnxtext.running.divergence import Divergence
+from onnxtext.running.feeds import Feeder, NoData, Recipe
 from onnxtext.running.freed_dims import try_freed_dims
 from onnxtext.running.given import check_request, read_arrays
 from onnxtext.running.interfaces import Interfaces, Slot
 from onnxtext.running.judge import Judge
 from onnxtext.running.report import (
     ComparedOutput,
-    FedInput,
     Report,
     folded,
     folded_names,
     spell_errors,
 )
+from onnxtext.running.runs import Feeding, Run
 from onnxtext.running.runtime import (
     CannotRun,
-    Outputs,
     Runner,
     Runtime,
     random_node,
@@ -60,6 +55,8 @@ NOT_COMPARED = Code("not-compared", "Two models, or a part, could not be compare
 _GIVE_INPUTS = "if the made-up data is at fault, give real data with --inputs, or sizes with --size"
 _LEAD_THERE = "give data that leads there with --inputs"
 _MOST_CONSTANTS_TRIED = 8
+_ENOUGH_RUNS = 4
+"""So many show the scale of an output, and how large a difference is."""
 
 
 def compare(
@@ -106,15 +103,6 @@ def _randomness(interfaces: Interfaces) -> str:
 
 
 @dataclass
-class _Run:
-    feed: Feed
-    expected: list[Outputs]
-    """One result of the old model, or after a change of batch, one for each sample."""
-    actual: Outputs
-    differing: list[str]
-
-
-@dataclass
 class _Comparison:
     interfaces: Interfaces
     runtime: Runtime
@@ -128,7 +116,11 @@ class _Comparison:
         self.old, self.new = self.interfaces.old, self.interfaces.new
         self.correspondence = self.interfaces.correspondence
         self.report = Report()
-        self.runs: list[_Run] = []
+        self.runs: list[Run] = []
+        self.failures: list[CannotRun] = []
+        """Those of the new model, on data that the old one took."""
+        self.unsteady: list[str] = []
+        """The outputs that the old model does not repeat."""
         self.judge = Judge(self.interfaces, self.tolerance)
         self.idle = {model: subgraphs_of(model) for model in (self.old, self.new)}
         """The subgraphs that no run has entered so far."""
@@ -150,18 +142,19 @@ class _Comparison:
             self.progress("running the new model")
             with running(self.new, self.runtime) as runner:
                 hint = _GIVE_INPUTS
-                self.feeder = Feeder([self.new], slots, self.given, self.sizes, self.seed)
-                recipe = self.feeder.recipes()[0]
-                run = self._first_good(recipe, lambda feed: [runner.run(self._new_feeds(feed))])
+                feeder = Feeder([self.new], slots, self.given, self.sizes, self.seed)
+                feeding, recipe = Feeding(self.interfaces, feeder), feeder.recipes()[0]
+                run = feeding.first_good(recipe, lambda feed: [runner.run(feeding.new_feeds(feed))])
         except (CannotRun, NoData) as reason:
             self.give_up(f"onnxruntime can't run the new model: {reason}", hint)
         else:
-            self.report.inputs = self._fed_inputs([run])
+            self.report.inputs = feeding.fed_inputs([run])
             self.report.ran_new = True
 
     def run_both(self, slots: Sequence[Slot], *, trace: bool) -> bool:
         """Returns False if the old model does not run. One model is in memory at a time."""
         self.feeder = self._feeder_for(slots)
+        self.feeding = Feeding(self.interfaces, self.feeder)
         try:
             failures = self._run_old(self.feeder.recipes())
         except CannotRun as reason:
@@ -172,18 +165,30 @@ class _Comparison:
             return False
         try:
             self._run_new()
+            if self._find_unsteady():
+                self._run_new()
             if self._agrees:
                 self._try_constants()
         except CannotRun as reason:
-            if reason.is_unsupported:
-                self.give_up(f"onnxruntime can't run the new model: {reason}")
-            else:
-                message = f"the old model runs in onnxruntime, but the new one fails: {reason}"
-                self.report.diagnostics.append(NO_LONGER_RUNS(message))
+            self._note_failure(reason)
             return True
-        if trace:
-            self._trace()
+        if self.failures and not any(run.differing for run in self.runs):
+            return True
+        # On a CPU, onnxruntime computes much of FLOAT16 in FLOAT, which hides an overflow.
+        if trace or (self._agrees and self.judge.is_newly_half):
+            found = self._trace()
+            self.report.trace = found if trace else None
+            if found and (overflow := found.overflow) and overflow.needed and self._agrees:
+                doubt = f"{overflow.node.label} overflows FLOAT16, which these runs did not show"
+                self.give_up(doubt, "" if trace else overflow.advice)
         return True
+
+    def _note_failure(self, reason: CannotRun) -> None:
+        if reason.is_unsupported:
+            self.give_up(f"onnxruntime can't run the new model: {reason}")
+        else:
+            message = f"the old model runs in onnxruntime, but the new one fails: {reason}"
+            self.report.diagnostics.append(NO_LONGER_RUNS(message))
 
     @property
     def _agrees(self) -> bool:
@@ -191,14 +196,17 @@ class _Comparison:
 
     def _run_old(self, recipes: Sequence[Recipe]) -> list[Exception]:
         """Adds a run for each recipe that works, and returns the failures of the others."""
-        exposed = [*self.interfaces.outputs.values(), *self.interfaces.cuts.values()]
         failures: list[Exception] = []
         self.progress("loading the old model")
-        with running(self.old, self.runtime, exposed, self.idle[self.old]) as runner:
+        with running(
+            self.old, self.runtime, self.interfaces.old_values, self.idle[self.old]
+        ) as runner:
             for number, recipe in enumerate(recipes, 1):
                 self.progress(f"running the old model, {number} of {len(recipes)}")
                 try:
-                    self.runs.append(self._first_good(recipe, partial(self._old_results, runner)))
+                    self.runs.append(
+                        self.feeding.first_good(recipe, partial(self.feeding.old_results, runner))
+                    )
                 except (CannotRun, NoData) as failure:
                     failures.append(failure)
             self.idle[self.old] = runner.unreached()
@@ -206,13 +214,21 @@ class _Comparison:
 
     def _run_new(self) -> None:
         """Completes the runs, and reports on all of them afresh."""
-        self.report = Report(inputs=self._fed_inputs(self.runs))
+        self.report = Report(inputs=self.feeding.fed_inputs(self.runs))
         pending = [run for run in self.runs if not run.actual]
         self.progress("loading the new model")
         with running(self.new, self.runtime, watched=self.idle[self.new]) as runner:
             for number, run in enumerate(pending, 1):
                 self.progress(f"running the new model, {number} of {len(pending)}")
-                run.actual = runner.run(self._new_feeds(run.feed, run.expected[0]))
+                try:
+                    run.actual = runner.run(self.feeding.new_feeds(run.feed, run.expected[0]))
+                except CannotRun as reason:
+                    self.failures.append(reason)
+            self.runs = [run for run in self.runs if run.actual]
+            if not self.runs:
+                raise self.failures[0]
+            if self.failures:
+                self._note_failure(self.failures[0])
             self.idle[self.new] = runner.unreached()
             self.report.ran_new, self.report.runs = True, len(self.runs)
             self._judge_outputs()
@@ -220,6 +236,23 @@ class _Comparison:
                 self._try_inputs(runner)
                 self._note_unreached()
             self._try_other_sizes(runner)
+
+    def _find_unsteady(self) -> bool:
+        """Whether the old model differs from itself, as when a buffer is left partly unwritten."""
+        runs, outputs = [run for run in self.runs if run.differing], self.interfaces.outputs
+        if not runs:
+            return False
+        self.progress("repeating the old model")
+        with suppress(CannotRun), running(self.old, self.runtime, outputs.values()) as runner:
+            for run in reversed(runs[:_ENOUGH_RUNS]):
+                before, again = run.expected[0], runner.run(self.feeding.old_feeds(run.feed)[0])
+                pairs = {
+                    name: (before[outputs[name]], again[outputs[name]]) for name in run.differing
+                }
+                self.unsteady += [
+                    n for n, pair in pairs.items() if closeness(*pair, None).difference
+                ]
+        return bool(self.unsteady)
 
     def _feeder_for(self, slots: Sequence[Slot]) -> Feeder:
         feeder = Feeder([self.old, self.new], slots, self.given, self.sizes, self.seed)
@@ -235,55 +268,12 @@ class _Comparison:
                 feeder.needs[:0] = [need for need in needs if need.is_solvable]
         return feeder
 
-    def _first_good(self, recipe: Recipe, run: Callable[[Feed], list[Outputs]]) -> _Run:
-        """The first data that runs, preferably without giving NaNs."""
-        failures = []
-        for feed in self.feeder.attempts(recipe):
-            try:
-                results = run(feed)
-            except CannotRun as reason:
-                failures.append(reason)
-                continue
-            gives_nans = any(has_nans(value) for each in results for value in each.values())
-            if gives_nans and feed.recipe.floats != "positive":
-                tamer = next(self.feeder.attempts(feed.recipe._replace(floats="positive")))
-                with suppress(CannotRun):
-                    feed, results = tamer, run(tamer)
-            return _Run(feed, results, {}, [])
-        raise failures[0]
-
-    def _new_feeds(self, feed: Feed, old_values: Outputs | None = None) -> dict[str, Any]:
-        pairs = zip(self.feeder.slots, feed.arrays, strict=True)
-        feeds = {slot.new.name: as_feed(array, slot.new) for slot, array in pairs if slot.new}
-        for name, old_name in self.interfaces.cuts.items() if old_values else ():
-            assert old_values
-            feeds[name] = as_feed(old_values[old_name], self.interfaces.new_inputs[name])
-        return feeds
-
-    def _old_feeds(self, feed: Feed) -> list[dict[str, Any]]:
-        pairs = list(zip(self.feeder.slots, feed.arrays, strict=True))
-        batches = [a.shape[slot.batch_axis] for slot, a in pairs if slot.batch_axis is not None]
-        frozen = {
-            name: as_feed(to_array(tensor), self.interfaces.old_inputs[name])
-            for name, tensor in self.correspondence.frozen.items()
-        }
-        return [
-            frozen
-            | {s.old.name: as_feed(samples.alone(a, s, at), s.old) for s, a in pairs if s.old}
-            for at in range(max(1, min(batches, default=1)))
-        ]
-
-    def _old_results(self, runner: Runner, feed: Feed) -> list[Outputs]:
-        results = list(map(runner.run, self._old_feeds(feed)))
-        for name, old_name in self.interfaces.cuts.items():
-            found = ValueType(0, getattr(results[0][old_name], "shape", None))
-            if contradicts(found, wanted := self.interfaces.new_inputs[name].tensor):
-                raise CannotRun(ValueError(f"its {quoted(old_name)} does not come out as {wanted}"))
-        return results
-
     def _judge_outputs(self) -> None:
         interfaces, report = self.interfaces, self.report
-        empty = [name for name in interfaces.outputs if not self._judge(name)]
+        for run in self.runs:
+            run.differing = []
+        steady = [name for name in interfaces.outputs if name not in self.unsteady]
+        empty = [name for name in steady if not self._judge(name)]
         differing = [output for output in report.outputs if output.closeness.difference]
         for label, outputs in folded(differing, lambda _: None):
             found = combined([output.closeness for output in outputs])
@@ -292,6 +282,9 @@ class _Comparison:
             message = f"the output {label} differs: {first}{found.difference}{errors}"
             hint = self.judge.hint(outputs[0].name, found)
             report.diagnostics.append(OUTPUTS_DIFFER(message, subject=outputs[0].name, hint=hint))
+        if self.unsteady:
+            names = folded_names(dict.fromkeys(self.unsteady))
+            self.give_up(f"the old model gives another {names} each time, for the same inputs")
         if empty:
             reason = f"the output {folded_names(empty)} holds no finite numbers in either model"
             self.give_up(reason, _GIVE_INPUTS)
@@ -310,7 +303,11 @@ class _Comparison:
         old_name, parts = self.interfaces.outputs[name], []
         tolerance = self.judge.tolerance(self.interfaces.output_types(name))
         for run in self.runs:
-            others = [other.expected[0][old_name] for other in self.runs[:4] if other is not run]
+            others = [
+                other.expected[0][old_name]
+                for other in self.runs[:_ENOUGH_RUNS]
+                if other is not run
+            ]
             others = [] if run.feed.recipe.is_aimed else others
             found = self.judge.compare(run.expected, old_name, run.actual[name], tolerance, others)
             if found is None:
@@ -320,6 +317,8 @@ class _Comparison:
                 return True
             parts.append(found)
             run.differing += [name] if found.difference else []
+            if len(parts) >= _ENOUGH_RUNS and any(part.difference for part in parts):
+                break
         found, first = combined(parts), self.runs[0]
         if found.difference or found.evidence:
             shape, count = getattr(first.actual[name], "shape", None), len(first.expected)
@@ -357,7 +356,7 @@ class _Comparison:
         try:
             with running(constant.undone(), self.runtime) as runner:
                 for run in self.runs:
-                    outputs = runner.run(self._new_feeds(run.feed, run.expected[0]))
+                    outputs = runner.run(self.feeding.new_feeds(run.feed, run.expected[0]))
                     parts += [closeness(outputs[n], run.actual[n], None) for n in outputs]
                     if combined(parts).difference:
                         break
@@ -385,7 +384,7 @@ class _Comparison:
         for run in sorted(self.runs, key=lambda run: sum(it.size for it in run.feed.arrays)):
             for variant in self.feeder.variants(index, run.feed):
                 arrays = [variant if at == index else it for at, it in enumerate(run.feed.arrays)]
-                feeds = self._new_feeds(run.feed._replace(arrays=arrays), run.expected[0])
+                feeds = self.feeding.new_feeds(run.feed._replace(arrays=arrays), run.expected[0])
                 try:
                     outputs = runner.run(feeds)
                 except CannotRun:
@@ -426,34 +425,15 @@ class _Comparison:
         for symbol, size in unused.items():
             self.give_up(f"{quoted(symbol)} at {self.sizes[symbol]}, since it had to be {size}")
 
-    def _trace(self) -> None:
+    def _trace(self) -> Divergence | None:
         run = next((run for run in self.runs if run.differing), self.runs[0])
-        feeds = self._old_feeds(run.feed), self._new_feeds(run.feed, run.expected[0])
+        feeds = self.feeding.old_feeds(run.feed), self.feeding.new_feeds(run.feed, run.expected[0])
         tracing = Tracing(self.judge, self.runtime, *feeds, self.progress)
         # A fault that barely shows in the outputs may have been smaller still where it arose.
         worst = combined([output.closeness for output in self.report.outputs])
         is_faint = worst.is_measured and worst.relative_error < 0.01
         try:
-            self.report.trace = tracing.divergence(run.differing, 0.1 if is_faint else 1.0)
+            return tracing.divergence(run.differing, 0.1 if is_faint else 1.0)
         except CannotRun as reason:
             self.report.notes.append(f"no trace: with its inner values exposed, {reason}")
-
-    def _fed_inputs(self, runs: Sequence[_Run]) -> list[FedInput]:
-        inputs = []
-        for index, slot in enumerate(self.feeder.slots):
-            arrays = [run.feed.arrays[index] for run in runs]
-            numeric = [array for array in arrays if array.size and array.dtype.kind in "iuf"]
-            ends = [float(end) for array in numeric for end in (array.min(), array.max())]
-            inputs.append(
-                FedInput(
-                    slot.name,
-                    slot.sides[-1].name,
-                    list(dict.fromkeys(array.shape for array in arrays)),
-                    "as given" if index in self.feeder.given else f"from seed {self.seed}",
-                    (min(ends), max(ends)) if ends else None,
-                )
-            )
-        for name, old_name in self.interfaces.cuts.items() if self.runs else ():
-            shapes = dict.fromkeys(getattr(it.expected[0][old_name], "shape", ()) for it in runs)
-            inputs.append(FedInput(name, old_name, [*shapes], "from the old model", None))
-        return inputs
+            return None

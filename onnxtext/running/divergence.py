@@ -41,6 +41,10 @@ class Overflow(NamedTuple):
     keep: list[str]
     """The selectors, in the old model's names, of the nodes that must stay wide."""
 
+    @property
+    def advice(self) -> str:
+        return f"add to set_precision: {' '.join(self.keep)}" if self.keep else ""
+
 
 @dataclass
 class Divergence:

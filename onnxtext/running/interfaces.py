@@ -100,6 +100,11 @@ class Interfaces:
         return pair(self.old, self.new)
 
     @property
+    def old_values(self) -> list[str]:
+        """All that is needed of a run of the old model."""
+        return [*self.outputs.values(), *self.cuts.values()]
+
+    @property
     def old_batch(self) -> int:
         batched = (slot for slot in self.slots(()) if slot.batch_axis is not None)
         return max((slot.old_batch for slot in batched), default=1)

@@ -55,15 +55,21 @@ class Judge:
         for narrow in (datatypes.BFLOAT16, datatypes.FLOAT16):
             wider = tolerance_for([narrow]) or 0
             is_near = own and found.is_measured and own < wider and 0 < found.relative_error < wider
-            if is_near and narrow in self._inner_types:
+            if is_near and any(narrow in types for types in self._inner_types):
                 reason = f"a model computes in {datatypes.NAMES[narrow]}"
                 return f"{reason}; --tolerance {wider} allows for its rounding"
         return ""
 
+    @property
+    def is_newly_half(self) -> bool:
+        """Whether the new model computes in FLOAT16, and the old one does not."""
+        old, new = self._inner_types
+        return datatypes.FLOAT16 in new - old
+
     @cached_property
-    def _inner_types(self) -> set[int]:
+    def _inner_types(self) -> list[set[int]]:
         models = self.interfaces.old, self.interfaces.new
-        return {element_type(model, name) for model in models for name in model.main.producers}
+        return [{element_type(model, name) for name in model.main.producers} for model in models]
 
 
 def _as_retyped(old: Any, new: Any) -> Any:

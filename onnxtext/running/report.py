@@ -180,8 +180,8 @@ def _trace_lines(trace: Divergence) -> Iterator[str]:
     if overflow := trace.overflow:
         needed = f", where the old model reaches {overflow.needed:.3g}" if overflow.needed else ""
         yield f"FLOAT16 first overflows at {overflow.node.label}{needed}"
-        if overflow.keep:
-            yield f"  add to set_precision: {' '.join(overflow.keep)}"
+        if overflow.advice:
+            yield f"  {overflow.advice}"
 
 
 def _trace_dict(trace: Divergence) -> dict[str, Any]:

@@ -1,13 +1,19 @@
 """`verify` and `patch --verify` as a user meets them."""
 
+import json
 import random
+import re
 import sys
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from support import build, noise
+from verify_support import model
 
-from onnxtext.cli import run
+from onnxtext.cli import progress, run
+from onnxtext.running import runtime
 
 NEGATE = 'insert { after: "y" node { op_type: "Neg" input: "@in" output: "@out" } }'
 TWO_PATHS = "g (float[2] a, float[2] b) => (float[2] y, float[2] z) { y = Neg(a)  z = Abs(b) }"
@@ -18,9 +24,9 @@ RENAME = 'rename { from: ["x", "y"] to: ["image", "scores"] }'
 def command(tmp_path, monkeypatch, capfd):
     """Runs a command line beside dense.onnx, and gives its status, output and messages."""
     monkeypatch.chdir(tmp_path)
-    model = build("g (float[N, 32] x) => (float[N, 32] y) { y = MatMul(x, w) }")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(noise(32, 32), "w"))
-    onnx.save(model, "dense.onnx")
+    dense = build("g (float[N, 32] x) => (float[N, 32] y) { y = MatMul(x, w) }")
+    dense.graph.initializer.append(onnx.numpy_helper.from_array(noise(32, 32), "w"))
+    onnx.save(dense, "dense.onnx")
 
     def call(*arguments):
         return run([str(argument) for argument in arguments]), *capfd.readouterr()
@@ -112,6 +118,100 @@ def test_a_missing_extra_is_named(command, monkeypatch):
     status, _, messages = command("verify", "dense.onnx", "dense.onnx")
     assert status == 2
     assert "pip install onnxruntime" in messages
+
+
+def test_strict_writes_only_what_was_wholly_compared(command, tmp_path):
+    onnx.save(build("g (float[2] x) => (float[2] y) { y = RandomNormalLike(x) }"), "noisy.onnx")
+    flags = "-e", RENAME, "--verify", "--strict", "-o", "new.onnx"
+    status, _, messages = command("patch", "noisy.onnx", *flags)
+    assert (status, "draws random numbers" in messages) == (1, True)
+    assert not (tmp_path / "new.onnx").exists()
+    assert command("patch", "dense.onnx", *flags)[0] == 0
+    assert (tmp_path / "new.onnx").exists()
+
+
+def test_json_is_all_that_is_printed(command):
+    command("patch", "dense.onnx", "-e", NEGATE, "-o", "new.onnx")
+    status, output, messages = command(
+        "verify", "dense.onnx", "new.onnx", "--trace", "--format", "json"
+    )
+    result = json.loads(output)
+    assert (status, result["verdict"], messages) == (1, "different", "")
+    assert result["outputs"][0]["cosine"] == pytest.approx(-1)
+    assert result["first_difference"]["op_type"] == "Neg"
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_external_weights_are_not_copied(command, tmp_path, monkeypatch, is_linked):
+    (tmp_path / "other").mkdir()
+    options = {"save_as_external_data": True, "location": "weights"}
+    onnx.save(onnx.load("dense.onnx"), "other/outside.onnx", **options)
+    if is_linked:
+        # As in the cache of Hugging Face.
+        (tmp_path / "blobs").mkdir()
+        for name in ("weights", "outside.onnx"):
+            (tmp_path / "other" / name).rename(tmp_path / "blobs" / f"{name}-blob")
+            (tmp_path / "other" / name).symlink_to(f"../blobs/{name}-blob")
+    monkeypatch.setattr(runtime, "_write", lambda *_: pytest.fail("the model was copied"))
+    flags = "-e", RENAME, "--verify", "--strict", "--trace", "--dry-run"
+    status, _, messages = command("patch", "other/outside.onnx", *flags)
+    assert status == 0, messages
+
+
+def test_providers_and_libraries_are_passed_on(command, tmp_path, monkeypatch):
+    both = "verify", "dense.onnx", "dense.onnx"
+    status, _, messages = command(*both, "--provider", "CPUExecutionProvidr")
+    assert (status, 'did you mean "CPUExecutionProvider"' in messages) == (2, True)
+    (tmp_path / "operators.so").write_text("no library")
+    status, _, messages = command(*both, "--custom-ops", "operators.so")
+    assert (status, "operators.so: error[bad-runtime]" in messages) == (2, True)
+
+    seen, session = [], onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["Other"])
+    monkeypatch.setattr(onnxruntime.SessionOptions, "register_custom_ops_library", seen.append)
+
+    def on_the_cpu(source, options, providers, **_):
+        seen.extend(providers)
+        return session(source, options, providers=["CPUExecutionProvider"])
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", on_the_cpu)
+    status, _, messages = command(*both, "--provider", "Other", "--custom-ops", "operators.so")
+    assert set(seen) == {"Other", str(tmp_path / "operators.so")}
+    assert (status, 'could not start "Other"' in messages) == (2, True)
+
+
+def test_a_long_run_shows_progress_on_a_terminal(command, monkeypatch):
+    monkeypatch.setattr(progress, "_PATIENCE", -1)
+    assert command("verify", "dense.onnx", "dense.onnx")[2] == ""
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    messages = command("verify", "dense.onnx", "dense.onnx", "--trace")[2]
+    assert "\rrunning the old model, 2 of" in messages
+    assert "\rtracing the new model" in messages
+
+
+HALF = "set_precision { from: FLOAT to: FLOAT16 %s }"
+
+
+def test_half_precision_gets_its_tolerance_or_a_hint(command):
+    assert command("patch", "dense.onnx", "-e", HALF % "", "--verify", "-o", "half.onnx")[0] == 0
+    status, _, messages = command("verify", "dense.onnx", "half.onnx")
+    assert (status, "--tolerance 0.01 allows" in messages) == (1, True)
+    assert command("verify", "dense.onnx", "half.onnx", "--tolerance", "0.01", "--strict")[0] == 0
+
+
+def test_the_keep_that_the_trace_offers_mends_an_overflow(command):
+    graph = """g (float[2, 8] x) => (float[2, 8] y) { a = MatMul(x, w)  b = Mul(a, a)
+        m = ReduceMean<axes=[1]>(b)  r = Sqrt(m)  y = Div(a, r) }"""
+    onnx.save(model(graph, w=noise(8, 8)), "norm.onnx")
+    np.savez("loud.npz", x=noise(2, 8) * 500)
+    flags = "--verify", "--strict", "--trace", "--inputs", "loud.npz", "-o", "half.onnx"
+    status, _, messages = command("patch", "norm.onnx", "-e", HALF % "", *flags)
+    assert (status, 'FLOAT16 first overflows at Mul node "Mul_b"' in messages) == (1, True)
+    keep = re.search("add to set_precision: (.*)", messages)[1]
+    # The outputs may agree, where onnxruntime computes in a wider type.
+    untraced = [flag for flag in flags if flag != "--trace"]
+    assert command("patch", "norm.onnx", "-e", HALF % "", *untraced)[0] == 1
+    assert command("patch", "norm.onnx", "-e", HALF % keep, *flags)[0] == 0
 
 
 def test_minilm_equals_its_renamed_self(command, real_model):

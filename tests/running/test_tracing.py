@@ -104,6 +104,13 @@ def test_the_trace_enters_the_branches_that_were_taken():
     assert first["branches"] == ['else_branch of If node "If_r"', 'then_branch of If node "If_b"']
 
 
+def test_the_runs_that_do_not_fail_are_traced():
+    graph = "g (float[n, 4] x) => (float[?, 4] y) {{ a = {}(x)  y = Reshape(a, s) }}"
+    result = traced(model(graph.format("Sin"), s=[-1, 4]), model(graph.format("Cos"), s=[1, 4]))
+    assert [it["code"] for it in result["diagnostics"]] == ["no-longer-runs", "outputs-differ"]
+    assert result["first_difference"]["node"] == "Cos_a"
+
+
 def test_a_changed_batch_is_traced_sample_by_sample():
     mixing = model("g (float[1, 4] x) => (float[1, 4] y) { a = Sin(x)  b = Relu(a)  y = Exp(b) }")
     document = onnxtext.load(mixing)

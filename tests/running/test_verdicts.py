@@ -7,6 +7,7 @@ from support import noise
 from verify_support import model, verdict, verify_patch, zeroed
 
 import onnxtext
+from onnxtext.running.runtime import Runner
 
 
 def test_an_input_that_had_no_effect_is_named():
@@ -112,6 +113,22 @@ def test_sums_in_another_order_are_equal(ending):
     output = onnxtext.verify(old, new).to_dict()["outputs"][0]
     assert output["agrees"]
     assert 0 < output["relative_error"] < 1e-5
+
+
+def test_an_output_that_the_old_model_does_not_repeat_is_no_difference(monkeypatch):
+    run, random = Runner.run, np.random.default_rng(0)
+    monkeypatch.setattr(Runner, "run", lambda *given: run(*given) | {"z": random.random(4)})
+    graph = "g (float[4] x) => (float[4] y, float[4] z) {{ y = {}(x)  z = Neg(x) }}"
+    old, new = (model(graph.format(operator)) for operator in ("Relu", "Abs"))
+    report = onnxtext.verify(old, old)
+    assert (report.verdict, report.agreeing) == ("partly compared", ["y"])
+    assert 'gives another "z" each time' in str(report)
+    assert verdict(old, new) == "different"
+
+
+def test_nans_that_no_data_avoids_do_not_keep_negative_numbers_out():
+    graph = "g (float[4] x) => (float[4] y, float[4] z) {{ y = {}(x) d = Sub(x, x) z = Div(d, d) }}"
+    assert verdict(model(graph.format("Relu")), model(graph.format("Abs"))) == "different"
 
 
 def test_errors_are_those_of_numpy():
