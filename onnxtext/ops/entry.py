@@ -34,6 +34,9 @@ class Scaling(Enum):
     POWER = auto()
     ROOT = auto()
     LOGARITHM = auto()
+    EXPONENTIAL = auto()
+    PERIODIC = auto()
+    """Of an angle, whose last digits count however large it is."""
     CONTRACTION = auto()
     """Sums of products of the first two operands, and a bias."""
     BOUNDED = auto()
@@ -101,6 +104,8 @@ class OperatorEntry(NamedTuple):
     scaling: Scaling = Scaling.KEPT
     mask_slot: int | None = None
     """The input in which one huge negative number is as good as another."""
+    variance_slot: int | None = None
+    """The input by whose root the node divides, after it has added its epsilon."""
     end_slots: Container[int] = ()
     """The inputs in which one huge integer is as good as another."""
     family: str = ""
@@ -108,6 +113,10 @@ class OperatorEntry(NamedTuple):
     "mixing" for what lets each sample depend on the others, wherever the batch is."""
     commutes: bool = False
     is_random: bool = False
+
+
+def never(node: NodeView) -> bool:
+    return False
 
 
 class Row(NamedTuple):

@@ -28,6 +28,14 @@ MAX_RANK = 128
 TO_THE_END = (1 << 31) - 1
 """A Slice bound behind any axis, which fits both types of index."""
 
+_FLAGS = {
+    *("align_corners", "allowzero", "ceil_mode", "center_point_box", "count_include_pad"),
+    *("exclude_outside", "exclusive", "interleaved", "inverse", "is_causal", "keepdims", "largest"),
+    *("linear_before_reset", "new_axis", "noop_with_empty_axes", "onesided", "periodic", "reverse"),
+    *("saturate", "select_last_index", "sorted", "transA", "transB", "upper"),
+}
+"""The attributes that are a yes or no in every operator that has them."""
+
 Inputs = tuple[Fact | None, ...]
 """A fact for each input slot, and None for an empty one."""
 
@@ -89,6 +97,11 @@ class Operator:
     @property
     def output_count(self) -> int:
         return int(self.form[2])
+
+    @property
+    def has_odd_flag(self) -> bool:
+        """Runtimes disagree on a flag that is neither 0 nor 1."""
+        return any(it not in (0, 1) for name, it in self.attributes.items() if name in _FLAGS)
 
 
 @lru_cache(maxsize=1 << 13)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.skeleton import Skeleton
@@ -44,11 +45,17 @@ def inline_decided(
         edit.update_declarations()
         inliner = _Inliner(edit, [s for s in edit.model.main.walk() if s not in dropped], groups)
         # Inlining copies nodes, so the inner Ifs must be done before the outer ones.
-        for node in sorted(taken, key=lambda node: -len(node.scope.ancestry)):
-            inliner.inline(node, taken[node])
-        edit.settle()
+        for _, nodes in groupby(sorted(taken, key=_depth, reverse=True), _depth):
+            for node in nodes:
+                if node.is_attached:
+                    inliner.inline(node, taken[node])
+            edit.settle()
         edit.update_declarations()
     return reports
+
+
+def _depth(node: Node) -> int:
+    return len(node.scope.ancestry)
 
 
 def with_inner_nodes(nodes: Iterable[Node]) -> Iterator[Node]:

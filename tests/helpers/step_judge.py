@@ -58,6 +58,9 @@ def patches_for(graph):
         "add_output": f"add_output {{ name: {middle} }}",
         "insert, then remove": f"insert {{ after: {middle} {identity} }}"
         'remove { match { name: "swept" } }',
+        "prune duplicates": "prune { duplicates: true }",
+        "inline": "inline { }",
+        "fold": "fold { }",
         **opset_patches(),
     }
 
@@ -113,11 +116,14 @@ def reversed_nodes(model):
     return copy
 
 
-def are_same(old, new, exact):
+def are_same(old, new, exact, share=0):
+    """`share` is the part of the largest number by which any number may be off."""
     if isinstance(old, list):
-        return len(old) == len(new) and all(map(are_same, old, new, [exact] * len(old)))
-    if not isinstance(old, np.ndarray):
-        return old == new
+        return len(old) == len(new) and all(
+            map(partial(are_same, exact=exact, share=share), old, new)
+        )
+    if not (isinstance(old, np.ndarray) and isinstance(new, np.ndarray)):
+        return type(old) is type(new) and old == new
     if (old.shape, old.dtype) != (new.shape, new.dtype):
         return False
     if old.dtype.kind != "f":
@@ -128,7 +134,8 @@ def are_same(old, new, exact):
     limits = np.finfo(old.dtype)
     old, new = (np.maximum(array, limits.min) for array in (old, new))
     tolerance = max(1e-5, 4 * limits.eps)
-    return np.allclose(old, new, rtol=tolerance, atol=tolerance, equal_nan=True)
+    slack = share * np.abs(old[np.abs(old) < limits.max], dtype=float).max(initial=0)
+    return np.allclose(old, new, rtol=tolerance, atol=tolerance + slack, equal_nan=True)
 
 
 def judge(runtime, model, patch, feeds, expected, is_dirty=False):
@@ -148,7 +155,8 @@ def judge(runtime, model, patch, feeds, expected, is_dirty=False):
         found = runtime.run(data, feeds)
     except RuntimeFailure as failure:
         return NO_KERNEL if "NOT_IMPLEMENTED" in str(failure) else WRONG, str(failure)
-    is_same = are_same(expected, found[: len(expected)], exact="set_opset" not in patch)
+    is_exact = not patch.startswith(("set_opset", "fold"))
+    is_same = are_same(expected, found[: len(expected)], is_exact)
     return (SAME, "") if is_same else (WRONG, "the numbers differ")
 
 

@@ -24,6 +24,13 @@ def build(graph, opset=17, ir_version=8, imports=""):
     return onnx.parser.parse_model(f"{header}\n{graph}")
 
 
+def with_constants(model, **arrays):
+    """The model, with these as further initializers."""
+    tensors = (onnx.numpy_helper.from_array(np.asarray(it), name) for name, it in arrays.items())
+    model.graph.initializer.extend(tensors)
+    return model
+
+
 def session(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -55,6 +62,11 @@ def patched(model, steps, **params):
     through_text = onnxtext.loads(binary.text).patch(steps, params=params).text
     assert onnxtext.loads(through_text).to_bytes() == data
     return onnx.ModelProto.FromString(data)
+
+
+def reports(model, steps):
+    """What the command line says of a patch."""
+    return "\n".join(onnxtext.load(model).patch(steps)._draft.reports)
 
 
 def refusal(model, steps, **params):

@@ -26,7 +26,7 @@ from onnxtext.ops.dims import (
     subtract,
     total,
 )
-from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, never, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import spell_dims
 from onnxtext.ops.view import NodeView, Strictness
@@ -305,11 +305,21 @@ _LAYER = OperatorEntry(
 _FILTER = _LAYER._replace(scaling=Scaling.CONTRACTION)
 
 
+def _has_plain_windows(node: NodeView) -> bool:
+    return not node.attribute("ceil_mode") and node.attribute("auto_pad") == b"NOTSET"
+
+
+def _is_plain_transposed(node: NodeView) -> bool:
+    is_padded = _has_plain_windows(node) and not node.has_attribute("output_shape")
+    return is_padded and node.attribute("group") == 1
+
+
 def _pool_entry(dilated_since: int) -> OperatorEntry:
     return _LAYER._replace(
         shape=_pool,
         follow=_follow_pool,
         refit=_refit_pool,
+        trusts_reference=_has_plain_windows,
         upgrades={22: _last_window},
         downgrades={dilated_since: _dilations, 22: _last_window},
     )
@@ -318,11 +328,18 @@ def _pool_entry(dilated_since: int) -> OperatorEntry:
 ROWS = [
     *rows("Conv 1-22", _FILTER._replace(shape=_convolution(1, 2), refit=_refit_filter(1))),
     *rows("ConvInteger 10", _FILTER._replace(shape=_convolution(1, None), refit=_refit_filter(1))),
-    *rows("QLinearConv 10", _LAYER._replace(shape=_convolution(3, 8), refit=_refit_filter(3))),
+    *rows(
+        "QLinearConv 10",
+        _LAYER._replace(shape=_convolution(3, 8), refit=_refit_filter(3), trusts_reference=never),
+    ),
     *rows("DeformConv 19-22", _FILTER._replace(shape=_convolution(1, 3), batch=leading(0, 2, 4))),
     *rows(
         "ConvTranspose 1-22",
-        _FILTER._replace(shape=_transposed_convolution, refit=_refit_transposed),
+        _FILTER._replace(
+            shape=_transposed_convolution,
+            refit=_refit_transposed,
+            trusts_reference=_is_plain_transposed,
+        ),
     ),
     *rows("AveragePool 1-22", _pool_entry(19)),
     *rows("LpPool 1-22", _pool_entry(18)),

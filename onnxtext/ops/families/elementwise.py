@@ -17,6 +17,7 @@ from onnxtext.codec.datatypes import (
     INT32,
     INT64,
     NUMBERS,
+    STRING,
     UINT8,
     type_name,
 )
@@ -242,6 +243,11 @@ def _drops_nothing(node: NodeView) -> bool:
     return not node.has_input(2) or node.fact(2).data == (0,)
 
 
+def _casts_numbers(node: NodeView) -> bool:
+    """Each runtime spells and reads numbers in its own way."""
+    return STRING not in (node.attribute("to"), node.fact().elem, node.fact(1).elem)
+
+
 def _ratio_to_input(node: NodeDraft) -> None:
     _dropout_mask(node)
     to_input(node, "ratio", 1, FLOAT)
@@ -328,6 +334,7 @@ _VARIADIC = _BINARY._replace(commutes=True, upgrades={}, downgrades={8: _no_broa
 _CAST = _UNARY._replace(
     value=unchanged_entries,
     keeps_order=True,
+    trusts_reference=_casts_numbers,
     any_type_slot=0,
     options={"round_mode": "up down nearest"},
 )
@@ -345,16 +352,17 @@ def _binary(function: Callable[..., Entry], **fields: Any) -> OperatorEntry:
 ROWS = [
     *rows(
         "Acosh 9-22, Asin 7-22, Asinh 9-22, Atan 7-22, Atanh 9-22, BitwiseNot 18, Celu 12-28,"
-        "Cosh 9-22, Elu 1-22, Exp 1-13, Expm1 29, IsInf 10-20, IsNaN 9-20, LeakyRelu 1-16,"
-        "Log1p 29, RegexFullMatch 20, Round 11-22, Shrink 9, Sinh 9-22, Softplus 1-22, Tan 7-22,"
-        "ThresholdedRelu 10-22",
+        "Elu 1-22, IsInf 10-20, IsNaN 9-20, LeakyRelu 1-16, RegexFullMatch 20, Round 11-22,"
+        "Shrink 9, Softplus 1-22, ThresholdedRelu 10-22",
         _UNARY,
     ),
     *rows(
-        "Acos 7-22, Cos 7-22, Erf 9-13, HardSigmoid 1-22, Sigmoid 1-13, Sign 9-13, Sin 7-22,"
-        "Softsign 1-22, Tanh 1-13",
+        "Acos 7-22, Erf 9-13, HardSigmoid 1-22, Sigmoid 1-13, Sign 9-13, Softsign 1-22, Tanh 1-13",
         _UNARY._replace(scaling=Scaling.BOUNDED),
     ),
+    *rows("Cos 7-22, Sin 7-22, Tan 7-22", _UNARY._replace(scaling=Scaling.PERIODIC)),
+    *rows("Cosh 9-22, Exp 1-13, Expm1 29, Sinh 9-22", _UNARY._replace(scaling=Scaling.EXPONENTIAL)),
+    *rows("Log1p 29", _UNARY),
     *rows("Log 1-13", _UNARY._replace(scaling=Scaling.LOGARITHM)),
     *rows("BitCast 26", _UNARY._replace(scaling=Scaling.BITS)),
     *rows(

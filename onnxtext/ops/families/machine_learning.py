@@ -8,7 +8,7 @@ from onnxtext.ops.batching.lanes import Lane, any_axis, lanes
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, NotConvertible
 from onnxtext.ops.entries import same_shape
-from onnxtext.ops.entry import OperatorEntry, Row, rows
+from onnxtext.ops.entry import OperatorEntry, Row, never, rows
 
 
 @lanes
@@ -33,6 +33,7 @@ def _ml_rows(operators: str, entry: OperatorEntry) -> list[Row]:
 _ELEMENTWISE = OperatorEntry(same_shape, batch=any_axis, family="elementwise")
 _MODEL = OperatorEntry(
     batch=_row_by_row,
+    trusts_reference=never,
     family="layer",
     options={
         "aggregate_function": "AVERAGE SUM MIN MAX",

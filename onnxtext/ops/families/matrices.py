@@ -14,7 +14,7 @@ from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, NotConvertible
 from onnxtext.ops.dims import Dims, add, floor_divide, multiply, old_size, same, total
 from onnxtext.ops.entries import same_shape
-from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes, rows
+from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes, never, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.view import NodeView, replaced
 
@@ -196,12 +196,11 @@ def _short_mask(node: NodeDraft) -> None:
 
 _LAYER = OperatorEntry(family="layer")
 _PRODUCT = _LAYER._replace(scaling=Scaling.CONTRACTION)
+_MATMUL = _PRODUCT._replace(shape=_matmul_shape, batch=_matmul)
 
 ROWS = [
-    *rows(
-        "MatMul 1-13, MatMulInteger 10, QLinearMatMul 10-21",
-        _PRODUCT._replace(shape=_matmul_shape, batch=_matmul),
-    ),
+    *rows("MatMul 1-13, MatMulInteger 10", _MATMUL),
+    *rows("QLinearMatMul 10-21", _MATMUL._replace(trusts_reference=never)),
     *rows(
         "Gemm 1-29",
         _PRODUCT._replace(
@@ -229,6 +228,7 @@ ROWS = [
             refit=_refit_attention,
             position_slots=[3],
             batch=_attention,
+            trusts_reference=never,
             mask_slot=3,
             downgrades={24: _short_mask},
         ),

@@ -202,6 +202,7 @@ ROWS = [
         _LAYER._replace(
             shape=_per_channel,
             batch=_batch_normalization,
+            variance_slot=4,
             upgrades={7: require_test_mode, 9: _spatial_statistics, 14: _training_outputs},
         ),
     ),

@@ -54,12 +54,18 @@ def _drop_sequence_flag(node: NodeDraft) -> None:
     node.attributes.pop("output_sequence", None)
 
 
+def _is_plain(node: NodeView) -> bool:
+    options = ("activations", "clip", "input_forget")
+    return not (node.has_input(4) or any(map(node.has_attribute, options)))
+
+
 ROWS = rows(
     "GRU 1-22, LSTM 1-22, RNN 1-22",
     OperatorEntry(
         _shapes,
         refit=_refit,
         batch=_carry,
+        trusts_reference=_is_plain,
         family="layer",
         scaling=Scaling.BOUNDED,
         upgrades={7: _drop_sequence_flag},

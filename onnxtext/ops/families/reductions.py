@@ -22,7 +22,7 @@ from onnxtext.ops.dims import (
     old_size,
 )
 from onnxtext.ops.entries import Sizes, ValueRule, as_dim
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Shapes, never, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView, counted_from_front, replaced
@@ -173,6 +173,7 @@ ROWS = [
         OperatorEntry(
             _top_k_shape,
             refit=_refit_top_k,
+            trusts_reference=lambda node: bool(node.attribute("sorted", 1)),
             batch=beside_axis,
             family="reduction",
             size_slots=[1],
@@ -182,6 +183,8 @@ ROWS = [
     ),
     *rows(
         "NegativeLogLikelihoodLoss 12-22, SoftmaxCrossEntropyLoss 12-13",
-        OperatorEntry(shape=_loss_shape, options={"reduction": "none sum mean"}),
+        OperatorEntry(
+            shape=_loss_shape, trusts_reference=never, options={"reduction": "none sum mean"}
+        ),
     ),
 ]

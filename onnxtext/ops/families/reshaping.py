@@ -16,7 +16,7 @@ from onnxtext.ops.conversion import (
 )
 from onnxtext.ops.dims import Dims, differ, flattened, is_resized, minimum, old_size, product
 from onnxtext.ops.entries import unchanged_entries
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Shapes, never, rows
 from onnxtext.ops.families.reshape import placements, target_for
 from onnxtext.ops.view import NodeView, Strictness, Unknown
 
@@ -171,6 +171,8 @@ ROWS = [
         _VIEW._replace(
             shape=_squeeze_shape,
             batch=_squeeze,
+            # Runtimes disagree on an empty list of axes, and the shape rule covers all else.
+            trusts_reference=never,
             downgrades={11: no_negative_axes, 13: axes_to_attribute},
         ),
     ),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
-from onnxtext.codec.datatypes import FLOAT, INT64
+from onnxtext.codec.datatypes import DOUBLE, FLOAT, INT64
 from onnxtext.ops.batching.changes import Change, Option, old_sizes, set_sizes
 from onnxtext.ops.batching.lanes import Lane, along, data_layouts, leading
 from onnxtext.ops.batching.layout import PREPENDED, Batch, size_at
@@ -225,8 +226,29 @@ def _old_grid_mode(node: NodeDraft) -> None:
             node.set(mode=old)
 
 
+def _is_free_of_ties(node: NodeView) -> bool:
+    """The reference computes sizes and places as doubles, and runtimes do so as floats."""
+    result: Any = _resize_shape(node)
+    if result is None or None in result:
+        return False
+    if node.attribute("mode") != b"nearest":
+        return node.fact().elem in (FLOAT, DOUBLE)
+    pairs: Any = zip(node.dims(), result, strict=True)
+    scales: Any = [new / (old or 1) for old, new in pairs] if node.entries(3) else _scales(node)
+    is_whole = all(scale.is_integer() or scale in (0.5, 0.25, 0.125) for scale in scales)
+    return is_whole and node.attribute(_COORDINATES) not in (
+        b"align_corners",
+        b"tf_crop_and_resize",
+    )
+
+
 _RESIZE = OperatorEntry(
-    _resize_shape, follow=_follow_resize, refit=_refit_resize, batch=_resize, size_slots=[1, 2, 3]
+    _resize_shape,
+    follow=_follow_resize,
+    refit=_refit_resize,
+    batch=_resize,
+    size_slots=[1, 2, 3],
+    trusts_reference=_is_free_of_ties,
 )
 
 ROWS = [
@@ -261,6 +283,7 @@ ROWS = [
         "GridSample 16-22",
         OperatorEntry(
             batch=leading(0, 1),
+            trusts_reference=lambda node: b"cubic" not in node.attribute("mode"),
             family="layer",
             options={
                 "mode": "linear bilinear nearest cubic bicubic",

@@ -8,7 +8,7 @@ from onnxtext.ops.batching.lanes import Lane, lanes, leading
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, count_from_front
 from onnxtext.ops.dims import add, at_most, floor_divide, subtract
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Shapes, never, rows
 from onnxtext.ops.view import NodeView
 
 
@@ -52,7 +52,7 @@ ROWS = [
         "STFT 17", OperatorEntry(_stft_shape, batch=leading(0), family="layer", size_slots=[1, 3])
     ),
     *rows("StringNormalizer 10", OperatorEntry(options={"case_change_action": "LOWER UPPER NONE"})),
-    *rows("StringSplit 20", OperatorEntry()),
+    *rows("StringSplit 20", OperatorEntry(trusts_reference=never)),
     *rows("TfIdfVectorizer 9", OperatorEntry(options={"mode": "TF IDF TFIDF"})),
     *rows("ImageDecoder 20", OperatorEntry(options={"pixel_format": "RGB BGR Grayscale"})),
     *rows("Adagrad 1, Adam 1, Gradient 1, Momentum 1", OperatorEntry(), "ai.onnx.preview.training"),

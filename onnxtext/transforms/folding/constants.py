@@ -6,19 +6,19 @@ from collections.abc import Container
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.graph.constants import DROP_DEFAULTS, constant_of, has_default, stored_constant
-from onnxtext.graph.model import Model, Node, Value
+from onnxtext.graph.model import Node, Value
 from onnxtext.graph.topological_order import nested_order
-from onnxtext.ops.entry import Scaling
-from onnxtext.ops.table import NO_ENTRY, entry_of
+from onnxtext.ops.table import entry_of
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.folding.evaluation import (
-    UNRELIABLE,
     Constant,
     Evaluation,
     NotEvaluated,
     Results,
     expected_size,
+    is_clear,
     is_constant,
+    obstacle_in,
     size_of,
     tensor_from,
 )
@@ -30,7 +30,7 @@ class Constants:
     """One look at the model. It does not change it."""
 
     def __init__(
-        self, model: Model, kept: Container[Node], max_growth: int, results: Results
+        self, analysis: Analysis, kept: Container[Node], max_growth: int, results: Results
     ) -> None:
         self.values: dict[Value, Constant] = {}
         self.computed: list[Node] = []
@@ -39,12 +39,12 @@ class Constants:
         """The nodes that read nothing but constants and stay, each with the reason."""
         self.protected: set[Node] = set()
         """The kept nodes, and those whose going would take a kept one along."""
-        self._model, self._max_growth, self._results = model, max_growth, results
-        self._analysis = Analysis.of(model)
+        self._max_growth, self._results = max_growth, results
+        self._analysis = analysis
         self._candidates: dict[Node, bool] = {}
         """Each with whether the analysis has its outputs already."""
         self._demands: dict[Value, int | None] = {}
-        for node in nested_order(model.main):
+        for node in nested_order(analysis.model.main):
             if node in kept or self._needs_protected(node):
                 self.protected.add(node)
             else:
@@ -86,10 +86,12 @@ class Constants:
             return
         if stored_constant(outputs[0]) is not None:
             self._candidates[node] = False
-        elif all(is_constant(self._analysis.fact_of(value)) for value in outputs):
+        elif all(is_constant(self._analysis.fact_of(it)) for it in outputs) and is_clear(node):
             self._candidates[node] = True
         elif all(self._is_fixed(node.scope.find(name)) for name in node.needs()):
-            if reason := self._obstacle(node):
+            if any(map(has_default, inputs_of(node))):
+                self.left[node] = f"they read inputs, which callers may feed; {DROP_DEFAULTS}"
+            elif reason := obstacle_in(node):
                 self.left[node] = reason
             else:
                 self._candidates[node] = False
@@ -98,20 +100,6 @@ class Constants:
         if value is None or not value.producer:
             return value is not None and (stored_constant(value) is not None or has_default(value))
         return value.producer in self._candidates
-
-    def _obstacle(self, node: Node) -> str:
-        entry = entry_of(node)
-        if entry.is_random:
-            return "they draw random numbers"
-        if any(map(has_default, inputs_of(node))):
-            return f"they read inputs, which callers may feed; {DROP_DEFAULTS}"
-        if entry.scaling is Scaling.QUANTIZATION:
-            return "they quantize or dequantize weights"
-        if self._model.function_of(node):
-            return "they call functions, which inline opens"
-        if node.subgraphs:
-            return "they have subgraphs"
-        return UNRELIABLE if entry is NO_ENTRY or node.domain not in ("", "ai.onnx.ml") else ""
 
     def _outputs(self, node: Node) -> list[Constant | None] | None:
         """None if an input has turned out not to be constant."""

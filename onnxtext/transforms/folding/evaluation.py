@@ -15,8 +15,10 @@ from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Error
 from onnxtext.graph.model import Model, Node
 from onnxtext.ops.entries import is_number
+from onnxtext.ops.entry import Scaling
 from onnxtext.ops.inference import infer, infer_as_onnx
-from onnxtext.ops.table import entry_of
+from onnxtext.ops.schemas import is_from_runtime, schema_of
+from onnxtext.ops.table import NO_ENTRY, entry_of
 from onnxtext.ops.types import Fact, ValueType, contradicts, tensor_fact, wrap, write_type
 from onnxtext.ops.view import NodeView, Unknown, operator_of
 from onnxtext.protos import IR_VERSION, ModelProto, TensorProto
@@ -41,6 +43,25 @@ class NotEvaluated(Exception):
 
 UNRELIABLE = "no evaluator is known to compute them right"
 FAILING = "they fail on their constants"
+
+
+def is_clear(node: Node) -> bool:
+    return not operator_of(node.form, node.scope.opset(node.domain)).has_odd_flag
+
+
+def obstacle_in(node: Node) -> str:
+    """Why a node is not evaluated, whatever it reads."""
+    entry = entry_of(node)
+    if entry.is_random:
+        return "they draw random numbers"
+    if entry.scaling is Scaling.QUANTIZATION:
+        return "they quantize or dequantize weights"
+    if node.scope.model.function_of(node):
+        return "they call functions, which inline opens"
+    if node.subgraphs:
+        return "they have subgraphs"
+    is_standard = entry is not NO_ENTRY and not is_from_runtime(schema_of(node))
+    return "" if is_standard and is_clear(node) else UNRELIABLE
 
 
 def is_constant(fact: Fact | None) -> bool:

@@ -19,9 +19,13 @@ from onnxtext.transforms.declarations import rewrite
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.folding.constants import Constants
 from onnxtext.transforms.folding.evaluation import Constant, Results
+from onnxtext.transforms.folding.lookahead import Lookahead
 from onnxtext.transforms.inlining import inline_decided
 from onnxtext.transforms.liveness import outputs_of
 from onnxtext.transforms.rewiring import bypass, bypass_obstacle, is_result
+
+_USUAL_ROUNDS = 3
+"""Up to here, a second analysis would cost more than it saves."""
 
 
 class Folding:
@@ -37,6 +41,7 @@ class Folding:
         self._wanted = None if wanted is None else set(wanted)
         self._kept = set(kept)
         self._max_growth = max_growth
+        self._rounds = 0
         self._results = Results(edit.model.skeleton)
 
     def run(self) -> Counter[str]:
@@ -55,13 +60,17 @@ class Folding:
     def _is_wanted(self, node: Node) -> bool:
         return (self._wanted is None or node in self._wanted) and node not in self._kept
 
-    def _look(self) -> Constants:
-        return Constants(self._model, self._kept, self._max_growth, self._results)
+    def _protected(self) -> set[Node]:
+        if not self._kept:
+            return set()
+        return Constants(
+            Analysis.of(self._model), self._kept, self._max_growth, self._results
+        ).protected
 
     def _decide_branches(self) -> bool:
         nodes = (node for scope in self._model.main.walk() for node in scope.nodes)
         ifs = [node for node in nodes if node.subgraphs and self._is_wanted(node)]
-        protected = self._look().protected if ifs and self._kept else ()
+        protected = self._protected() if ifs else ()
         groups = [self._kept, self._wanted or set()]
         reports = inline_decided(self._edit, (it for it in ifs if it not in protected), groups)
         self.branches += reports
@@ -70,7 +79,7 @@ class Folding:
     def _drop_idle(self) -> bool:
         analysis, has_dropped = Analysis.of(self._model), False
         nodes = nested_order(self._model.main)
-        protected = self._look().protected if self._kept else ()
+        protected = self._protected()
         idle = [n for n in nodes if self._is_wanted(n) and _is_idle(n, analysis)]
         for node in idle:
             if node not in protected and not bypass_obstacle(node):
@@ -79,7 +88,11 @@ class Folding:
         return has_dropped
 
     def _store_constants(self) -> bool:
-        found = self._look()
+        self._rounds += 1
+        analysis = (
+            Lookahead(self._model) if self._rounds > _USUAL_ROUNDS else Analysis.of(self._model)
+        )
+        found = Constants(analysis, self._kept, self._max_growth, self._results)
         found.compute(self._wanted)
         self.left = found.left
         going: dict[Node, list[Value]] = {}
@@ -163,7 +176,7 @@ def _is_idle(node: Node, analysis: Analysis) -> bool:
     if not (entry.is_idle or entry.keeps_order):
         return False
     outcome = analysis.frames_of(node.scope)[0].outcomes[node]
-    if outcome.failure or not outcome.outputs:
+    if outcome.failure or not outcome.outputs or outcome.operator.has_odd_flag:
         return False
     view = NodeView(outcome.operator, outcome.inputs)
     given, result = view.fact(), outcome.outputs[0]
