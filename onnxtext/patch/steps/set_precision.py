@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from onnxtext.codec.datatypes import INT32, INT64, type_name
-from onnxtext.diagnostics import abridged, counted, quoted
+from onnxtext.diagnostics import abridged, counted, listed
 from onnxtext.graph.constants import DROP_DEFAULTS, has_default
 from onnxtext.graph.model import Node, Value
 from onnxtext.patch.language.definition import Step, defaulted, many, required
@@ -62,21 +62,21 @@ class SetPrecision(Step):
         edit.update_declarations()
         plan = Plan(model, self.from_, self.to, kept, interface=self.interface)
         for why, (nodes, causes) in _grouped(plan.staying).items():
-            because = f", due to {abridged(causes, _MOST_CONSTANTS_LISTED)}" if causes else ""
-            listed = abridged([node.path for node in nodes])
-            edit.details.append(f"still {old}, {why.value.format(new=new)}{because}: {listed}")
-        if ports := [quoted(value.name) for value in plan.staying_ports]:
-            edit.details.append(f"inputs and outputs that must stay {old}: {abridged(ports)}")
+            because = f", due to {listed(causes, _MOST_CONSTANTS_LISTED)}" if causes else ""
+            paths = abridged([node.path for node in nodes])
+            edit.details.append(f"still {old}, {why.value.format(new=new)}{because}: {paths}")
+        if ports := [value.name for value in plan.staying_ports]:
+            edit.details.append(f"inputs and outputs that must stay {old}: {listed(ports)}")
         inputs = (Value(model.main, name) for name in model.main.input_names)
         defaults = [it for it in inputs if has_default(it) and plan.elem_of(it) == self.from_]
         if defaults and not self.interface:
-            names = abridged([quoted(value.name) for value in defaults])
+            names = listed([value.name for value in defaults])
             edit.details.append(f"still {old}, as callers may feed them: {names}; {DROP_DEFAULTS}")
         conversion = Conversion(edit, plan)
         conversion.apply()
         for limits, constants in conversion.clamped.items():
             ends = " and ".join(f"{end:.10g}" for end in limits if math.isfinite(end))
-            names = abridged([*map(quoted, constants)], _MOST_CONSTANTS_LISTED)
+            names = listed([*constants], _MOST_CONSTANTS_LISTED)
             edit.details.append(f"clamped at {ends}: {names}")
         if conversion.values or conversion.constants:
             edit.correspondence.narrowed_to |= {self.from_, self.to}

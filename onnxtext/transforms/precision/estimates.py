@@ -12,19 +12,23 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.entries import is_number
-from onnxtext.ops.entry import Scaling
-from onnxtext.ops.table import entry_of
+from onnxtext.ops.entry import OperatorEntry, Scaling
+from onnxtext.ops.schemas import attribute_value, is_from_runtime
+from onnxtext.ops.table import NO_ENTRY, entry_of
 from onnxtext.ops.view import NodeView
 from onnxtext.protos import SparseTensorProto, TensorProto
 from onnxtext.transforms.casts import ALL_FLOATS, INTEGERS
-from onnxtext.transforms.liveness import outputs_of
+from onnxtext.transforms.liveness import inputs_of, outputs_of
 from onnxtext.transforms.precision.magnitudes import (
     ADDING,
     CAPACITIES,
     ORDINARY,
     SENSITIVE,
+    UNBOUNDED,
     Magnitude,
+    normalized,
     result_of,
+    sheds_little,
     widest,
 )
 from onnxtext.transforms.precision.survey import Extremes, Uses, extremes_of
@@ -32,6 +36,8 @@ from onnxtext.transforms.refusals import refuse
 
 _MOST_SCALES = 1 << 14
 """A larger constant has some tiny entry by chance."""
+_LONGEST_NORMALIZATION = 8
+_ENDING_COUNTS = Scaling.BOUNDED, Scaling.PERIODIC
 _BOUNDS = {Scaling.MAXIMUM: (-1, -1), Scaling.MINIMUM: (1, 1), Scaling.CLIP: (0, -1, 1)}
 """For each input, the sign with which a huge number does not bound anything."""
 
@@ -60,28 +66,40 @@ class Estimates:
         tensor = stored_constant(value) if value.producer else stored_initializer(value)
         if tensor is None:
             return ORDINARY
-        return _magnitude(self._survey(value, tensor), quoted(value.name))
+        return _magnitude(self._survey(value, tensor), value.name)
 
     def reading(self, node: Node, slot: int) -> Reading:
         value, entry = node.input(slot), entry_of(node)
         tensor = value and stored_constant(value)
         if not value or not isinstance(tensor, TensorProto):
             found = self.value(value)
-            return Reading(found, not self.room.is_wide(found))
+            if not self.room.is_wide(found):
+                return Reading(found)
+            is_factor = entry.scaling is Scaling.CONTRACTION and slot < 2
+            other = self.value(node.input(1 - slot)) if is_factor else None
+            return Reading(found, other is not None and sheds_little(found, other, self.room))
         is_sensitive = entry.scaling in SENSITIVE and (
             entry.scaling is not Scaling.PRODUCT or element_count(tensor.dims) <= _MOST_SCALES
         )
-        extremes = self._survey(value, tensor, with_least=is_sensitive)
+        is_variance = slot == entry.variance_slot
+        extremes = self._survey(value, tensor, with_least=is_sensitive or is_variance)
+        if (
+            is_variance
+            and extremes.least + attribute_value(node, "epsilon", 0) < self.room.tiny / 4
+        ):
+            return Reading(_magnitude(extremes, value.name), fits=False)
+        if is_variance:
+            extremes = extremes._replace(least=math.inf)
         signs = _BOUNDS.get(entry.scaling, ())
         idle = {-1, 1} if slot in entry.end_slots else set(signs[slot : slot + 1])
         is_mask = extremes.lowest < -self.room.huge and bool(self._uses.masking(node, slot))
         is_term = entry.scaling in ADDING or (entry.scaling is Scaling.CONTRACTION and slot > 1)
-        return self._clamped(extremes, quoted(value.name), idle, is_mask=is_mask, is_term=is_term)
+        return self._clamped(extremes, value.name, idle, is_mask=is_mask, is_term=is_term)
 
     def filling(self, node: Node, tensor: TensorProto) -> Reading:
         """For a tensor in an attribute, which the node repeats."""
         is_mask = bool(self._uses.masking_of(node))
-        return self._clamped(self._survey(node, tensor), node.label, set(), is_mask=is_mask)
+        return self._clamped(self._survey(node, tensor), node.subject, set(), is_mask=is_mask)
 
     def note_outputs(self, node: Node, view: NodeView, readings: dict[int, Reading]) -> None:
         """`readings` has the node's inputs by slot, and a tensor that it repeats at -1."""
@@ -90,6 +108,7 @@ class Estimates:
             fact = self._analysis.fact_of(value)
             slots = [slot for slot in readings if slot < 0 or self._is_operand(node, view, slot)]
             is_counting = not slots and not entry.type_attribute and bool(entry.size_slots)
+            is_counting = is_counting and entry is not NO_ENTRY
             operands = [readings[slot].magnitude for slot in (readings if is_counting else slots)]
             if fact.elem == BOOL:
                 found = ORDINARY
@@ -97,16 +116,63 @@ class Estimates:
                 found = Magnitude(is_count=True)
             elif not operands:
                 found = ORDINARY if node.inputs or entry.type_attribute else self._passed(value)
+            elif scaled := self._normalized(node, entry):
+                found = scaled
             else:
                 found = result_of(view, entry, operands, fact.elem, self.room)
                 fed = (self._is_fed(node.input(slot)) for slot in slots if slot >= 0)
                 is_count = is_counting or (found.is_count and not any(fed))
-                found = found._replace(is_count=is_count and entry.scaling is not Scaling.BOUNDED)
+                found = found._replace(is_count=is_count and entry.scaling not in _ENDING_COUNTS)
+                if entry.scaling is Scaling.SUM and self._has_large_offset(node, readings):
+                    found = found._replace(needs_digits=True)
+            if value in self._uses.angles and self._is_large_angle(value, fact.elem, found):
+                found = found._replace(needs_digits=True)
             if found.is_count and fact.data and all(map(is_number, fact.data)):
                 found = _magnitude(_of_numbers(fact.data), "")
             if not found.cause and self.room.is_wide(found):
-                found = found._replace(cause=f"the {node.label}")
+                found = found._replace(cause=node.subject)
             self.of[value] = self._with_attributes(node, view, found)
+
+    def _is_large_angle(self, value: Value, elem: int, found: Magnitude) -> bool:
+        """One that is made of integers, such as positions, may be of any size."""
+        is_counted = self._uses.is_exact(value) and not self._uses.is_fixed(value)
+        is_large = found.high > self.room.coarse or (is_counted and not self.room.holds_counts)
+        return is_large and elem == self._old
+
+    def _has_large_offset(self, node: Node, readings: dict[int, Reading]) -> bool:
+        """Whether adding a constant would round away the data."""
+        fed, fixed = list[float](), list[float]()
+        for slot, reading in readings.items():
+            (fed if self._is_fed(node.input(slot)) else fixed).append(reading.magnitude.high)
+        return bool(fed and fixed) and max(fixed) > self.room.coarse * max(*fed, 1)
+
+    def _normalized(self, node: Node, entry: OperatorEntry) -> Magnitude | None:
+        """The result of the node that ends a normalization which is spelled out in nodes."""
+        if entry.scaling not in (Scaling.PRODUCT, Scaling.QUOTIENT) or len(node.inputs) != 2:
+            return None
+        is_divisor = entry.scaling is Scaling.QUOTIENT
+        for slot in (0,) if is_divisor else (0, 1):
+            data, statistic = node.input(slot), node.input(1 - slot)
+            steps = self._steps_from(data, statistic)
+            is_inverse = any(it.scaling is Scaling.QUOTIENT for it in steps)
+            if is_inverse != is_divisor and any(it.family == "reduction" for it in steps):
+                return normalized(self.value(data), self.value(statistic), is_divisor=is_divisor)
+        return None
+
+    def _steps_from(self, data: Value | None, value: Value | None) -> list[OperatorEntry]:
+        """The short chain that leads to a value from `data`, or from what that is a copy of."""
+        starts, steps = {data}, list[OperatorEntry]()
+        while data and data.producer and entry_of(data.producer).keeps_order:
+            if (data := data.producer.input(0)) in starts:
+                break
+            starts.add(data)
+        while value and value.producer and len(steps) < _LONGEST_NORMALIZATION:
+            steps.append(entry_of(value.producer))
+            sources = {it for it in inputs_of(value.producer) if not self._uses.is_fixed(it)}
+            value = sources.pop() if len(sources) == 1 else None
+            if value in starts and value:
+                return steps
+        return []
 
     def _is_fed(self, value: Value | None) -> bool:
         return value is not None and not (self._uses.is_fixed(value) or self.value(value).is_count)
@@ -117,27 +183,30 @@ class Estimates:
             return slot in entry.moved_slots
         if entry.keeps_order:
             return slot == 0
-        if slot in entry.size_slots or slot == entry.index_slot:
+        if (slot in entry.size_slots and entry is not NO_ENTRY) or slot == entry.index_slot:
             return False
+        if entry.scaling is Scaling.KEPT and is_from_runtime(view.schema):
+            # The constants of a fused layer are its weights, which keep the results ordinary.
+            return self._is_fed(node.input(slot))
         elems = (self._analysis.fact_of(value).elem for value in outputs_of(node))
         return entry.scaling is not Scaling.KEPT or view.fact(slot).elem in elems
 
     def _with_attributes(self, node: Node, view: NodeView, found: Magnitude) -> Magnitude:
         """A number in an attribute, such as Pad's filling, may get into the result."""
-        if entry_of(node).scaling is not Scaling.KEPT:
+        if entry_of(node).scaling is not Scaling.KEPT or is_from_runtime(view.schema):
             return found
         numbers = [abs(it) for it in view.operator.attributes.values() if isinstance(it, float)]
         high = max(filter(math.isfinite, numbers), default=0)
         is_huge = high > self.room.huge
-        return widest([found, Magnitude(high, cause=f"the {node.label}")]) if is_huge else found
+        return widest([found, Magnitude(high, cause=node.subject)]) if is_huge else found
 
     def _passed(self, value: Value) -> Magnitude:
         """That of a Constant whose number the calls of its function give."""
         facts = [frame.facts[value.name] for frame in self._analysis.frames_of(value.scope)]
         if not all(fact and fact.data and all(map(is_number, fact.data)) for fact in facts):
-            return Magnitude(1e300, cause=quoted(value.name))
+            return Magnitude(UNBOUNDED, cause=value.name)
         numbers = (_of_numbers(fact.data) for fact in facts if fact and fact.data)
-        return widest(_magnitude(each, quoted(value.name)) for each in numbers)
+        return widest(_magnitude(each, value.name) for each in numbers)
 
     def _clamped(
         self,

@@ -22,11 +22,14 @@ class Magnitude(NamedTuple):
     """A small constant that was added, and that may be all that keeps the value from 0."""
     is_count: bool = False
     """Whether it is made of sizes that only a run tells."""
+    needs_digits: bool = False
+    """Whether it is large and its small part matters: an angle, or data with a large offset."""
     cause: str = ""
     """The constant or node that it is mostly due to."""
 
 
 ORDINARY = Magnitude()
+UNBOUNDED = 1e300
 
 
 class Capacity(NamedTuple):
@@ -38,22 +41,26 @@ class Capacity(NamedTuple):
     tiny: float
     """From here on a number has 8 bits of precision."""
     least_epsilon: float
+    coarse: float
+    """From here on, rounding is an error of about a hundredth."""
     holds_counts: bool = True
 
     def is_wide(self, it: Magnitude) -> bool:
         is_lost = 0 < it.low < self.tiny or it.epsilon < self.least_epsilon
-        return it.high > self.huge or is_lost or (it.is_count and not self.holds_counts)
+        is_rounded = it.needs_digits or (it.is_count and not self.holds_counts)
+        return it.high > self.huge or is_lost or is_rounded
 
 
-_FLOAT = Capacity(3.4028234663852886e38, 2.0**120, 2.0**-126, 2.0**-126)
+_FLOAT = Capacity(3.4028234663852886e38, 2.0**120, 2.0**-126, 2.0**-126, 2.0**18)
 CAPACITIES = {
-    FLOAT16: Capacity(65504.0, 2.0**10, 2.0**-16, 2.0**-20, holds_counts=False),
-    BFLOAT16: _FLOAT._replace(largest=3.3895313892515355e38, holds_counts=False),
+    FLOAT16: Capacity(65504.0, 2.0**10, 2.0**-16, 2.0**-20, 2.0**5, holds_counts=False),
+    BFLOAT16: _FLOAT._replace(largest=3.3895313892515355e38, coarse=2.0**4, holds_counts=False),
     FLOAT: _FLOAT,
-    DOUBLE: Capacity(math.inf, math.inf, 0, 0),
-    INT32: Capacity(2**31 - 1, 2**31 - 1, 0, 0),
+    DOUBLE: Capacity(math.inf, math.inf, 0, 0, math.inf),
+    INT32: Capacity(2**31 - 1, 2**31 - 1, 0, 0, math.inf),
 }
 
+_SPREAD = 4
 _USUAL_WEIGHTS = 2.0**-10, 2.0**8
 _LARGEST_SAFE_FACTOR = 2.0**16
 """Ids and indices times more than this may well leave 32 bits."""
@@ -78,6 +85,7 @@ def widest(operands: Iterable[Magnitude]) -> Magnitude:
         min((it.low for it in given if it.low), default=0),
         min(it.epsilon for it in given),
         any(it.is_count for it in given),
+        any(it.needs_digits for it in given),
         max(given, key=_strangeness).cause,
     )
 
@@ -96,7 +104,7 @@ def result_of(
 
     def sized(high: float, low: float, epsilon: float = math.inf) -> Magnitude:
         # A number that has left even the range of a double is as wide as can be.
-        high, low = (min(max(it, 1e-300), 1e300) if it else 0 for it in (high, low))
+        high, low = (min(max(it, 1 / UNBOUNDED), UNBOUNDED) if it else 0 for it in (high, low))
         return merged._replace(high=high, low=low, epsilon=epsilon)
 
     def inverted(epsilon: float) -> float:
@@ -122,11 +130,15 @@ def result_of(
             given: Any = (0.5,) if scaling is Scaling.ROOT else node.fact(1).data or (None,)
             if not all(isinstance(entry, int | float) for entry in given):
                 return merged
-            ends = [_power(it, exponent) for it in (first.high, first.low) for exponent in given]
+            # Ordinary data has numbers well above 1, which only a high power makes huge.
+            high = first.high * _SPREAD if max(given) > _SPREAD else first.high
+            ends = [_power(it, exponent) for it in (high, first.low) for exponent in given]
             epsilon = first.epsilon ** min(abs(min(given)), 1) if first.epsilon < 1 else math.inf
             return sized(max(ends), min(ends), inverted(epsilon) if min(given) < 0 else epsilon)
         case Scaling.LOGARITHM:
             return Magnitude(is_count=merged.is_count, cause=merged.cause)
+        case Scaling.EXPONENTIAL:
+            return sized(_power(math.e, first.high * _SPREAD if first.high > 1 else 1), 1)
         case Scaling.CONTRACTION if is_integer:
             return sized(max(merged.high, _ACCUMULATOR), 1)
         case Scaling.CONTRACTION:
@@ -136,8 +148,10 @@ def result_of(
             # Trained layers keep their results ordinary, whatever their largest weight is.
             is_usual = least <= high <= (room.largest / 8 if max(factors) <= most else most)
             return ORDINARY if is_usual else sized(high, high)
+        case Scaling.PERIODIC:
+            return Magnitude(min(first.high, 1), min(first.low, 1), cause=first.cause)
         case Scaling.BOUNDED if entry.family == "elementwise":
-            return sized(min(first.high, 1), min(first.low, 1))
+            return sized(min(first.high, 1), min(first.low, 1))._replace(needs_digits=False)
         case Scaling.BOUNDED:
             gain = operands[1] if len(operands) > 1 else ORDINARY
             is_usual = room.tiny <= gain.high <= room.huge or not gain.high
@@ -148,6 +162,18 @@ def result_of(
             is_huge = not is_integer and len(operands) > 1 and operands[1].high > _USUAL_WEIGHTS[1]
             return sized(operands[1].high * 256, 1) if is_huge else ORDINARY
     return merged
+
+
+def normalized(data: Magnitude, statistic: Magnitude, *, is_divisor: bool) -> Magnitude:
+    """For data over a statistic of itself, or times the inverse of one. The two grow together."""
+    size = data.high / (statistic.high or 1) if is_divisor else data.high * statistic.low
+    return Magnitude(size, size, cause=widest([data, statistic]).cause)
+
+
+def sheds_little(data: Magnitude, weights: Magnitude, room: Capacity) -> bool:
+    """Whether only some channels are too small, and these weights can't make them count."""
+    is_usual = data.high * weights.high >= _USUAL_WEIGHTS[0] and weights.high <= _USUAL_WEIGHTS[1]
+    return is_usual and not room.is_wide(data._replace(low=data.high))
 
 
 def _power(base: float, exponent: float) -> float:

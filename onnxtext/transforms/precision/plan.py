@@ -22,7 +22,7 @@ from onnxtext.ops.view import NodeView, Operator, operator_of
 from onnxtext.protos import AttributeProto, TensorProto
 from onnxtext.transforms.liveness import outputs_of
 from onnxtext.transforms.precision.estimates import Estimates, Reading
-from onnxtext.transforms.precision.magnitudes import Magnitude, widest
+from onnxtext.transforms.precision.magnitudes import UNBOUNDED, Magnitude, widest
 from onnxtext.transforms.precision.survey import Uses
 
 
@@ -54,9 +54,11 @@ class Plan:
         self.estimates = Estimates(model, self._uses, old, new)
         self._unchanged_functions: set[Scope] = set()
         self._wide_loops: dict[Node, Magnitude] = {}
+        self._loop_states: dict[Node, Magnitude] = {}
+        """What the first round of a loop hands to the second, where that is not what it got."""
         # A later call, or the end of a body, may overturn what was assumed at its start.
-        findings = -1
-        while findings < (findings := len(self._unchanged_functions) + len(self._wide_loops)):
+        findings, count = (self._unchanged_functions, self._wide_loops, self._loop_states), -1
+        while count < (count := sum(map(len, findings))):
             self._walk_model()
 
     def _walk_model(self) -> None:
@@ -222,7 +224,8 @@ class Plan:
         first = len(schema.inputs) - 1 if schema else 0
         slots = [at for at in range(first, len(node.inputs)) if view.fact(at).elem == self.old]
         passed = [estimates.value(node.input(slot)) for slot in slots]
-        given = widest([*passed, *filter(None, [self._wide_loops.get(node)])])
+        later = self._wide_loops.get(node), self._loop_states.get(node)
+        given = widest([*passed, *filter(None, later)])
         results = [body.find(name) for body in node.subgraphs for name in body.output_slots()]
         obstacle = why or self._boundary_obstacle(node, view, results)
         if not obstacle and estimates.room.is_wide(given):
@@ -241,10 +244,28 @@ class Plan:
             obstacle = obstacle or Why.RANGE
             if slots:
                 self._wide_loops.setdefault(node, found)
+        elif slots:
+            self._note_drift(node, view, results, given)
         if not obstacle:
             self._convert_boundary(node, slots, node.subgraphs)
         elif slots or outputs:
             self.staying[node] = obstacle, widest([found, given]).cause
+
+    def _note_drift(
+        self, node: Node, view: NodeView, results: list[Value | None], given: Magnitude
+    ) -> None:
+        """A state that grows or shrinks in each of two rounds may do so without end."""
+        scanned = view.attribute("num_scan_inputs", 0)
+        count = len(node.inputs) - (scanned or 2)
+        states = results[len(results) - len(node.outputs) :][:count]
+        found = widest(
+            [given, *(self.estimates.value(it) for it in states if self.elem_of(it) == self.old)]
+        )
+        if (found.high, found.low) == (given.high, given.low):
+            return
+        if node in self._loop_states:
+            self._wide_loops.setdefault(node, found._replace(high=UNBOUNDED))
+        self._loop_states.setdefault(node, found)
 
     def _boundary_obstacle(
         self, node: Node, view: NodeView, results: list[Value | None]

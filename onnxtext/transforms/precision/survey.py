@@ -66,6 +66,8 @@ class Uses:
         self.sizing: set[Node] = set()
         """The nodes that compute sizes, which no rounding may change."""
         self.sizes: set[Value] = set()
+        self.angles: set[Value] = set()
+        """The values from which a sine's argument is computed, back to the last layer."""
         self._analysis = Analysis.of(model)
         self._masking: dict[Value, Masking] = {}
         self._old, self._new = old, new
@@ -81,11 +83,14 @@ class Uses:
             elif old != INT64 and not node.subgraphs:
                 entry = entry_of(node)
                 is_plain = entry.family in ("elementwise", "reduction") or entry.moved_slots
-                is_whole = is_plain and all(map(self._is_exact, inputs_of(node)))
+                is_whole = (is_plain or self._is_outer_product(node)) and all(
+                    map(self.is_exact, inputs_of(node))
+                )
                 self._whole.update(outputs_of(node) if is_whole else ())
         for node in reversed(nodes):
             self._note_sizes(node)
             self._note_masking(node)
+            self._note_angles(node)
 
     def is_size(self, node: Node, slot: int) -> bool:
         """Whether an input holds sizes, and must keep its type."""
@@ -123,7 +128,26 @@ class Uses:
                 found = self.masking(node, slot) if may_mask else Masking.NO
                 self._masking[value] = min(found, self._masking.get(value, found))
 
-    def _is_exact(self, value: Value) -> bool:
+    def _note_angles(self, node: Node) -> None:
+        entry = entry_of(node)
+        if entry.scaling is Scaling.PERIODIC:
+            self.angles.update(inputs_of(node))
+        elif self.angles and not self.angles.isdisjoint(outputs_of(node)):
+            is_linear = entry.scaling in (Scaling.KEPT, Scaling.PRODUCT, Scaling.QUOTIENT)
+            is_linear = is_linear or entry.scaling in ADDING or self._is_outer_product(node)
+            if is_linear and entry.family != "measure":
+                self.angles.update(inputs_of(node))
+
+    def _is_outer_product(self, node: Node) -> bool:
+        """As of positions and frequencies. Unlike a layer, it sums nothing."""
+        if entry_of(node).scaling is not Scaling.CONTRACTION or len(node.inputs) != 2:
+            return False
+        left, right = (
+            self._analysis.fact_of(it).dims if it else None for it in (node.input(0), node.input(1))
+        )
+        return bool(left and right and (left[-1] == 1 or len(left) == len(right) == 1))
+
+    def is_exact(self, value: Value) -> bool:
         if self.is_fixed(value) or value in self._whole:
             return True
         return self._old != INT64 and self._analysis.fact_of(value).elem in (INT32, INT64)
@@ -139,19 +163,19 @@ class Uses:
             if value in self.sizes and self._analysis.fact_of(value).elem == self._old
         ]
         is_followed = entry.family != "measure" and not node.subgraphs
-        if wanted and is_followed and all(self._is_exact(it) or self._is_few(it) for it in wanted):
+        if wanted and is_followed and all(self.is_exact(it) or self._is_few(it) for it in wanted):
             self.sizing.add(node)
             self.sizes.update(
                 value
                 for value in inputs_of(node)
-                if self._is_exact(value)
+                if self.is_exact(value)
                 or ((entry.moved_slots or entry.family == "elementwise") and self._is_few(value))
             )
         for slot in range(len(node.inputs)) if entry.size_slots or entry.type_attribute else ():
             value = node.input(slot)
             if value and self._analysis.fact_of(value).elem == self._old:
                 is_cut = self._old != INT64 and cast_target(node) in INTEGERS
-                if self.is_size(node, slot) or (is_cut and self._is_exact(value)):
+                if self.is_size(node, slot) or (is_cut and self.is_exact(value)):
                     self.sizes.add(value)
 
     def _is_few(self, value: Value) -> bool:
