@@ -26,6 +26,7 @@ from onnxtext.ops.dims import (
     old_size,
     pieces_of,
     product,
+    resized_in,
     subtract,
     total,
 )
@@ -49,10 +50,20 @@ class Doubt(NamedTuple):
     """Whether it follows without a question."""
 
 
+def parts_of(dim: Dim) -> Dims:
+    """The levels that were joined into an axis, or else the axes that were flattened into it."""
+    return factors_of(dim) if len(pieces_of(dim)) == 1 else pieces_of(dim)
+
+
 def has_changed(dim: Dim) -> bool:
     """Also true where the size is the same, and its parts are not."""
-    parts = factors_of(dim) if len(pieces_of(dim)) == 1 else pieces_of(dim)
-    return any(map(has_changed, parts)) if len(parts) > 1 else new_size(dim) != old_size(dim)
+    if not is_resized(dim):
+        return False
+    if len(parts := parts_of(dim)) > 1:
+        return any(map(has_changed, parts))
+    atoms = resized_in(dim)
+    is_mixed = len(atoms) > 1 and any(it.arguments[0] != it.arguments[1] for it in atoms)
+    return is_mixed or new_size(dim) != old_size(dim)
 
 
 class Refit(NodeView):

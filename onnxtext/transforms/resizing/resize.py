@@ -224,7 +224,8 @@ class _Resizer:
             if node not in failing and node not in self.answers.keep:
                 self.refusal.fails(node, str(outcome.failure))
         for node, step in steps.items():
-            if node.scope is self.model.main and node.is_attached and not self.refusal.notes:
+            is_computed = node.scope is self.model.main and node.is_attached and node.inputs
+            if is_computed and not self.refusal.notes:
                 for name, planned in zip(node.outputs, step.outcome.outputs, strict=False):
                     found = (after.facts[name] or UNKNOWN).dims or ()
                     if any(map(differ, map(new_size, planned.dims or ()), found)):

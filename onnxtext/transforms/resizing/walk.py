@@ -22,10 +22,11 @@ from onnxtext.ops.dims import (
     new_size,
     old_size,
     pieces_of,
+    same,
 )
 from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.inference import Outcome
-from onnxtext.ops.refitting import Doubt, Refit, has_changed
+from onnxtext.ops.refitting import Doubt, Refit, has_changed, parts_of
 from onnxtext.ops.types import Fact, ValueType, without_shape
 from onnxtext.ops.view import Demand, Inputs, Misfit, Operator, Unknown, operator_of
 from onnxtext.transforms.resized_walk import ResizedWalk
@@ -280,9 +281,22 @@ class RefittingWalk(ResizedWalk):
         return step
 
     def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
-        if outcome.is_whole:
-            return outcome.outputs
-        return Analysis._outputs(self, frame, node, outcome)
+        facts = outcome.outputs
+        if not outcome.is_whole:
+            facts = tuple(Analysis._outputs(self, frame, node, outcome))
+        source = outcome.inputs[0] if outcome.inputs else None
+        return [_with_parts(it, source.dims) for it in facts] if source and source.dims else facts
+
+
+def _with_parts(fact: Fact, source: Dims) -> Fact:
+    """Arithmetic forgets what an axis is made of, even where it gives the same size again."""
+    if fact.dims is None or fact.dims == source or len(fact.dims) != len(source):
+        return fact
+    dims = tuple(
+        old if len(parts_of(old)) > 1 == len(parts_of(new)) and same(old, new) else new
+        for old, new in zip(source, fact.dims, strict=True)
+    )
+    return fact._replace(type=ValueType(fact.elem, dims))
 
 
 def _at_new_size(fact: Fact | None) -> Fact | None:
