@@ -92,6 +92,18 @@ class Refit(NodeView):
         """Whether any resized axis had this size."""
         raise NotImplementedError
 
+    def input_axes(self, size: Dim) -> Dims:
+        """The resized axes of the model's inputs that had this size."""
+        raise NotImplementedError
+
+    def stride_behind(self, axis: int) -> int:
+        """That of the convolution or pool which reads the output; 0 if there is none."""
+        raise NotImplementedError
+
+    def recall(self, habit: Hashable, *, is_shown: bool = False) -> bool:
+        """Whether any node of the model shows a habit of its exporter, as this one may."""
+        raise NotImplementedError
+
     def open(self, key: Hashable, size: Dim, doubt: Doubt | None = None) -> Dim:
         """An open size. Without a doubt it keeps its value unless a demand says otherwise."""
         raise NotImplementedError
@@ -120,21 +132,30 @@ class Refit(NodeView):
         fact = Fact(self.fact(slot).type or ValueType(INT64, (len(sizes),)), tuple(sizes))
         self.facts = (*self.facts[:slot], fact, *self.facts[slot + 1 :])
 
-    def needs_room(self, needed: Dim, room: Dim) -> None:
-        self.demand(minimum(needed, room), needed, 0, strictness=Strictness.SIZE)
+    def set_lengths(self, slot: int, steps: Dim) -> None:
+        """An input lists each sample's length. If all were the whole axis, they stay so."""
+        if is_resized(steps) and self.has_input(slot) and not self.is_data(slot):
+            lengths = self.sizes(slot)
+            if set(lengths) == {old_size(steps)}:
+                self.set_sizes(slot, [steps] * len(lengths))
+            elif not any(map(is_resized, lengths)):
+                self.ask(f"its {self.input_name(slot)} are fixed", steps)
 
-    def count_from(self, key: Hashable, start: Dim, count: Dim) -> Dim:
-        """The length of a run of positions."""
-        count = self.open(key, count)
-        if is_resized(count) and at_most(3, start) and self.is_followed(start):
-            self.ask(f"it begins at {start}, which may be a size", count)
-        return count
+    def needs_room(self, needed: Dim, room: Dim) -> None:
+        self.demand(minimum(needed, room), needed, 0, strictness=Strictness.LIMIT)
+
+    def first_position(self, start: Dim) -> Dim:
+        """Behind a cache, positions begin at its length."""
+        axes = self.input_axes(start) if at_most(3, start) else ()
+        follow = f"it begins at {new_size(axes[0])}" if len(axes) == 1 else ""
+        reason = f"it begins at position {start}, which was the size of an input"
+        return axes[0] if self.ask(reason, *axes, follow=follow) else start
 
     def resampled(self, axis: int, size: Dim, dim: Dim) -> Dim:
         """The size to which the node brings an axis."""
         old = old_size(dim)
         if not is_resized(dim) or not isinstance(size, int) or not isinstance(old, int) or not old:
-            return size if size == dim else self.open(axis, size)
+            return size if size == dim and axis < 2 else self.open(axis, size)
         if axis < 2 and size == old:
             return dim
         reason = f"it brings axis {axis} from {old} to {size}"
@@ -142,11 +163,12 @@ class Refit(NodeView):
 
     def open_parts(self, whole: Dim, parts: dict[int, Dim], rest: int | None) -> dict[int, Dim]:
         """The sizes into which an axis is cut, by their axes. `rest` is meant to take any size."""
-        spelled = " x ".join(map(str, parts.values()))
+        spelled = " runs of ".join(map(str, parts.values()))
         reason = f"it cuts an axis of {old_size(whole)} into {spelled}"
         keys = {axis: (*parts, axis) for axis in parts}
         order = sorted(parts, key=lambda axis: axis != rest)
-        siblings = tuple(self.open(keys[it], parts[it], Doubt(whole, reason, None)) for it in order)
+        draft = Doubt(whole, reason, None, (*parts.values(),))
+        siblings = tuple(self.open(keys[axis], parts[axis], draft) for axis in order)
         for axis in order:
             others = product(part for other, part in parts.items() if other != axis)
             followed = as_size(floor_divide(whole, others))
@@ -171,8 +193,16 @@ class Refit(NodeView):
             if is_end or (isinstance(piece, int) and at_most(0, within) and at_most(within, piece)):
                 return multiply(add(before, piece if is_end else within), sign)
         is_small = distance <= _MOST_LEADING_TOKENS and 4 * distance < old
-        if is_small or (place < 0 and not self.is_followed(distance)):
+        if is_small or (place < 0 and 4 * distance < old and not self.is_followed(distance)):
+            self.recall(("cut", old, distance), is_shown=self.op_type == "Slice")
             return multiply(self.open(key, distance), sign)
+        if (
+            self.op_type == "Slice"
+            and old - distance > 1
+            and self.recall(("cut", old, old - distance))
+        ):
+            # What was rolled to one side is rolled back.
+            return multiply(subtract(size, old - distance), sign)
         is_near_end = distance + 1 == old or 4 * (old - distance) < old
         followed = (
             subtract(size, old - distance)

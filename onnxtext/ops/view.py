@@ -61,6 +61,8 @@ class Strictness(Enum):
     """Data lies along the axis, so each factor must keep its size, and not only their product."""
     WHOLE = auto()
     """The node took a whole axis, and would silently take a part."""
+    LIMIT = auto()
+    """One size must not exceed another. That settles neither of them."""
     RESAMPLED = auto()
     """The node brings any size to a fixed one, which is meant only for a model's own input."""
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -79,7 +80,9 @@ class Draft:
         edit = Edit(model, result.correspondence)
         if any(step.changes_sizes for step in steps):
             edit.sizes.begin()
-        for step in steps:
+        for number, step in enumerate(steps, 1):
+            following = islice(steps, number, None) if step.changes_sizes else ()
+            edit.sizes.set_next = {*takewhile(bool, (it.constant_set() for it in following))}
             if step.changes_types:
                 # Declarations follow the changes of claims, so those must precede the step.
                 Claims.of(model)

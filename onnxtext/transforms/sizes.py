@@ -46,6 +46,8 @@ class SizeChanges:
         self._resized: dict[str, Span] = {}
         """The inputs, each with the step that last changed it."""
         self.set_by_patch: set[str] = set()
+        self.set_next: set[str] = set()
+        """The constants of the main graph that the steps right after the running one will set."""
         self._kept: set[str] = set()
 
     def begin(self) -> None:

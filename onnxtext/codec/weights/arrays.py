@@ -17,7 +17,7 @@ from onnxtext.codec.weights.storage import CHUNK, Memory, Storage
 from onnxtext.files import writing
 from onnxtext.protos import TensorProto
 
-_DTYPES = {
+DTYPES = {
     **{elem: "<" + form.code for elem, form in FORMATS.items() if elem < BFLOAT16},
     BOOL: "?",
     FLOAT16: "<f2",
@@ -40,8 +40,8 @@ def array_of(skeleton: Skeleton, tensor: TensorProto) -> Any:
     for chunk in skeleton.raw_chunks(tensor):
         raw += chunk
     _require_size(tensor, len(raw))
-    if elem in _DTYPES:
-        return np.frombuffer(raw, _DTYPES[elem]).reshape(dims)
+    if elem in DTYPES:
+        return np.frombuffer(raw, DTYPES[elem]).reshape(dims)
     native.complete_import()
     from onnx.numpy_helper import to_array
 
@@ -50,7 +50,7 @@ def array_of(skeleton: Skeleton, tensor: TensorProto) -> Any:
 
 def tensor_of(array: Any, elem: int) -> TensorProto:
     """A tensor that holds an array's numbers in this type."""
-    if elem in _DTYPES:
+    if elem in DTYPES:
         return TensorProto(dims=array.shape, data_type=elem, raw_data=raw_of(array, elem))
     native.complete_import()
     from onnx import helper, numpy_helper
@@ -59,10 +59,10 @@ def tensor_of(array: Any, elem: int) -> TensorProto:
 
 
 def raw_of(array: Any, elem: int) -> bytes:
-    if elem not in _DTYPES:
+    if elem not in DTYPES:
         return tensor_of(array, elem).raw_data
     with np.errstate(all="ignore"):
-        return bytes(array.astype(_DTYPES[elem], copy=False).tobytes())
+        return bytes(array.astype(DTYPES[elem], copy=False).tobytes())
 
 
 def _require_size(tensor: TensorProto, size: int) -> None:
@@ -73,7 +73,7 @@ def _require_size(tensor: TensorProto, size: int) -> None:
 def _numbers(raw: bytes, elem: int) -> Any:
     if elem == BFLOAT16:
         return (np.frombuffer(raw, "<u2").astype(np.uint32) << 16).view(np.float32)
-    return np.frombuffer(raw, _DTYPES[elem])
+    return np.frombuffer(raw, DTYPES[elem])
 
 
 def number_chunks(skeleton: Skeleton, tensor: TensorProto) -> Iterator[Any]:
@@ -99,8 +99,8 @@ def _converted(raw: bytes, old: int, new: int, limits: Limits) -> bytes:
         numbers = np.where(np.isfinite(numbers), numbers.clip(*limits), numbers)
     with np.errstate(all="ignore"):
         if new != BFLOAT16:
-            return bytes(numbers.astype(_DTYPES[new]).tobytes())
-        bits = numbers.astype(_DTYPES[FLOAT]).view("<u4")
+            return bytes(numbers.astype(DTYPES[new]).tobytes())
+        bits = numbers.astype(DTYPES[FLOAT]).view("<u4")
     rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
     return bytes(np.where(np.isnan(numbers), 0x7FC0, rounded).astype("<u2").tobytes())
 

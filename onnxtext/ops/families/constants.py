@@ -35,9 +35,13 @@ def _refit_range(node: Refit) -> Shapes:
     start, _, step = (as_dim(node.entries(slot)[0]) for slot in range(3))
     # A count that goes down, or up to 0, begins at a size.
     is_rising = at_most(0, start) and at_most(1, step)
-    if not is_rising or (count := node.count_from(0, start, shape[0])) == shape[0]:
+    if not is_rising:
         return None
-    node.set_sizes(1, [add(start, multiply(count, step))])
+    first, count = node.first_position(start), node.open(0, shape[0])
+    if (first, count) == (start, shape[0]):
+        return None
+    node.set_sizes(0, [first])
+    node.set_sizes(1, [add(first, multiply(count, step))])
     return (count,)
 
 

@@ -32,6 +32,7 @@ from onnxtext.ops.types import spell_dims
 from onnxtext.ops.view import NodeView, Strictness
 
 _MOST_BINS = 7
+_PYRAMID_BINS = (3, 6)
 
 
 class _Window(NamedTuple):
@@ -200,7 +201,7 @@ def _refit_pool(node: Refit) -> Shapes:
     strides: list[Dim] = [window.stride for window in windows]
     for at in adaptive:
         kernel[at] = floor_divide(image[at], counts[at])
-        strides[at] = kernel[at] if strides[at] != 1 else 1
+        strides[at] = kernel[at] if counts[at] > 1 or strides[at] != 1 else 1
         node.demand(image[at], multiply(kernel[at], counts[at]), 0, strictness=Strictness.SIZE)
     node.set_attributes(kernel_shape=tuple(kernel), strides=tuple(strides))
     return (batch, channels, *sizes)
@@ -214,8 +215,10 @@ def _bins(node: NodeView, size: Dim, window: _Window) -> int:
     if 1 < window.extent == size:
         return 1
     count, rest = divmod(size, window.extent)
-    is_tiling = not rest and window.stride == window.extent > 2 and node.op_type == "AveragePool"
-    return count if is_tiling and count <= _MOST_BINS else 0
+    is_tiling = not rest and window.stride == window.extent and node.op_type == "AveragePool"
+    # Halving 14 to 7 is how classifiers go down.
+    is_halving = window.extent == 2 and count not in _PYRAMID_BINS
+    return count if is_tiling and count <= _MOST_BINS and not is_halving else 0
 
 
 def _refit_padding(node: Refit, kernel: Dims) -> Shapes:
@@ -226,8 +229,9 @@ def _refit_padding(node: Refit, kernel: Dims) -> Shapes:
         covered = multiply(subtract(ceil_divide(size, window.stride), 1), window.stride)
         return same(window.room(size), covered) and 0 <= window.behind - window.before <= 1
 
-    is_uneven = any(window.before < window.behind for _, window in pairs)
-    if is_uneven and all(is_same(old_size(dim), window) for dim, window in pairs):
+    is_strided = any(window.stride > 1 and window.behind for _, window in pairs)
+    was_same = is_strided and all(is_same(old_size(dim), window) for dim, window in pairs)
+    if was_same and node.recall("SAME", is_shown=any(it.before < it.behind for _, it in pairs)):
         changed = [dim for dim, window in pairs if not is_same(new_size(dim), window)]
         doubt = f"its pads {list(node.attribute('pads'))} may stand for SAME padding"
         if node.ask(doubt, *changed, follow="it pads as SAME does"):

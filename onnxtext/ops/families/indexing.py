@@ -10,6 +10,7 @@ from onnxtext.ops.batching.layout import PREPENDED, Batch, Layout
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, count_from_front, forbid, no_negative_axes
 from onnxtext.ops.dims import (
+    Dim,
     Dims,
     add,
     at_most,
@@ -18,7 +19,9 @@ from onnxtext.ops.dims import (
     is_resized,
     old_size,
     pieces_of,
+    product,
     same,
+    symbols_in,
 )
 from onnxtext.ops.entries import Sizes, as_dim, pick, whole_axes
 from onnxtext.ops.entry import OperatorEntry, Shapes, rows
@@ -62,8 +65,15 @@ def _refit_gather(node: Refit) -> Shapes:
         # One index for each row. The rows of a table for a grid lie as the old grid did.
         node.demand(lengths[0], size, 0, 1)
     elif node.is_table(axis):
-        if len(lengths) == 1 and is_resized(lengths[0]):
-            node.needs_room(add(node.start_of_count(1), lengths[0]), old_size(size))
+        if indices and len(indices) == 1:
+            node.set_sizes(1, [first := node.first_position(node.sizes(1)[0])])
+            node.needs_room(add(first, 1), old_size(size))
+        elif len(lengths) == 1 and (start := node.start_of_count(1)) is not None:
+            node.ask(
+                f"its positions begin at {start}",
+                *node.input_axes(start if at_most(3, start) else 0),
+            )
+            node.needs_room(add(start, lengths[0]), old_size(size))
     elif is_resized(size) and not any(map(is_resized, (*lengths, *(indices or ())))):
         if indices is None:
             node.ask(f"it picks fixed places from an axis of {old_size(size)}", size)
@@ -98,6 +108,40 @@ def _indexed_part(node: NodeView) -> Dims:
     node.require(shared >= 0 and shared + width <= node.rank(), "the indices are too wide", 0, 1)
     _check_indices(node, node.dims()[shared : shared + width])
     return (*rows, *node.dims()[shared + width :])
+
+
+def _refit_elements(node: Refit) -> Shapes:
+    axis = node.axis()
+    return _refit_places(node, {axis: node.dims(1, node.rank())[axis]}, node.dims(1))
+
+
+def _refit_nd(node: Refit) -> Shapes:
+    *rows, width = node.dims(1, 1)
+    first, width = node.attribute("batch_dims", 0), old_size(width)
+    if not isinstance(width, int):
+        node.lack("width", 1)
+    node.demand(node.dims(1)[-1], width, 1)
+    axes = range(first, min(first + width, node.rank()))
+    # An assignment to slices has a list of indices for each axis.
+    is_slices = node.has_input(2) and len(rows) == width
+    _refit_places(node, {axis: rows[axis] if is_slices else None for axis in axes}, (*rows,))
+    part = (*rows, *node.dims()[axes.stop :])
+    node.shaped(2, part, 1)
+    return node.dims() if node.has_input(2) else part
+
+
+def _refit_places(node: Refit, lengths: dict[int, Dim], rows: Dims) -> Shapes:
+    """Constant indices into a resized axis must grow with it, or be meant as they are."""
+    if node.is_data(1) or any(map(is_resized, node.fact(1).data or ())):
+        return None
+    is_an_end = {*(node.fact(1).data or [None])} <= {-1, 0}
+    for axis, length in lengths.items():
+        size = node.dims()[axis]
+        if node.has_input(2) and same(old_size(length), old_size(size)):
+            node.demand(size, length, 0, 1)
+        elif not is_an_end and symbols_in(size).isdisjoint(symbols_in(product(rows))):
+            node.ask(f"it indexes fixed places on an axis of {old_size(size)}", size)
+    return None
 
 
 def _scatter_nd_shape(node: NodeView) -> Shapes:
@@ -233,7 +277,12 @@ def _one_hot_axis(node: NodeDraft) -> None:
 _GATHER = OperatorEntry(moved_slots=[0], index_slot=1, any_type_slot=1)
 _WORDS = {"reduction": "none add mul max min"}
 _SCATTER = OperatorEntry(
-    _elements_shape, batch=_by_element, index_slot=1, any_type_slot=1, options=_WORDS
+    _elements_shape,
+    refit=_refit_elements,
+    batch=_by_element,
+    index_slot=1,
+    any_type_slot=1,
+    options=_WORDS,
 )
 
 ROWS = [
@@ -247,8 +296,14 @@ ROWS = [
             batch=_gather,
         ),
     ),
-    *rows("GatherElements 11-13", _GATHER._replace(shape=_elements_shape, batch=_by_element)),
-    *rows("GatherND 11-29", OperatorEntry(_indexed_part, batch=_gather_nd, moved_slots=[0])),
+    *rows(
+        "GatherElements 11-13",
+        _GATHER._replace(shape=_elements_shape, refit=_refit_elements, batch=_by_element),
+    ),
+    *rows(
+        "GatherND 11-29",
+        OperatorEntry(_indexed_part, refit=_refit_nd, batch=_gather_nd, moved_slots=[0]),
+    ),
     *rows("Scatter 9-11", _SCATTER._replace(upgrades={11: _to_scatter_elements})),
     *rows(
         "ScatterElements 11-29",
@@ -258,6 +313,7 @@ ROWS = [
         "ScatterND 11-29",
         OperatorEntry(
             _scatter_nd_shape,
+            refit=_refit_nd,
             batch=_scatter_nd,
             options=_WORDS,
             downgrades={18: _scatter_reduction},

@@ -38,16 +38,19 @@ from onnxtext.ops.conversion import (
 )
 from onnxtext.ops.dims import (
     Dim,
+    add,
     at_most,
     differ,
     flattened,
     floor_divide,
     is_resized,
     joined,
+    maximum,
     multiply,
     new_size,
     old_size,
     quotient,
+    subtract,
 )
 from onnxtext.ops.entries import Sizes, broadcast_entries, pick, whole_axes
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, rows
@@ -154,6 +157,40 @@ def _pad_shape(node: NodeView) -> Shapes:
     return dims
 
 
+def _refit_pad(node: Refit) -> Shapes:
+    """More padding behind than before may have been computed from the size."""
+    margins: dict[int, Any] = _margins(node)
+    pads = list(node.sizes(1, "pads"))
+    for at, (axis, (before, behind)) in enumerate(margins.items()):
+        size = node.dims()[axis]
+        old = old_size(size)
+        if not is_resized(size) or not all(isinstance(it, int) for it in (before, behind, old)):
+            continue
+        reason = f"it pads an axis of {old} by {before} and {behind}"
+        stride = node.stride_behind(axis)
+        if stride and 0 <= behind - before <= 1:
+            is_suspect = stride > 1 and node.recall("SAME", is_shown=before < behind)
+            rests = [_remainder(subtract(it, 1), stride) for it in (old, size)]
+            both = maximum(add(subtract(*rests), before + behind), 0)
+            is_other = is_suspect and new_size(both) != before + behind
+            if is_other and node.ask(reason, size, follow="it pads as SAME does"):
+                pads[at] = floor_divide(both, 2)
+                pads[at + len(margins)] = subtract(both, pads[at])
+        elif before < behind > 0 or (before > 2 and subtract(old, before) in (0, 1)):
+            rest = subtract(add(old, behind), size)
+            follow = f"it pads to {add(old, before + behind)} as before"
+            can_follow = before < behind and not at_most(new_size(rest), -1)
+            if node.ask(reason, size, follow=follow if can_follow else ""):
+                node.needs_room(0, rest)
+                pads[at + len(margins)] = rest
+    node.set_sizes(1, pads, "pads")
+    return None
+
+
+def _remainder(dim: Dim, divisor: int) -> Dim:
+    return subtract(dim, multiply(floor_divide(dim, divisor), divisor))
+
+
 def _shuffle_shape(node: NodeView) -> Shapes:
     batch, depth, height, width = node.dims(0, 4, 4)
     block = node.attribute("blocksize")
@@ -219,6 +256,11 @@ def _tile(site: Site, batch: Batch) -> Iterator[Option]:
             yield Option({0: layout}, (layout,), (repeats,))
         elif outer := multiply(layout.outer, site.sizes(1)[layout.axis]):
             yield Option({0: layout}, (Layout(layout.axis, outer),))
+
+
+def _refit_reversed(node: Refit) -> Shapes:
+    node.set_lengths(1, node.dims(0, 2)[1 if node.attribute("time_axis") else 0])
+    return None
 
 
 def _reversed_shape(node: NodeView) -> Shapes:
@@ -316,6 +358,7 @@ ROWS = [
         OperatorEntry(
             _pad_shape,
             is_idle=lambda node: all(pair == (0, 0) for pair in _margins(node).values()),
+            refit=_refit_pad,
             batch=_pad,
             size_slots=[1, 3],
             moved_slots=[0, 2],
@@ -335,6 +378,9 @@ ROWS = [
             options={"mode": "DCR CRD"},
         ),
     ),
-    *rows("ReverseSequence 10-28", _MOVER._replace(shape=_reversed_shape, batch=_reverse_sequence)),
+    *rows(
+        "ReverseSequence 10-28",
+        _MOVER._replace(shape=_reversed_shape, refit=_refit_reversed, batch=_reverse_sequence),
+    ),
     *rows("CenterCropPad 18", OperatorEntry(size_slots=[1])),
 ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from onnxtext.ops.batching.lanes import Lane, lanes
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft
-from onnxtext.ops.dims import is_resized, multiply, old_size
+from onnxtext.ops.dims import multiply
 from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.view import NodeView
@@ -32,13 +32,7 @@ def _shapes(node: NodeView) -> Shapes:
 
 
 def _refit(node: Refit) -> Shapes:
-    steps = node.dims(0, 3, 3)[1 if node.attribute("layout") else 0]
-    if is_resized(steps) and node.has_input(4) and not node.is_data(4):
-        lengths = node.sizes(4)
-        if set(lengths) == {old_size(steps)}:
-            node.set_sizes(4, [steps] * len(lengths))
-        elif not any(map(is_resized, lengths)):
-            node.ask("its sequence_lens are fixed", steps)
+    node.set_lengths(4, node.dims(0, 3, 3)[1 if node.attribute("layout") else 0])
     return None
 
 

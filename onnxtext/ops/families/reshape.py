@@ -215,6 +215,10 @@ def _refit(node: Refit) -> Shapes:
     if None in olds or differ(old_size(product(source)), product(olds)):
         node.lack("target", 1)
     meant = _aligned(node, [it for dim in source for it in factors_of(dim)], olds, target)
+    if len(olds) == 6 and olds[1] == olds[3] == 1 != olds[5] and all(map(is_resized, meant[2:5:2])):
+        node.ask("it takes the whole image as one window, which would grow", *meant[2:5:2])
+    # A -1 would hide that an axis can't be cut evenly.
+    may_infer = not node.demands
     for axis, (entry, dim) in enumerate(zip(entries, meant, strict=True)):
         if entry == -1 or same(target[axis], dim):
             continue
@@ -226,7 +230,7 @@ def _refit(node: Refit) -> Shapes:
         elif source[axis : axis + 1] == (dim,) and not node.attribute("allowzero"):
             entries[axis] = 0
         else:
-            entries[axis] = dim if -1 in entries else -1
+            entries[axis] = -1 if may_infer and -1 not in entries else dim
     node.set_sizes(1, entries, "shape")
     return tuple(meant)
 

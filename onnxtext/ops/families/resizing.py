@@ -76,7 +76,25 @@ def _follow_resize(node: NodeView, result: Dims) -> Dims:
     return result
 
 
+def _refit_scales(node: Refit) -> Shapes:
+    """Old opsets have no sizes, so exporters divide to get the scales."""
+    scales, dims = _scales(node), [node.dims()[axis] for axis in _axes(node)]
+    for scale, dim in zip(scales, dims, strict=False):
+        if isinstance(scale, float) and min(scale.as_integer_ratio()) > 1:
+            node.ask(f"its scale of {scale:g} may have been computed from a size", dim)
+    wholes = [as_dim(scale) for scale in scales]
+    if None in wholes or len(wholes) != len(dims) or node.has_attribute("scales"):
+        return None
+    # A pooled image is brought back to the size of its neighbours.
+    wanted = [node.open(at, it) if dims[at] == 1 else it for at, it in enumerate(wholes)]
+    if wanted != wholes:
+        node.set_sizes(1 if node.opset < 11 else 2, wanted)
+    return None
+
+
 def _refit_resize(node: Refit) -> Shapes:
+    if not node.sizes(3):
+        return _refit_scales(node)
     pairs = zip(_axes(node), node.sizes(3), strict=False)
     node.set_sizes(3, [node.resampled(axis, size, node.dims()[axis]) for axis, size in pairs])
     return None

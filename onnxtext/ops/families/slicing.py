@@ -173,9 +173,14 @@ def _refit_slice(node: Refit) -> Shapes:
             node.demand(size, old, 0)
             if is_fixed and step == 1 and at_most(0, start) and at_most(end, old):
                 # Some rows of a table, for as many positions as there are.
-                lengths[axis] = node.count_from(at, start, maximum(subtract(end, start), 0))
-                ends[at] = add(start, lengths[axis])
+                lengths[axis] = node.open(at, maximum(subtract(end, start), 0))
+                starts[at] = node.first_position(start)
+                ends[at] = add(starts[at], lengths[axis])
                 node.needs_room(ends[at], old)
+        elif is_resized(size) and step == -1 and _is_flip(old, start, end):
+            starts[at], ends[at], lengths[axis] = -1, minimum(end, -TO_THE_END), size
+        elif is_resized(size) and is_fixed and at_most(step, -1) and _is_flip(old, -1, end):
+            node.ask(f"it steps backward from {start} to the front", size)
         elif is_resized(size):
             is_phase = at_most(0, start) and at_most(add(start, 1), step)
             first = start if is_phase else node.place((at, 0), start, size)
@@ -189,6 +194,12 @@ def _refit_slice(node: Refit) -> Shapes:
     node.set_sizes(2, ends, "ends")
     dims: Any = _slice_shape(node)
     return tuple(lengths.get(axis, dim) for axis, dim in enumerate(dims))
+
+
+def _is_flip(size: Dim, start: Dim, end: Dim) -> bool:
+    """Whether a backward Slice goes from the last position to the first."""
+    is_last = start == -1 or at_most(subtract(size, 1), start)
+    return isinstance(end, int) and is_last and at_most(add(size, end), -1)
 
 
 def _as_written(bound: Dim, size: Dim) -> Dim:

@@ -168,6 +168,10 @@ class Step(Block):
     changes_sizes: ClassVar[bool] = False
     """Whether it may give an input another size, which is judged at the end of the patch."""
 
+    def constant_set(self) -> str:
+        """The constant of the main graph that the step sets, if it does nothing else."""
+        return ""
+
     def apply(self, edit: Edit) -> str:
         """Change the model, and say in one line what was done."""
         raise NotImplementedError

@@ -28,6 +28,9 @@ class SetTensor(TensorData, Step):
     name = required(CONSTANTS, "The initializer, or the output of the Constant node.")
     within = within_field()
 
+    def constant_set(self) -> str:
+        return self.name if isinstance(self.name, str) and not self.within else ""
+
     def apply(self, edit: Edit) -> str:
         value = find_value(edit.model, self, "name", within=self.within)
         old = stored_constant(value) if value.producer else stored_initializer(value)

@@ -11,51 +11,52 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import groupby
 from math import prod
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from onnxtext.codec.datatypes import INT64
+from onnxtext.codec.datatypes import BFLOAT16, INT64
 from onnxtext.graph.model import Model
 from onnxtext.ops.dims import Atom, Dim, Expression, new_size
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.batch.size_nodes import NewNodes
 from onnxtext.transforms.refusals import refuse
 
-if TYPE_CHECKING:
-    import numpy as np
-
 Array = Any
 """A numpy array, or the name of a value."""
 
-DTYPES = dict(
-    zip(
-        (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13),
-        ("<f4", "u1", "i1", "<u2", "<i2", "<i4", "<i8", "?", "<f2", "<f8", "<u4", "<u8"),
-        strict=True,
-    )
-)
 _MOST_ENTRIES = 1 << 28
 _CUBIC_COEFFICIENT = -0.75
 _INTEGER_EXTREMES_OPSET = 12
 
 
-def read_array(model: Model, tensor: Any) -> np.ndarray[Any, Any] | None:
-    import numpy as np
+def read_array(model: Model, tensor: Any) -> Array | None:
+    """BFLOAT16 comes as FLOAT. None for strings, packed types and damaged data."""
+    from onnxtext.codec.weights.arrays import DTYPES, array_of
 
-    if not isinstance(tensor, TensorProto) or tensor.data_type not in DTYPES:
+    if not isinstance(tensor, TensorProto) or tensor.data_type not in (*DTYPES, BFLOAT16):
         return None
     try:
-        raw = b"".join(model.skeleton.raw_chunks(tensor))
-        return np.frombuffer(raw, DTYPES[tensor.data_type]).reshape(tensor.dims)
+        array = array_of(model.skeleton, tensor)
     except ValueError:
         return None
+    return array.astype("f4") if tensor.data_type == BFLOAT16 else array
 
 
 def elem_of(array: Array) -> int:
+    from onnxtext.codec.weights.arrays import DTYPES
+
     return next(elem for elem, dtype in DTYPES.items() if array.dtype == dtype)
 
 
-def as_tensor(array: Array) -> TensorProto:
-    return TensorProto(dims=array.shape, data_type=elem_of(array), raw_data=array.tobytes())
+def _tensor(array: Array, elem: int) -> TensorProto:
+    from onnxtext.codec.weights.arrays import tensor_of
+
+    return tensor_of(array, elem)
+
+
+def _cast(_: Any, array: Array, to: int) -> Array:
+    from onnxtext.codec.weights.arrays import DTYPES
+
+    return array.astype(DTYPES[to])
 
 
 @dataclass
@@ -85,7 +86,12 @@ class Arrays(NewNodes):
             return array
         if array.size <= 8 and elem_of(array) == INT64:
             return self.integers(array.ravel().tolist(), array.shape)
-        return self.tensor(as_tensor(array), "size_seed")
+        return self.tensor(_tensor(array, elem_of(array)), "size_seed")
+
+    def in_type(self, array: Array, elem: int) -> str | TensorProto:
+        if not isinstance(array, str):
+            return _tensor(array, elem)
+        return self.node("Cast", array, to=elem) if elem == BFLOAT16 else array
 
     def require_room(self, dims: Sequence[Dim]) -> None:
         if prod(size for size in map(new_size, dims) if isinstance(size, int)) > _MOST_ENTRIES:
@@ -175,7 +181,7 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "Sin": lambda np, a: np.sin(a),
     "Cos": lambda np, a: np.cos(a),
     "Where": lambda np, condition, a, b: np.where(condition, a, b),
-    "Cast": lambda np, a, to: a.astype(DTYPES[to]),
+    "Cast": _cast,
     "Range": lambda np, start, limit, step: np.arange(start, limit, step, "i8"),
     "Reshape": lambda np, a, shape: a.reshape(shape),
     "Transpose": lambda np, a, perm: a.transpose(perm),

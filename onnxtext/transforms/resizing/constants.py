@@ -6,7 +6,7 @@ or None if it does not apply. Nothing is added to the model until a whole recipe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, combinations
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ from onnxtext.ops.dims import (
     same,
     subtract,
 )
-from onnxtext.ops.refitting import has_changed
+from onnxtext.ops.refitting import has_changed, parts_of
 from onnxtext.ops.view import replaced
 from onnxtext.transforms.resizing.arrays import Array, Arrays, elem_of
 from onnxtext.transforms.resizing.sinusoids import find_sinusoids
@@ -32,9 +32,17 @@ _FEWEST_FOR_A_LINE = 3
 
 
 class Recipe(NamedTuple):
-    words: tuple[str, ...]
+    word: str
     """What the report calls it."""
     make: Callable[[Arrays], Array]
+    parts: Sequence[Recipe] = ()
+    seed: Array = None
+    """Old values that are used as they are."""
+
+    def walk(self) -> Iterator[Recipe]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
 
 
 Method = Callable[[Array, Dims], Recipe | None]
@@ -42,9 +50,9 @@ Method = Callable[[Array, Dims], Recipe | None]
 
 def by_pattern(array: Array, dims: Dims) -> Recipe | None:
     axes = _changed(dims)
-    if not axes:
-        return Recipe((), lambda _: array)
-    for find in (_uniform, _counting):
+    if not axes or not array.size:
+        return Recipe("", lambda _: array, seed=array)
+    for find in (_uniform, _counting, _coordinates):
         for axis in axes:
             if recipe := find(array, dims, axis):
                 return recipe
@@ -53,24 +61,14 @@ def by_pattern(array: Array, dims: Dims) -> Recipe | None:
             return recipe
     if any(len(_parts(dims[axis])) > 1 for axis in axes):
         return _in_parts(array, dims, by_pattern)
-    found = (find(array, dims, axis) for find in (_bordered, _waves) for axis in axes)
+    found = (find(array, dims, axis) for find in (_bordered, _angles, _waves) for axis in axes)
     return next(filter(None, found), None)
 
 
-def may_hide_a_size(array: Array, dims: Dims) -> bool:
-    """Weights of 1/n for a mean are uniform, but would not be the same for another n."""
-    if array.size == 0 or (array != array.flat[0]).any():
-        return False
-    sizes: Any = [old_size(dims[axis]) for axis in _changed(dims)]
-    count = 1
-    for size in sizes:
-        count *= size
-    number = abs(float(array.flat[0]))
-    return any(
-        abs(number * size - 1) < 1e-3 or (number == size and size & (size - 1))
-        for size in (*sizes, count)
-        if size > 2
-    )
+def blank(array: Array, dims: Dims) -> Recipe:
+    """Zeros that hold the place of the values which the next step gives."""
+    zero = array.dtype.type(0).reshape(())
+    return Recipe("for set_tensor", lambda it: it.op("Expand", zero, it.sizes(dims)))
 
 
 def cropped(array: Array, dims: Dims) -> Recipe | None:
@@ -86,7 +84,7 @@ def cropped(array: Array, dims: Dims) -> Recipe | None:
             result = arrays.op("Gather", result, arrays.count(dims[axis], 0, 1), axis=axis)
         return result
 
-    return Recipe(("cropped",), make)
+    return Recipe("cropped", make)
 
 
 def interpolated(array: Array, dims: Dims, is_grid: bool) -> Recipe | None:
@@ -113,7 +111,7 @@ def interpolated(array: Array, dims: Dims, is_grid: bool) -> Recipe | None:
             result = arrays.op("Transpose", result, perm=tuple(np.argsort(order).tolist()))
         return arrays.op("Cast", result, to=elem_of(array)) if array.itemsize < 4 else result
 
-    return Recipe(("interpolated",), make)
+    return Recipe("interpolated", make)
 
 
 def _changed(dims: Dims) -> list[int]:
@@ -121,12 +119,8 @@ def _changed(dims: Dims) -> list[int]:
 
 
 def _parts(dim: Dim) -> Dims:
-    parts = max(pieces_of(dim), factors_of(dim), key=len)
+    parts = parts_of(dim)
     return parts if all(isinstance(old_size(part), int) for part in parts) else (dim,)
-
-
-def _words(word: str, *recipes: Recipe) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (word, *(w for it in recipes for w in it.words)))))
 
 
 def _in_parts(array: Array, dims: Dims, method: Method) -> Recipe | None:
@@ -141,15 +135,13 @@ def _in_parts(array: Array, dims: Dims, method: Method) -> Recipe | None:
             array.reshape(replaced(array.shape, axis, *olds)), replaced(dims, axis, *parts)
         )
         return grid and Recipe(
-            grid.words, lambda it: it.op("Reshape", grid.make(it), it.sizes(dims))
+            "", lambda it: it.op("Reshape", grid.make(it), it.sizes(dims)), [grid]
         )
     blocks = zip(np.split(array, [*accumulate(olds)][:-1], axis), parts, strict=True)
     levels: list[Any] = [method(block, replaced(dims, axis, part)) for block, part in blocks]
     if None in levels:
         return None
-    return Recipe(
-        _words("", *levels), lambda it: it.op("Concat", *(x.make(it) for x in levels), axis=axis)
-    )
+    return Recipe("", lambda it: it.op("Concat", *(x.make(it) for x in levels), axis=axis), levels)
 
 
 def _rows(array: Array, dims: Dims, axis: int, rows: Sequence[int]) -> Recipe | None:
@@ -162,7 +154,7 @@ def _uniform(array: Array, dims: Dims, axis: int) -> Recipe | None:
     shape = replaced((1,) * array.ndim, axis, dims[axis])
     row = _rows(array, dims, axis, [0])
     return row and Recipe(
-        _words("uniform", row), lambda it: it.op("Expand", row.make(it), it.sizes(shape))
+        "uniform", lambda it: it.op("Expand", row.make(it), it.sizes(shape)), [row]
     )
 
 
@@ -182,8 +174,8 @@ def _counting(array: Array, dims: Dims, axis: int) -> Recipe | None:
     if length < _FEWEST_FOR_A_LINE and ((step > 1).any() or (array % 0.5).any()):
         return None
     moving = step > 0
-    is_centred = (np.abs(first.astype("f8") + last) <= step) & (first < 0)
-    if (is_centred | (last <= 0))[moving].all():
+    is_centred = (np.abs(first.astype("f8") + last) <= step) & (2 * first < -step)
+    if (is_centred | (last <= 0) | (first == -last))[moving].any() or not moving.any():
         return None
     sizes = [size for size in (array.shape[at] for at in _changed(dims)) if size > 2]
     if array.dtype.kind == "i" and (
@@ -202,7 +194,40 @@ def _counting(array: Array, dims: Dims, axis: int) -> Recipe | None:
             count = arrays.op("Cast", count, to=elem_of(array))
         return arrays.op("Add", start.make(arrays), arrays.op("Mul", count, stride.make(arrays)))
 
-    return Recipe(_words("counting", start, stride), make)
+    return Recipe("counting", make, [start, stride])
+
+
+def _coordinates(array: Array, dims: Dims, axis: int) -> Recipe | None:
+    """A line that spans [0, 1] or [-1, 1], from corner to corner or through the cells' centres."""
+    import numpy as np
+
+    length = array.shape[axis]
+    if length <= _FEWEST_FOR_A_LINE or array.dtype.kind != "f" or new_size(dims[axis]) == 1:
+        return None
+    first = array.take([0], axis)
+    moving = (array != first).any(axis, keepdims=True)
+    count = np.arange(length).reshape(-1, *[1] * (array.ndim - axis - 1))
+    for low, margin in ((0, 0.5), (0, 0.0), (-1, 0.5), (-1, 0.0)):
+        line = low + (1 - low) * (count + margin) / (length - 1 + 2 * margin)
+        if (~moving | (np.abs(array - line) <= 2 * np.finfo(array.dtype).eps)).all():
+            break
+    else:
+        return None
+    lines = replaced(dims, axis, 1)
+    base = by_pattern(np.where(moving, low, first).astype(array.dtype), lines)
+    span = by_pattern((moving * (1 - low)).astype(array.dtype), lines)
+    if not base or not span:
+        return None
+
+    def make(arrays: Arrays) -> Array:
+        op = arrays.op
+        places = op("Cast", arrays.count(dims[axis], axis, array.ndim), to=FLOAT)
+        cells = op("Cast", arrays.sizes([subtract(dims[axis], 0 if margin else 1)]), to=FLOAT)
+        places = op("Div", op("Add", places, np.array(margin, "f4")), cells)
+        places = op("Mul", op("Cast", places, to=elem_of(array)), span.make(arrays))
+        return op("Add", base.make(arrays), places)
+
+    return Recipe("coordinates", make, [base, span])
 
 
 def _by_distance(array: Array, dims: Dims, down: int, across: int) -> Recipe | None:
@@ -244,7 +269,7 @@ def _by_distance(array: Array, dims: Dims, down: int, across: int) -> Recipe | N
             result = op("Gather", diagonals[..., low : high + 1], index, axis=len(others))
         return result if order == tuple(sorted(order)) else op("Transpose", result, perm=order)
 
-    return Recipe(("triangular" if is_mask else "by distance",), make)
+    return Recipe("triangular" if is_mask else "by distance", make)
 
 
 def _bordered(array: Array, dims: Dims, axis: int) -> Recipe | None:
@@ -268,7 +293,26 @@ def _bordered(array: Array, dims: Dims, axis: int) -> Recipe | None:
         index = op("Add", op("Min", count, np.array(1, "i8")), is_last)
         return op("Gather", rows.make(arrays), index, axis=axis)
 
-    return Recipe(_words("uniform within a border", rows), make)
+    return Recipe("uniform within a border", make, [rows])
+
+
+def _angles(array: Array, dims: Dims, axis: int) -> Recipe | None:
+    """Positions times frequencies, of which the highest is 1, before a Sin or Cos takes them."""
+    import numpy as np
+
+    length = array.shape[axis]
+    if array.dtype != "<f4" or length <= _FEWEST_FOR_A_LINE or _changed(dims) != [axis]:
+        return None
+    frequencies = array.take([1], axis)
+    count = np.arange(length, dtype="f4").reshape(-1, *[1] * (array.ndim - axis - 1))
+    if frequencies.max() != 1 or frequencies.min() <= 0 or (count * frequencies != array).any():
+        return None
+
+    def make(arrays: Arrays) -> Array:
+        positions = arrays.op("Cast", arrays.count(dims[axis], axis, array.ndim), to=FLOAT)
+        return arrays.op("Mul", positions, frequencies)
+
+    return Recipe("angles", make)
 
 
 def _waves(array: Array, dims: Dims, axis: int) -> Recipe | None:
@@ -293,4 +337,4 @@ def _waves(array: Array, dims: Dims, axis: int) -> Recipe | None:
             table = op("Where", is_sine, op("Sin", angles), op("Cos", angles))
         return table if array.dtype == "<f4" else op("Cast", table, to=elem_of(array))
 
-    return Recipe(("sinusoids",), make)
+    return Recipe("sinusoids", make)

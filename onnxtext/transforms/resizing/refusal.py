@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from onnxtext.diagnostics import Error, Related, abridged, counted, quoted
 from onnxtext.graph.hints import selector_of
 from onnxtext.graph.model import Node, Value
-from onnxtext.ops.dims import (
-    Atom,
-    Dim,
-    Dims,
-    is_resized,
-    new_size,
-    old_size,
-    resized_in,
-    same,
-    substitute,
-)
+from onnxtext.ops.dims import Dims, new_size, old_size, same
 from onnxtext.ops.refitting import has_changed
 from onnxtext.ops.types import spell_dims
 from onnxtext.ops.view import Demand
 from onnxtext.syntax.literals import spell_string
 from onnxtext.transforms.refusals import REFUSED
+from onnxtext.transforms.resizing.fitting_sizes import FittingSizes
 from onnxtext.transforms.resizing.roles import Roles, stored_tensor
 from onnxtext.transforms.resizing.walk import Question, RefittingWalk, Step
 
-_FARTHEST_NEAR_SIZE = 256
 _SMALLEST_TELLING_OUTPUT = 32
 
 
@@ -36,7 +25,8 @@ class Refusal:
         self.inputs = inputs
         self.notes: dict[tuple[Node | None, str], None] = {}
         self._walk = walk
-        self._broken: list[Demand] = []
+        self.fitting = FittingSizes(walk.demands())
+        self._is_broken = False
 
     def ask(self, node: Node, questions: Sequence[Question]) -> None:
         if not questions:
@@ -61,7 +51,7 @@ class Refusal:
     def object(self, node: Node, step: Step, broken: Sequence[Demand]) -> None:
         if not broken:
             return
-        self._broken += broken
+        self._is_broken = True
         left, right, slots, _ = broken[0]
         parts = []
         for slot in dict.fromkeys((*slots, 0)):
@@ -88,14 +78,12 @@ class Refusal:
         main = self._walk.model.main
         for name in main.output_names:
             tensor = stored_tensor(main.find(name))
-            for size in (
-                tensor.dims if tensor is not None and name not in roles.set_by_patch else ()
-            ):
+            for size in tensor.dims if tensor is not None and not roles.is_given(name) else ():
                 axes = self._walk.equations.followed.get(size, ())
                 if size >= _SMALLEST_TELLING_OUTPUT and any(map(has_changed, axes)):
                     reason = f"the output {quoted(name)} is a constant with an axis of {size}"
                     answer = (
-                        "set it with set_tensor or drop it with remove_output, before this step"
+                        "set it with set_tensor, or drop it with remove_output before this step"
                     )
                     self.notes[None, f"{reason}, as a changed one had; {answer}"] = None
 
@@ -112,57 +100,7 @@ class Refusal:
             for node, text in self.notes
         ]
         hint = "add the answers to this step; one selector may stand for many nodes"
-        if self._broken:
-            advice = dict.fromkeys(filter(None, map(self._near_sizes, dims)))
+        if self._is_broken:
+            advice = dict.fromkeys(filter(None, map(self.fitting.advice, dims)))
             hint = "; ".join(advice) or "these nodes are made for the old size"
         raise Error(REFUSED(message, related=related, hint=hint))
-
-    def _near_sizes(self, dim: Dim) -> str:
-        """What is wrong with one axis's new size when the others keep theirs, and what would do."""
-        old, new = old_size(dim), new_size(dim)
-        if not is_resized(dim) or not isinstance(old, int) or not isinstance(new, int):
-            return ""
-        (atom,) = resized_in(dim)
-        pairs = dict.fromkeys(
-            it[:2] for it in (*self._broken, *(it for _, it in self._walk.demands()))
-        )
-        relevant = [
-            pair
-            for pair in pairs
-            if any(atom in resized_in(it) for it in pair) and same(*map(old_size, pair))
-        ]
-
-        def clash_at(size: int) -> tuple[Any, ...] | None:
-            found = (tuple(_at(it, atom, size) for it in pair) for pair in relevant)
-            return next((sizes for sizes in found if not same(*sizes)), None)
-
-        if (clash := clash_at(new)) is None:
-            return ""
-        near = (
-            range(new - 1, max(new - _FARTHEST_NEAR_SIZE, 0), -1),
-            range(new + 1, new + _FARTHEST_NEAR_SIZE),
-        )
-        below, above = (next((it for it in sizes if not clash_at(it)), 0) for sizes in near)
-        if below and above:
-            step = above - below
-            rule = f"a multiple of {step}, such as " if not (old % step or above % step) else ""
-            return f"{new} gives {clash[0]} here and {clash[1]} there; use {rule}{below} or {above}"
-        if new > old and not below:
-            # The end of a table lies somewhere between.
-            below, failing = old, new
-            while failing - below > 1:
-                middle = (below + failing) // 2
-                below, failing = (below, middle) if clash_at(middle) else (middle, failing)
-        limit = below or above or old
-        if (
-            limit == old
-            and clash_at(old + 1)
-            and (old == 1 or clash_at(old - 1))
-            and clash_at(2 * old)
-        ):
-            return f"in place of {new}, no size near {old} fits but {old} itself"
-        return f"in place of {new}, use {'at most' if limit < new else 'at least'} {limit}"
-
-
-def _at(dim: Dim, atom: Atom, size: int) -> Dim:
-    return old_size(substitute(dim, {atom: size}))

@@ -11,7 +11,7 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.builder import set_attribute
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.batching.sites import Port
-from onnxtext.ops.dims import Dims, differ, is_resized, new_size, old_size, same
+from onnxtext.ops.dims import Dims, differ, new_size, old_size, same
 from onnxtext.ops.entries import as_dim
 from onnxtext.ops.refitting import has_changed
 from onnxtext.ops.types import UNKNOWN, spell_dims
@@ -22,7 +22,7 @@ from onnxtext.transforms.batch.inputs import input_shapes, set_input_dim
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.resized_walk import is_broken
 from onnxtext.transforms.resizing import constants
-from onnxtext.transforms.resizing.arrays import Arrays, as_tensor, read_array
+from onnxtext.transforms.resizing.arrays import Arrays, read_array
 from onnxtext.transforms.resizing.refusal import Refusal
 from onnxtext.transforms.resizing.roles import Roles, stored_tensor
 from onnxtext.transforms.resizing.suspects import Suspects
@@ -33,6 +33,7 @@ from onnxtext.transforms.sizes import misfits_in, with_defaults
 class _Remake(NamedTuple):
     node: Node
     slot: int
+    elem: int
     dims: Dims
     recipe: constants.Recipe
 
@@ -47,12 +48,14 @@ class _Resizer:
         self.edit, self.model, self.answers = edit, edit.model, answers
         self.old = {name: dims for name, dims in input_shapes(edit.model).items() if dims}
         made_for = {name: self.old[name] for name in wanted}
-        self.roles = Roles(self.model, edit.sizes.set_by_patch)
+        self.roles = Roles(self.model, edit.sizes)
         self.walk = RefittingWalk(self.model, wanted, made_for, answers, self.roles)
         facts = self.walk.main.facts
         self.inputs = {name: (facts[name] or UNKNOWN).dims or () for name in self.old}
         self.refusal = Refusal(self.walk, {name: self.inputs[name] for name in wanted})
         self._recipes: dict[tuple[Value, Dims], constants.Recipe | None] = {}
+        axes = [dim for name in wanted for dim in self.inputs[name]]
+        self.suspects = Suspects(self.walk, with_defaults(self.model), axes)
         self._changes = Changes("size")
         self._made: dict[tuple[Any, ...], str | TensorProto] = {}
         self._gauges = {
@@ -63,17 +66,14 @@ class _Resizer:
         }
 
     def run(self) -> dict[str, Dims]:
-        before = with_defaults(self.model)
-        failing = {node for node, _ in misfits_in(before.main)}
-        axes = [dim for name in self.refusal.inputs for dim in self.inputs[name]]
-        suspects = Suspects(self.walk, before, axes)
+        failing = {node for node, _ in misfits_in(with_defaults(self.model).main)}
         steps: dict[Node, Step] = {}
         remakes: list[_Remake] = []
         for (_, node), step in self.walk.steps.items():
             is_excused = node in self.answers.keep or self.roles.is_set(node)
             if not is_excused:
                 asked = (*self.walk.asked.get(node, ()), *step.questions)
-                self.refusal.ask(node, [*asked, *suspects.questions(node, step)])
+                self.refusal.ask(node, [*asked, *self.suspects.questions(node, step)])
                 self.refusal.object(node, step, list(filter(is_broken, step.outcome.demands)))
             if node not in steps:
                 remakes += self._remakes(node, step)
@@ -95,10 +95,11 @@ class _Resizer:
         }
         for name in changed:
             for axis, dim in enumerate(self.inputs[name]):
-                if is_resized(dim):
+                if has_changed(dim):
                     set_input_dim(Value(self.model.main, name), axis, new_size(dim))
         self.edit.settle()
         self.edit.details += self._changes.report()
+        self.edit.details += filter(None, map(self.refusal.fitting.limits, self.walk.input_axes()))
         self._check(steps, failing)
         return changed
 
@@ -119,21 +120,27 @@ class _Resizer:
             if (value, dims) not in self._recipes:
                 self._recipes[value, dims] = self._recipe(node, value, dims)
             if recipe := self._recipes[value, dims]:
-                found.append(_Remake(node, slot, dims, recipe))
+                found.append(_Remake(node, slot, (step.inputs[slot] or UNKNOWN).elem, dims, recipe))
         return found
 
     def _recipe(self, node: Node, value: Value, dims: Dims) -> constants.Recipe | None:
         array = read_array(self.model, stored_tensor(value))
+        is_set = value.name in self.roles.set_next and value.scope is self.model.main
+        # For a symbol or for several readers, the result is not the constant of that name.
+        is_plain = len(value.readers) == 1 and all(isinstance(new_size(it), int) for it in dims)
+        if array is not None and is_set and is_plain:
+            return constants.blank(array, dims)
         is_grid = any(len(shape) > 3 for shape in self.refusal.inputs.values())
-        methods = {
+        methods: dict[str, constants.Method] = {
             "crop": constants.cropped,
             "interpolate": partial(constants.interpolated, is_grid=is_grid),
         }
-        offers = {} if array is None else {word: it(array, dims) for word, it in methods.items()}  # type: ignore[operator]
+        offers = {} if array is None else {word: it(array, dims) for word, it in methods.items()}
         given = next((word for word in methods if value.name in getattr(self.answers, word)), "")
         recipe = offers.get(given)
-        if not given and array is not None and not constants.may_hide_a_size(array, dims):
-            recipe = constants.by_pattern(array, dims)
+        if not given and array is not None and (recipe := constants.by_pattern(array, dims)):
+            seeds = (it.seed for it in recipe.walk() if it.seed is not None)
+            recipe = None if any(self.suspects.hides_a_size(it, dims) for it in seeds) else recipe
         if recipe is None:
             self.refusal.learned(
                 node, value, dims, [word for word in offers if offers[word]], given
@@ -203,25 +210,28 @@ class _Resizer:
         story = f"from {spell_dims(map(old_size, present))} to {spell_dims(sizes)}"
         self._changes.note(f"{quoted(name)} {story}", node)
 
-    def _remake(self, node: Node, slot: int, dims: Dims, recipe: constants.Recipe) -> None:
+    def _remake(
+        self, node: Node, slot: int, elem: int, dims: Dims, recipe: constants.Recipe
+    ) -> None:
         arrays, name = self._arrays(node), node.inputs[slot]
         arrays.require_room(dims)
         key = (node.scope, node.input(slot), dims)
         if key not in self._made:
             result = recipe.make(arrays)
-            self._made[key] = result if isinstance(result, str) else as_tensor(result)
+            self._made[key] = arrays.in_type(result, elem)
         if isinstance(made := self._made[key], str):
             node.rewire(name, made, [slot])
         else:
             self._changes.give_constant(arrays, Port(node, slot), made)
         story = f"from {spell_dims(map(old_size, dims))} to {spell_dims(map(new_size, dims))}"
-        self._changes.note(f"{quoted(name)} is made anew {story}: {', '.join(recipe.words)}", node)
+        words = ", ".join(dict.fromkeys(it.word for it in recipe.walk() if it.word))
+        self._changes.note(f"{quoted(name)} is made anew {story}: {words}", node)
 
     def _check(self, steps: Mapping[Node, Step], failing: set[Node]) -> None:
         """Analyse the edited model afresh: each value must have the shape that was planned."""
         after = with_defaults(self.model).main
         for node, outcome in misfits_in(after):
-            if node not in failing and node not in self.answers.keep:
+            if node not in failing:
                 self.refusal.fails(node, str(outcome.failure))
         for node, step in steps.items():
             is_computed = node.scope is self.model.main and node.is_attached and node.inputs

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
-
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.graph.constants import Stored, numbers_of, stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.table import entry_of
-from onnxtext.transforms.sizes import data_from, fed_inputs
+from onnxtext.transforms.sizes import SizeChanges, data_from, fed_inputs
 
 
 def stored_tensor(value: Value | None) -> Stored | None:
@@ -20,8 +18,8 @@ def stored_tensor(value: Value | None) -> Stored | None:
 
 
 class Roles:
-    def __init__(self, model: Model, set_by_patch: Container[str]) -> None:
-        self.set_by_patch = set_by_patch
+    def __init__(self, model: Model, sizes: SizeChanges) -> None:
+        self.set_by_patch, self.set_next = sizes.set_by_patch, sizes.set_next
         self.data = data_from(model.main, fed_inputs(model.main))
         for body in model.functions.values():
             self.data |= data_from(body, [Value(body, name) for name in body.input_names])
@@ -46,6 +44,10 @@ class Roles:
             self._slots[node] = entry, [] if slots and self.makes_sizes(node) else slots
         return self._slots[node]
 
+    def is_given(self, name: str) -> bool:
+        """Whether the patch sets a constant, before this step or right after it."""
+        return name in self.set_by_patch or name in self.set_next
+
     def makes_sizes(self, node: Node) -> bool:
         return any((node.scope, name) in self._sizes for name in node.outputs)
 
@@ -54,6 +56,16 @@ class Roles:
         sizes = self._entries[node].size_slots
         lists = (name for slot, name in enumerate(node.inputs) if slot in sizes)
         return any(name in self.set_by_patch for name in (*node.outputs, *lists))
+
+    def stride_behind(self, node: Node, axis: int) -> int:
+        """That of the window which slides over a node's output. `axis` counts from the end."""
+        value = node.output()
+        for reader in value.readers if value else ():
+            strides = reader.attribute("strides")
+            if strides is not None or reader.attribute("kernel_shape") is not None:
+                numbers = strides.ints if strides else ()
+                return numbers[axis] if -axis <= len(numbers) else 1
+        return 0
 
     def start_of_count(self, value: Value | None) -> int | None:
         """The first of the numbers in a value, if they count up by 1."""

@@ -10,7 +10,7 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Node
-from onnxtext.ops.dims import Dim, is_known, is_resized, new_size, old_size, product
+from onnxtext.ops.dims import Dim, Dims, is_known, is_resized, new_size, old_size, product
 from onnxtext.ops.entries import as_dim
 from onnxtext.ops.refitting import has_changed
 from onnxtext.ops.types import UNKNOWN
@@ -34,7 +34,7 @@ class Suspects:
         for dim in dict.fromkeys(filter(is_resized, axes)):
             if isinstance(old := old_size(dim), int) and old > 2 and old != new_size(dim):
                 self._sizes.setdefault(old, {}).setdefault(new_size(dim), dim)
-        self._unchanged = set(inputs)
+        self._unchanged = {old_size(dim) for dim in inputs if not has_changed(dim)}
         self._matches: dict[tuple[float, bool], int] = {}
 
     def questions(self, node: Node, step: Step) -> Iterator[Question]:
@@ -49,10 +49,24 @@ class Suspects:
         if is_reached and not is_call and not node.subgraphs:
             yield from self._hidden(node, step, has_rule=entry.shape is not None)
 
+    def hides_a_size(self, seed: Any, dims: Dims) -> bool:
+        """Whether the values that a pattern repeats depend on a size, as a mean's 1/n does."""
+        numbers = {*seed.ravel().tolist()} - {0, 1}
+        sizes: Any = [old_size(dim) for dim in (*dims, product(filter(has_changed, dims)))]
+        is_whole = seed.dtype.kind == "i"
+        return len(numbers) <= 2 and any(
+            self._size_in(number, is_whole)
+            or (is_whole and number > 2 and number + 1 in self._sizes)
+            or any(
+                size in self._sizes and isclose(number * size, 1, rel_tol=1e-3) for size in sizes
+            )
+            for number in numbers
+        )
+
     def _numbers(self, node: Node, step: Step) -> Iterator[Question]:
         walk = self._walk
         for slot, fact in enumerate(step.inputs):
-            if not fact or not fact.data or node.inputs[slot] in walk.roles.set_by_patch:
+            if not fact or not fact.data or walk.roles.is_given(node.inputs[slot]):
                 continue
             is_exact = fact.elem in (INT32, INT64) or self._reads_a_sum(node)
             entries: Any = fact.data
@@ -74,12 +88,12 @@ class Suspects:
                 f"{quoted(node.inputs[slot])} holds {entry:g}, which may come from the size {size}"
             )
             can_follow = None not in followed
+            reason += "" if can_follow else " (set_tensor can give it other values)"
             yield Question(reason, f"it becomes {new_size(self._only(size))}" if can_follow else "")
 
     def _only(self, size: int) -> Dim:
         first, *others = self._sizes[size].values()
-        is_shared = size in self._unchanged and len(self._unchanged) > 1
-        return None if others or is_shared else first
+        return None if others or size in self._unchanged else first
 
     def _reads_a_sum(self, node: Node) -> bool:
         producers = (it and it.producer for it in map(node.scope.find, node.inputs))

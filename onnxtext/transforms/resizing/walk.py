@@ -22,13 +22,15 @@ from onnxtext.ops.dims import (
     new_size,
     old_size,
     pieces_of,
+    resized,
     same,
+    symbols_in,
 )
 from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.inference import Outcome
 from onnxtext.ops.refitting import Doubt, Refit, has_changed, parts_of
-from onnxtext.ops.types import Fact, ValueType, without_shape
-from onnxtext.ops.view import Demand, Inputs, Misfit, Operator, Unknown, operator_of
+from onnxtext.ops.types import UNKNOWN, Fact, ValueType, without_shape
+from onnxtext.ops.view import Demand, Inputs, Misfit, Operator, Strictness, Unknown, operator_of
 from onnxtext.transforms.resized_walk import ResizedWalk
 from onnxtext.transforms.resizing.equations import (
     Equations,
@@ -37,6 +39,8 @@ from onnxtext.transforms.resizing.equations import (
     open_sizes_in,
 )
 from onnxtext.transforms.resizing.roles import Roles
+
+_MOST_COLOURS = 4
 
 Place = tuple[tuple[Node, ...], Node]
 """A node, and the calls that lead to it."""
@@ -82,6 +86,7 @@ class RefittingWalk(ResizedWalk):
         self.steps: dict[Place, Step] = {}
         self.asked: dict[Node, dict[Question, None]] = {}
         """About the sizes that no demand has settled."""
+        self.habits: set[Hashable] = set()
         self._open: dict[OpenSize, None] = {}
         self._known_steps: dict[tuple[Operator, Inputs], Step] = {}
         super().__init__(model, shapes, made_for)
@@ -89,15 +94,16 @@ class RefittingWalk(ResizedWalk):
         self._walk_again()
         while self._open:
             count = len(self.equations.solved)
-            self.equations.solve(it[:2] for _, it in self.demands())
+            demands = (it for it in self.demands() if it.strictness is not Strictness.LIMIT)
+            self.equations.solve(it[:2] for it in demands)
             if count == len(self.equations.solved):
                 self._settle_the_rest()
             self._walk_again()
 
-    def demands(self) -> Iterator[tuple[Node, Demand]]:
+    def demands(self) -> Iterator[Demand]:
         for (_, node), step in self.steps.items():
             if node not in self.answers.keep:
-                yield from ((node, demand) for demand in step.outcome.demands)
+                yield from step.outcome.demands
 
     def open(
         self, key: Hashable, old: int, node: Node | None, doubt: Doubt | None, *, is_constant: bool
@@ -116,6 +122,10 @@ class RefittingWalk(ResizedWalk):
         known = (self.equations.value_of(dim) for dim in self.equations.followed.get(old, ()))
         found = {new_size(dim): dim for dim in known if not open_sizes_in(dim)}
         return next(iter(found.values())) if len(found) == 1 else None
+
+    def input_axes(self) -> list[Dim]:
+        facts = (self._main.facts[name] or UNKNOWN for name in self._made_for)
+        return list(dict.fromkeys(dim for it in facts for dim in it.dims or () if is_resized(dim)))
 
     def _walk_again(self) -> None:
         self.steps, self._open = {}, {}
@@ -161,10 +171,11 @@ class RefittingWalk(ResizedWalk):
         parts = [it for it in parts if it.atom not in self.equations.solved] or [size]
         # The size of a window shows in the constants that its contents meet.
         free = [part for part in parts if not part.meets_constant]
-        chosen = (free or parts)[0]
+        is_kept = size.node in self.answers.keep
+        chosen = (free or parts)[-1 if is_kept else 0]
         doubt = chosen.doubt
         assert doubt
-        is_sure = doubt.is_sure or (len(parts) > 1 and len(free) <= 1)
+        is_sure = is_kept or doubt.is_sure or (len(parts) > 1 and len(free) <= 1)
         value = doubt.followed
         if not has_changed(doubt.subject):
             value = chosen.old
@@ -175,11 +186,9 @@ class RefittingWalk(ResizedWalk):
 
     def _likely(self, size: OpenSize, doubt: Doubt) -> Dim:
         """A size that was the input's own is more likely that than a multiple of its subject."""
-        for name in self._made_for:
-            for dim in fact.dims or () if (fact := self._main.facts[name]) else ():
-                is_source = getattr(dim, "symbols", None) == getattr(doubt.subject, "symbols", ())
-                if is_source and old_size(dim) == size.old and not doubt.siblings:
-                    return dim
+        for dim in () if doubt.siblings else self.input_axes():
+            if symbols_in(dim) == symbols_in(doubt.subject) and old_size(dim) == size.old:
+                return dim
         return doubt.followed
 
     def _answer(self, node: Node, old: int, reason: str, followed: Dim) -> Dim:
@@ -194,7 +203,17 @@ class RefittingWalk(ResizedWalk):
     def _source(self, frame: Frame, name: str) -> Fact:
         fact = super()._source(frame, name)
         is_fed = frame.scope is self.model.main and name not in frame.scope.initializers
-        return self._opened(fact, name, None) if is_fed and name not in self._made_for else fact
+        if not is_fed or name not in self._made_for:
+            return self._opened(fact, name, None) if is_fed else fact
+        # The side of an image that stays is followed too, so that it is never taken for the other.
+        dims = fact.dims or ()
+        sides = (
+            resized(dim, dim, axis)
+            if axis and len(dims) > 3 and isinstance(dim, int) and dim > _MOST_COLOURS
+            else dim
+            for axis, dim in enumerate(dims)
+        )
+        return Fact(ValueType(fact.elem, tuple(sides)))
 
     def _opened(self, fact: Fact, key: Hashable, node: Node | None) -> Fact:
         """Each axis that is as long as a resized one was may have to change with it."""
@@ -255,7 +274,7 @@ class RefittingWalk(ResizedWalk):
             return None
         except Unknown:
             shapes = None
-        if not (is_reached or view.new_lists or view.new_attributes):
+        if not (is_reached or view.new_lists or view.new_attributes or view.questions):
             return None
         if shapes is None:
             step = Step(inputs, super()._outcome(frame, node, inputs))
@@ -332,9 +351,27 @@ class _Refit(Refit):
     def is_followed(self, size: Dim) -> bool:
         return size in self.walk.equations.followed
 
+    def input_axes(self, size: Dim) -> Dims:
+        axes = self.walk.input_axes() if self.is_followed(size) else []
+        return tuple(dim for dim in axes if old_size(dim) == size)
+
+    def stride_behind(self, axis: int) -> int:
+        return self.walk.roles.stride_behind(self._node, axis - self.rank())
+
+    def recall(self, habit: Hashable, *, is_shown: bool = False) -> bool:
+        if is_shown:
+            self.walk.habits.add(habit)
+        return habit in self.walk.habits
+
     def open(self, key: Hashable, size: Dim, doubt: Doubt | None = None) -> Dim:
-        is_kept = self._node in self.walk.answers.keep or self.walk.roles.is_set(self._node)
-        if is_kept or not isinstance(size, int) or not (doubt or self.is_followed(size)):
+        # Of the parts of an axis, one must change even if the node is kept.
+        is_kept = self._node in self.walk.answers.keep and not (doubt and doubt.siblings)
+        if (
+            is_kept
+            or self.walk.roles.is_set(self._node)
+            or not isinstance(size, int)
+            or not (doubt or self.is_followed(size))
+        ):
             return size
         return self.walk.open((self._place, key), size, self._node, doubt, is_constant=False)
 
