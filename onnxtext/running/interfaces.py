@@ -153,6 +153,9 @@ class Interfaces:
             if slot.new and not slot.old:
                 return f"the input {quoted(slot.name)} is new"
             if slot.old and slot.new and not _takes_same_data(slot.old, slot.new, slot.batch_axis):
+                if slot.old.name in known.resized:
+                    name = quoted(slot.name)
+                    return f"there is no old model to compare with at the new size of {name}"
                 return f"the input {quoted(slot.name)} was {slot.old.type} and is {slot.new.type}"
             if slot.old and not slot.new and self._lost_its_effect(slot.old):
                 return f"the new model lacks the input {quoted(slot.name)}"

@@ -25,8 +25,8 @@ class Correspondence:
         """The old name of each renamed value of the main graph."""
         self.narrowed_to: set[int] = set()
         """The types in which a step meant the arithmetic to be done. They set the tolerance."""
-        self.old_shapes: dict[str, tuple[object, ...]] = {}
-        """The former shape of each input that `set_size` has changed, by its old name."""
+        self.resized: set[str] = set()
+        """The old names of the inputs that `set_size` has changed."""
         self.obstacle = ""
         """Why no comparison exists at all, if that is so."""
 
@@ -61,9 +61,8 @@ class Correspondence:
         ):
             axes.update({names[name]: axis for name, axis in given.items() if name in names})
 
-    def change_sizes(self, shapes: Mapping[str, tuple[object, ...]]) -> None:
-        for name in shapes.keys() & self.inputs.keys():
-            self.old_shapes.setdefault(self.inputs[name], shapes[name])
+    def change_sizes(self, names: Iterable[str]) -> None:
+        self.resized.update(self.inputs[name] for name in names if name in self.inputs)
 
     def give_up(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason

@@ -153,7 +153,7 @@ class SetSize(ShapeStep):
             changed = resize(edit, wanted, Answers(kept, following, self.crop, self.interpolate))
         edit.update_declarations()
         edit.correspondence.change_sizes(changed)
-        return list(changed)
+        return changed
 
     def _require_size(self, name: str, axis: int, old: Dim) -> None:
         new = self.dims[axis]

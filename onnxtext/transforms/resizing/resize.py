@@ -38,8 +38,8 @@ class _Remake(NamedTuple):
     recipe: constants.Recipe
 
 
-def resize(edit: Edit, wanted: Mapping[str, Dims], answers: Answers) -> dict[str, Dims]:
-    """Returns the old shapes of the inputs that changed, among them those that had to follow."""
+def resize(edit: Edit, wanted: Mapping[str, Dims], answers: Answers) -> list[str]:
+    """Returns the inputs that changed, among them those that had to follow."""
     return _Resizer(edit, wanted, answers).run()
 
 
@@ -65,7 +65,7 @@ class _Resizer:
             if isinstance(size, str)
         }
 
-    def run(self) -> dict[str, Dims]:
+    def run(self) -> list[str]:
         failing = {node for node, _ in misfits_in(with_defaults(self.model).main)}
         steps: dict[Node, Step] = {}
         remakes: list[_Remake] = []
@@ -88,11 +88,7 @@ class _Resizer:
         for remake in remakes:
             self._remake(*remake)
         self._changes.store_constants()
-        changed = {
-            name: self.old[name]
-            for name, dims in self.inputs.items()
-            if any(map(has_changed, dims))
-        }
+        changed = [name for name, dims in self.inputs.items() if any(map(has_changed, dims))]
         for name in changed:
             for axis, dim in enumerate(self.inputs[name]):
                 if has_changed(dim):
