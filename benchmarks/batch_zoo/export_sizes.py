@@ -72,27 +72,36 @@ def save_runs(architecture, changes, path):
     np.savez(path, **arrays)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the output folder; files in it are kept")
-    parser.add_argument("--only", default="", metavar="TEXT", help="files that contain TEXT")
-    arguments = parser.parse_args()
+def write_all(writers, only):
+    """Returns the exit status. The slow exporter comes last."""
     torch.set_num_threads(1)
-    folder, writers, failures = arguments.folder, {}, 0
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, changes in SIZES.items():
-        writers[folder / f"{name}.npz"] = partial(save_runs, (ARCHITECTURES | OWN)[name], changes)
-    for name, architecture in OWN.items():
-        writers |= writers_of(folder, name, architecture)
-    # The slow exporter comes last.
+    failures = 0
     for path in sorted(writers, key=lambda it: "dynamo" in it.name):
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            if arguments.only in path.name and not path.exists():
+            if only in path.name and not path.exists():
                 writers[path](path)
         except Exception as error:  # One exporter's failure should not cost the rest.
             print(f"FAILED {path.stem}: {error}", file=sys.stderr)
             failures += 1
     return 1 if failures else 0
+
+
+def read_arguments(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="the output folder; files in it are kept")
+    parser.add_argument("--only", default="", metavar="TEXT", help="files that contain TEXT")
+    return parser.parse_args()
+
+
+def main():
+    arguments = read_arguments(__doc__)
+    folder, writers = arguments.folder, {}
+    for name, changes in SIZES.items():
+        writers[folder / f"{name}.npz"] = partial(save_runs, (ARCHITECTURES | OWN)[name], changes)
+    for name, architecture in OWN.items():
+        writers |= writers_of(folder, name, architecture)
+    return write_all(writers, arguments.only)
 
 
 if __name__ == "__main__":

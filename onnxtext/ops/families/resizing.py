@@ -300,6 +300,7 @@ ROWS = [
     *rows(
         "GridSample 16-22",
         OperatorEntry(
+            position_slots=[1],
             batch=leading(0, 1),
             trusts_reference=lambda node: b"cubic" not in node.attribute("mode"),
             family="layer",

@@ -19,6 +19,7 @@ from onnxtext.ops.dims import (
     total,
 )
 from onnxtext.ops.entry import Shapes
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.runtime.operands import (
     LAYER,
     holds,
@@ -37,6 +38,11 @@ _CACHE_SCALES = "NONE PER_TENSOR PER_CHANNEL"
 def _score_bias(node: NodeView, slot: int, batch: Dim, heads: int, length: Dim) -> None:
     if is_ranked(node, slot):
         node.broadcast_to(slot, (batch, heads, length, node.dims(slot, 4, 4)[3]))
+
+
+def _seen_by_bias(node: NodeView, slot: int, seen: Dim) -> None:
+    if is_ranked(node, slot) and node.dims(slot)[3] != 1:
+        node.demand(seen, node.dims(slot)[3], 0, slot)
 
 
 def _rotary_tables(node: NodeView, slot: int, head: Dim) -> None:
@@ -132,6 +138,7 @@ def _multi_head(node: NodeView) -> Shapes:
     node.shaped(7, (batch, heads, None, value_head))
     past = node.dims(6)[2] if node.has_input(6) else 0
     seen = None if node.has_input(8) else add(past, key[1])
+    _seen_by_bias(node, 5, seen)
     present = [(batch, heads, seen, size) for size in (head, value_head)]
     return [(batch, length, values), *present, (batch, heads, length, seen)]
 
@@ -168,7 +175,9 @@ def _projecting(node: NodeView, mask: int, cache: int) -> list[Dims | None]:
 def _attention(node: NodeView) -> Shapes:
     batch, length, _ = node.dims(0, 3, 3)
     _score_bias(node, 5, batch, positive(node, "num_heads"), length)
-    return _projecting(node, 3, 4)
+    shapes = _projecting(node, 3, 4)
+    _seen_by_bias(node, 5, shapes[1][3] if shapes[1] else None)
+    return shapes
 
 
 def _quantized_attention(node: NodeView) -> Shapes:
@@ -192,6 +201,11 @@ def _rotary(node: NodeView) -> Shapes:
     else:
         single(node, 1)
     return dims
+
+
+def _refit_rotary(node: Refit) -> Shapes:
+    node.needs_room(add(node.start_of_count(1), node.dims(0, 3, 4)[-2]), node.dims(2, 2)[0])
+    return None
 
 
 @lanes
@@ -232,12 +246,16 @@ ROWS = [
         "SparseAttention", LAYER._replace(shape=_sparse, batch=leading(0, 1, 2, 3, 4, 8))
     ),
     *runtime_rows("PagedAttention", LAYER._replace(shape=_paged)),
-    *runtime_rows("MultiHeadAttention", LAYER._replace(shape=_multi_head, batch=_carry_multi_head)),
+    *runtime_rows(
+        "MultiHeadAttention",
+        LAYER._replace(shape=_multi_head, position_slots=[5], batch=_carry_multi_head),
+    ),
     *runtime_rows("DecoderMaskedMultiHeadAttention", LAYER._replace(shape=_one_step)),
     *runtime_rows(
         "Attention",
         LAYER._replace(
             shape=_attention,
+            position_slots=[5],
             batch=lanes(lambda site: [Lane({0: 0, 3: 0, 4: 1, 5: 0}, (0, 1), [5])]),
         ),
     ),
@@ -249,7 +267,13 @@ ROWS = [
     ),
     *runtime_rows(
         "RotaryEmbedding MRotaryEmbedding",
-        LAYER._replace(shape=_rotary, batch=_carry_rotary, table_slots={1: 2}),
+        LAYER._replace(
+            shape=_rotary,
+            refit=_refit_rotary,
+            position_slots=[1],
+            batch=_carry_rotary,
+            table_slots={1: 2},
+        ),
     ),
     *runtime_rows("RelativePositionBias", LAYER._replace(shape=_relative_bias, size_slots=[1, 2])),
 ]

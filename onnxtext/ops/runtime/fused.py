@@ -8,10 +8,11 @@ from onnxtext.ops.batching.changes import Option
 from onnxtext.ops.batching.lanes import Lane, along, any_axis, lanes, leading
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.batching.sites import Site
-from onnxtext.ops.dims import Dims, at_most, multiply, product
+from onnxtext.ops.dims import Dims, add, at_most, multiply, product
 from onnxtext.ops.entries import same_shape
 from onnxtext.ops.entry import OperatorEntry, Shapes
 from onnxtext.ops.families import convolution, matrices, normalization
+from onnxtext.ops.refitting import Refit
 from onnxtext.ops.runtime.operands import (
     LAYER,
     NORM,
@@ -71,6 +72,12 @@ def _embedding(node: NodeView) -> Shapes:
     if node.op_type == "EmbedLayerNormalization":
         node.broadcast_to(8, ids)
     return [(*ids, width), ids[:1], (*ids, width)]
+
+
+def _refit_embedding(node: Refit) -> Shapes:
+    start = node.start_of_count(8) if node.has_input(8) else 0
+    node.needs_room(add(start, node.dims(0, 2, 2)[1]), node.dims(3, 2, 2)[0])
+    return None
 
 
 def _group_norm(node: NodeView) -> Shapes:
@@ -201,12 +208,14 @@ ROWS = [
     *runtime_rows("MemcpyFromHost MemcpyToHost", OperatorEntry(same_shape, batch=any_axis), ""),
     *runtime_rows(
         "SkipLayerNormalization SkipSimplifiedLayerNormalization",
-        LAYER._replace(shape=_skip_norm, batch=_carry_skip_norm),
+        LAYER._replace(shape=_skip_norm, position_slots=[0, 1], batch=_carry_skip_norm),
     ),
     *runtime_rows(
         "EmbedLayerNormalization",
         LAYER._replace(
             shape=_embedding,
+            refit=_refit_embedding,
+            position_slots=[1, 7, 8],
             table_slots={0: 2, 1: 4, 8: 3},
             batch=lanes(lambda site: [Lane(dict.fromkeys((0, 1, 7, 8), 0), 0, [8])]),
         ),
@@ -230,7 +239,9 @@ ROWS = [
     *runtime_rows("GemmFastGelu", PRODUCT._replace(shape=_product_with_bias, batch=by_rows(0))),
     *runtime_rows(
         "FusedConv",
-        PRODUCT._replace(shape=_fused_convolution, batch=leading(0, 3), options=CONV.options),
+        PRODUCT._replace(
+            shape=_fused_convolution, refit=CONV.refit, batch=leading(0, 3), options=CONV.options
+        ),
     ),
     *runtime_rows(
         "NhwcConv",

@@ -10,7 +10,7 @@ from onnxtext.graph.model import Node, Value
 from onnxtext.ops.dims import Dims, new_size, old_size, same
 from onnxtext.ops.refitting import has_changed
 from onnxtext.ops.types import spell_dims
-from onnxtext.ops.view import Demand
+from onnxtext.ops.view import Demand, Strictness
 from onnxtext.syntax.literals import spell_string
 from onnxtext.transforms.refusals import REFUSED
 from onnxtext.transforms.resizing.fitting_sizes import FittingSizes
@@ -53,6 +53,7 @@ class Refusal:
             return
         self._is_broken = True
         left, right, slots, _ = broken[0]
+        would_run = all(it.strictness is Strictness.WHOLE for it in broken)
         parts = []
         for slot in dict.fromkeys((*slots, 0)):
             fact = step.inputs[slot] if slot < len(step.inputs) else None
@@ -65,7 +66,8 @@ class Refusal:
             clash = f"its {new_size(left)} entries would lie in another order"
         else:
             clash = f"that gives {new_size(left)} here and {new_size(right)} there"
-        self.notes[node, "; ".join(filter(None, [", ".join(parts), clash]))] = None
+        answer = f"if that is meant, add keep {selector_of(node)}" if would_run else ""
+        self.notes[node, "; ".join(filter(None, [", ".join(parts), clash, answer]))] = None
 
     def differs_by_call(self, node: Node) -> None:
         self.notes[node, "its calls need different sizes; put inline { } before this step"] = None
