@@ -39,14 +39,17 @@ class Refusal:
         self.notes[node, f"{reasons}; {answer}"] = None
 
     def learned(self, node: Node, value: Value, dims: Dims, offers: list[str], given: str) -> None:
-        old, new = (spell_dims(map(size, dims)) for size in (old_size, new_size))
-        change = f"go from {old} to {new}" if old != new else f"lie in another order within {old}"
         answers = " or ".join(f"{word}: {spell_string(value.name)}" for word in offers)
         answer = (
             f"add {answers}" if offers else "give it new values with set_tensor, before this step"
         )
         reason = f"{given} can't do that" if given else "has no exact pattern"
-        self.notes[node, f"{quoted(value.name)} must {change}, and {reason}; {answer}"] = None
+        self.notes[node, f"{_need(value, dims)}, and {reason}; {answer}"] = None
+
+    def repeats(self, node: Node, value: Value, dims: Dims, number: float) -> None:
+        reason = f"repeats {number:g}, which may come from the old size"
+        answer = f"if it does, use set_tensor; if not, add follow {selector_of(node)}"
+        self.notes[node, f"{_need(value, dims)}, and {reason}; {answer}"] = None
 
     def object(self, node: Node, step: Step, broken: Sequence[Demand]) -> None:
         if not broken:
@@ -106,3 +109,9 @@ class Refusal:
             advice = dict.fromkeys(filter(None, map(self.fitting.advice, dims)))
             hint = "; ".join(advice) or "these nodes are made for the old size"
         raise Error(REFUSED(message, related=related, hint=hint))
+
+
+def _need(value: Value, dims: Dims) -> str:
+    old, new = (spell_dims(map(size, dims)) for size in (old_size, new_size))
+    change = f"go from {old} to {new}" if old != new else f"lie in another order within {old}"
+    return f"{quoted(value.name)} must {change}"

@@ -136,7 +136,9 @@ class _Resizer:
         recipe = offers.get(given)
         if not given and array is not None and (recipe := constants.by_pattern(array, dims)):
             seeds = (it.seed for it in recipe.walk() if it.seed is not None)
-            recipe = None if any(self.suspects.hides_a_size(it, dims) for it in seeds) else recipe
+            hidden = next(filter(None, (self.suspects.size_among(it, dims) for it in seeds)), 0)
+            if hidden and node not in self.answers.follow:
+                self.refusal.repeats(node, value, dims, hidden)
         if recipe is None:
             self.refusal.learned(
                 node, value, dims, [word for word in offers if offers[word]], given

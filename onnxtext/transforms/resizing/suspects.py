@@ -49,19 +49,17 @@ class Suspects:
         if is_reached and not is_call and not node.subgraphs:
             yield from self._hidden(node, step, has_rule=entry.shape is not None)
 
-    def hides_a_size(self, seed: Any, dims: Dims) -> bool:
-        """Whether the values that a pattern repeats depend on a size, as a mean's 1/n does."""
+    def size_among(self, seed: Any, dims: Dims) -> float:
+        """A value that a pattern repeats and that may depend on a size, as a mean's 1/n; or 0."""
         numbers = {*seed.ravel().tolist()} - {0, 1}
         sizes: Any = [old_size(dim) for dim in (*dims, product(filter(has_changed, dims)))]
         is_whole = seed.dtype.kind == "i"
-        return len(numbers) <= 2 and any(
-            self._size_in(number, is_whole)
-            or (is_whole and number > 2 and number + 1 in self._sizes)
-            or any(
-                size in self._sizes and isclose(number * size, 1, rel_tol=1e-3) for size in sizes
-            )
-            for number in numbers
-        )
+        for number in sorted(numbers) if len(numbers) <= 2 else ():
+            is_last = is_whole and number > 2 and number + 1 in self._sizes
+            shares = (isclose(number * it, 1, rel_tol=1e-3) for it in sizes if it in self._sizes)
+            if is_last or any(shares) or self._size_in(number, is_whole):
+                return float(number)
+        return 0
 
     def _numbers(self, node: Node, step: Step) -> Iterator[Question]:
         walk = self._walk

@@ -78,12 +78,19 @@ def test_a_line_is_interpolated_linearly():
         np.arange(10) - 9,
         np.arange(10)[::-1],
         np.arange(10) * 0.7,
-        np.full(10, 0.1),
     ],
 )
 def test_a_line_that_may_depend_on_the_size_is_no_pattern(line):
     model = added(np.float32(line).reshape(1, 10, 1))
     assert "no exact pattern" in refusal(model, step_for([1, 12, 1]))
+
+
+def test_a_repeated_number_that_may_be_a_size_is_asked_about():
+    def make(n):
+        return added(np.full((1, n, 1), 0.1, "f"))
+
+    assert "repeats 0.1" in refusal(make(10), step_for([1, 12, 1]))
+    assert_resizes(make, (10,), (12,), answers='follow { name: "y" }')
 
 
 def test_an_index_of_the_last_position_is_not_repeated_blindly():

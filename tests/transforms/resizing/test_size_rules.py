@@ -164,8 +164,8 @@ def sinusoids(n):
 
 
 def filled_and_repeated(n):
-    body = """c = ConstantOfShape<value=float[1]{2}>(full) e = Expand(row, full) t = Tile(row, times)
-        y = Concat<axis=2>(x, c, e, t)"""
+    body = """c = ConstantOfShape<value=float[1]{2}>(full) e = Expand(row, full)
+        t = Tile(row, times) y = Concat<axis=2>(x, c, e, t)"""
     return tokens(n, body, full=[1, n, 4], row=noise(1, 1, 4), times=[1, n, 1])
 
 
