@@ -51,7 +51,8 @@ def wrong_constant(graph, random):
     def change(array):
         place = random.randrange(array.size)
         if array.dtype.kind == "f":
-            array.flat[place] = float(array.flat[place]) * random.choice([0.9, 2, -1]) or 0.5
+            with np.errstate(over="ignore"):
+                array.flat[place] = array.flat[place] * random.choice([0.9, 2, -1]) or 0.5
         else:
             array.flat[place] = int(array.flat[place]) ^ 1
 

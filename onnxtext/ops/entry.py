@@ -95,6 +95,8 @@ class OperatorEntry(NamedTuple):
     """For each input that holds row numbers of another one, that other input."""
     usual_sizes: Callable[[NodeView], Iterable[tuple[Dim, Dim]]] | None = None
     """Pairs of sizes that are equal in ordinary use, though the node runs without that."""
+    compared_attributes: Iterable[str] = ()
+    """The attributes that list what the first input's elements are compared with."""
     unread_slot: int | None = None
     """The input of which only the type and shape are read."""
     any_type_slot: int | None = None

@@ -21,11 +21,11 @@ from onnxtext.running.closeness import (
     combined,
     unlike,
 )
-from onnxtext.running.coverage import Changes, subgraphs_of
+from onnxtext.running.coverage import Changes, gates_of, subgraphs_of
 from onnxtext.running.divergence import Divergence
-from onnxtext.running.feeds import Feeder, NoData, Recipe
+from onnxtext.running.feeds import EXTREME, VARIED, Feeder, NoData, Recipe
 from onnxtext.running.freed_dims import try_freed_dims
-from onnxtext.running.given import check_request, read_arrays
+from onnxtext.running.given import check_request, check_settings, read_arrays
 from onnxtext.running.interfaces import Interfaces, Slot
 from onnxtext.running.judge import Judge
 from onnxtext.running.report import (
@@ -77,6 +77,7 @@ def compare(
 
     `progress` is told what begins next.
     """
+    check_settings(seed, tolerance)
     runtime = Runtime(providers, custom_ops)
     runtime.session_options()
     interfaces = Interfaces(Model(old), Model(new), correspondence)
@@ -117,6 +118,11 @@ class _Comparison:
         self.correspondence = self.interfaces.correspondence
         self.report = Report()
         self.runs: list[Run] = []
+        self.gates = gates_of(self.new)
+        self.closed = {
+            (node, slot) for nodes in self.gates.values() for node in nodes for slot in (1, 2)
+        }
+        """The sides of the new model's Where nodes that no run has chosen so far."""
         self.failures: list[CannotRun] = []
         """Those of the new model, on data that the old one took."""
         self.unsteady: list[str] = []
@@ -168,7 +174,7 @@ class _Comparison:
             if self._find_unsteady():
                 self._run_new()
             if self._agrees:
-                self._try_constants()
+                self._aim_at_changes()
         except CannotRun as reason:
             self._note_failure(reason)
             return True
@@ -217,11 +223,11 @@ class _Comparison:
         self.report = Report(inputs=self.feeding.fed_inputs(self.runs))
         pending = [run for run in self.runs if not run.actual]
         self.progress("loading the new model")
-        with running(self.new, self.runtime, watched=self.idle[self.new]) as runner:
+        with running(self.new, self.runtime, self.gates, self.idle[self.new]) as runner:
             for number, run in enumerate(pending, 1):
                 self.progress(f"running the new model, {number} of {len(pending)}")
                 try:
-                    run.actual = runner.run(self.feeding.new_feeds(run.feed, run.expected[0]))
+                    self._complete(run, runner)
                 except CannotRun as reason:
                     self.failures.append(reason)
             self.runs = [run for run in self.runs if run.actual]
@@ -236,6 +242,13 @@ class _Comparison:
                 self._try_inputs(runner)
                 self._note_unreached()
             self._try_other_sizes(runner)
+
+    def _complete(self, run: Run, runner: Runner) -> None:
+        values = runner.run(self.feeding.new_feeds(run.feed, run.expected[0]))
+        run.actual = {name: values[name] for name in self.new.main.output_names}
+        for name, nodes in self.gates.items():
+            sides = {1: values[name].any(), 2: not values[name].all()}
+            self.closed -= {(node, slot) for node in nodes for slot in sides if sides[slot]}
 
     def _find_unsteady(self) -> bool:
         """Whether the old model differs from itself, as when a buffer is left partly unwritten."""
@@ -325,8 +338,8 @@ class _Comparison:
             self.report.outputs.append(ComparedOutput(name, old_name, shape, found, count))
         return bool(found.difference or found.evidence)
 
-    def _try_constants(self) -> None:
-        """Aim more runs at the constants whose change made no difference, or else name them."""
+    def _aim_at_changes(self) -> None:
+        """Make more runs for changes that made no difference. Name the constants that they miss."""
         is_identical = not any(output.closeness.largest_error for output in self.report.outputs)
         # A constant that has changed throughout is mostly one that took in another, as in a fusion.
         suspects = [
@@ -340,7 +353,12 @@ class _Comparison:
         idle = [it for it, effect in effects if not effect.difference and not effect.largest_error]
         indices = [index for it in faint for axis in it.indices for index in axis[:1]]
         used = [run.feed.recipe for run in self.runs]
-        if faint and (recipes := self.feeder.aimed_recipes(used, indices, is_extreme=bool(idle))):
+        styles = list(VARIED) if faint else []
+        # Extreme data would magnify rounding, so it is tried only where there is none.
+        if idle or (is_identical and self.changes.has_changed_nodes()):
+            styles += EXTREME
+            indices += [limit + 1 for limit in self.changes.limits()]
+        if styles and (recipes := self.feeder.aimed_recipes(used, styles, indices)):
             self._run_old(recipes)
             self._run_new()
             effects = [(it, self._effect_of(it)) for it in idle if self._agrees]
@@ -390,7 +408,7 @@ class _Comparison:
                 except CannotRun:
                     yield True
                 else:
-                    yield not all(are_identical(outputs[n], run.actual[n]) for n in outputs)
+                    yield not all(are_identical(outputs[n], run.actual[n]) for n in run.actual)
 
     def _note_unreached(self) -> None:
         outputs = self.interfaces.outputs
@@ -400,8 +418,11 @@ class _Comparison:
             sides.append(("old", self.old, list(outputs.values())))
         for side, model, results in sides:
             idle = set(self.idle[model])
-            if idle and (nodes := self.changes.unreached(model, results, idle)):
-                paths = abridged([node.path for node in nodes])
+            nodes = self.changes.unreached(model, results, idle) if idle else []
+            if model is self.new and self.closed:
+                nodes += self.changes.unselected(model, results, self.closed)
+            if nodes:
+                paths = abridged([node.path for node in dict.fromkeys(nodes)])
                 reason = f"no run reached what was changed at the {side} model's {paths}"
                 self.give_up(reason, _LEAD_THERE)
                 return

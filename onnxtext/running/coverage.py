@@ -7,17 +7,44 @@ from contextlib import suppress
 
 from onnxtext.analysis.frames import Reach
 from onnxtext.analysis.walk import Analysis
+from onnxtext.codec.datatypes import INT32, INT64, element_count
 from onnxtext.diagnostics import Error
-from onnxtext.graph.constants import constant_of
+from onnxtext.graph.constants import constant_of, numbers_of
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.schemas import schema_of
+from onnxtext.ops.table import entry_of
 from onnxtext.review.pairing import Pairing
 from onnxtext.transforms.liveness import results_of
+
+_LEAST_LIMIT = 8
+"""Smaller integers are mostly axes, and ordinary runs go beyond them anyway."""
 
 
 def subgraphs_of(model: Model) -> list[Scope]:
     """Those that a run may or may not enter."""
     return [scope for scope in model.scopes() if scope.owner and scope.opset()]
+
+
+def gates_of(model: Model) -> dict[str, list[Node]]:
+    """The Where nodes of the main graph that the inputs' numbers steer, by their condition."""
+    gates: dict[str, list[Node]] = {}
+    for node in (fed := _fed_nodes(model)):
+        condition = node.input(0) if node.op_type == "Where" and not node.domain else None
+        if condition and (condition.is_input or condition.producer in fed):
+            gates.setdefault(condition.name, []).append(node)
+    return gates
+
+
+def _fed_nodes(model: Model) -> dict[Node, None]:
+    """Those that depend on the numbers in the inputs, and not only on shapes and constants."""
+    main, nodes = model.main, dict[Node, None]()
+    pending = [name for name in main.input_names if name not in main.initializers]
+    for name in pending:
+        for node in (reader.within(main) for reader in Value(main, name).readers):
+            if node and node not in nodes and entry_of(node).family != "measure":
+                nodes[node] = None
+                pending += filter(None, node.outputs)
+    return nodes
 
 
 class Changes:
@@ -43,6 +70,34 @@ class Changes:
         rewired = (s for s in idle - dead if s.owner in possible and self._gives_others(s))
         owners = [s.owner for s in rewired if s.owner and not any(n.scope is s for n in found)]
         return found + owners
+
+    def unselected(
+        self, model: Model, results: Iterable[str], closed: Collection[tuple[Node, int]]
+    ) -> list[Node]:
+        """The changed nodes that matter only through sides of Where that were never chosen."""
+        ends = [Value(model.main, name) for name in results]
+        reached, fed = _needed(ends, (), closed), _fed_nodes(model)
+        hidden = (node for node in _needed(ends, ()) if node not in reached and node in fed)
+        return list(filter(self._is_changed, hidden))
+
+    def has_changed_nodes(self) -> bool:
+        return any(self._is_changed(node) for scope in self._scopes for node in scope.nodes)
+
+    def limits(self) -> list[int]:
+        """The smaller one of each two integers that were exchanged: a bound, or a window."""
+        found: list[int] = []
+        for old, new in self.pairing.nodes.items():
+            pairs = [
+                ([it.i], [new_item.i])
+                for it in old.proto.attribute
+                if (new_item := new.attribute(it.name))
+            ]
+            slots = range(min(len(old.inputs), len(new.inputs)))
+            pairs += [(_integers(old.input(at)), _integers(new.input(at))) for at in slots]
+            for first, second in (it for pair in pairs for it in zip(*pair, strict=False)):
+                if first != second:
+                    found += sorted(n for n in (first, second) if n > _LEAST_LIMIT)[:1]
+        return found
 
     def _is_changed(self, node: Node) -> bool:
         twin = self._nodes.get(node)
@@ -73,14 +128,23 @@ class Changes:
         return data == _data_of(twin) and (bool(data) or self._values.get(value) == twin)
 
 
-def _needed(results: list[Value], skipped: Collection[Scope]) -> dict[Node, None]:
-    """The nodes that compute the results, in functions too, apart from some subgraphs."""
+def _integers(value: Value | None) -> list[int]:
+    tensor = constant_of(value) if value else None
+    is_small = tensor and tensor.data_type in (INT32, INT64) and element_count(tensor.dims) <= 8
+    return (numbers_of(value) or []) if value and is_small else []
+
+
+def _needed(
+    results: list[Value], skipped: Collection[Scope], closed: Collection[tuple[Node, int]] = ()
+) -> dict[Node, None]:
+    """The nodes that compute the results, in functions too, apart from some subgraphs and slots."""
     nodes: dict[Node, None] = {}
     pending = list(results)
     for value in pending:
         if (node := value.producer) and node not in nodes:
             nodes[node] = None
-            pending += filter(None, map(node.scope.find, node.inputs))
+            slots = (slot for slot in range(len(node.inputs)) if (node, slot) not in closed)
+            pending += filter(None, map(node.input, slots))
             for body in (*node.subgraphs, node.scope.model.function_of(node)):
                 pending += results_of(body) if body and body not in skipped else ()
     return nodes

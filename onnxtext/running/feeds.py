@@ -28,9 +28,10 @@ _MOST_COMBINATIONS = 32
 _MOST_SIZES_TRIED = 4
 _MOST_RUNS, _BUDGET = 24, 10**8
 """A small model gets more runs, as long as they touch no more than so many numbers in all."""
-_LONGEST_AIMED = 2048
-"""Attention takes memory for the square of a length."""
+_LONGEST_AIMED, _AIMED_BUDGET = 1 << 13, 5 * 10**8
 _ORDINARY = ("normal", "wide", "shifted")
+VARIED = (*_ORDINARY, "negative", "positive", "wider") * 2
+EXTREME = ("wider", "huge", "bytes", "tiny")
 _SPREADS = {"wide": 3, "wider": 10, "huge": 100, "tiny": 0.01}
 _WORDS = np.array(["the", "Cat", "sat", "on", "a", "mat", "today", "7"], object)
 
@@ -124,25 +125,25 @@ class Feeder:
         return [recipe._replace(number=number) for number, recipe in enumerate(found)]
 
     def aimed_recipes(
-        self, used: Sequence[Recipe], indices: Sequence[int], *, is_extreme: bool
+        self, used: Sequence[Recipe], styles: Sequence[str], indices: Sequence[int]
     ) -> list[Recipe]:
-        """More runs, for changes that the `used` ones missed: at these indices, or anywhere."""
+        """More runs, for changes that the `used` ones missed, perhaps at these indices."""
         if len(self.given) == len(self.slots):
             return []
-        styles = [*_ORDINARY, "negative", "positive", "wider"] * 2
-        styles += ["wider", "huge", "bytes", "tiny"] if is_extreme else []
         found = [used[at % len(used)]._replace(floats=style) for at, style in enumerate(styles)]
-        found += [recipe._replace(indices=tuple(indices)) for recipe in used[:2]]
-        # A table of positions is read as far as the input is long.
+        found += [recipe._replace(indices=tuple(indices)) for recipe in used[:2] if indices]
+        # A table of positions is read, and a window ends, only if the input is long enough.
         names = [name for name, kind in self._kinds.items() if kind == "length"]
         lengths = [index + 1 for index in dict.fromkeys(indices) if index < _LONGEST_AIMED]
         flags = [dict(items) for items in dict.fromkeys(tuple(it.flags.items()) for it in used)]
-        found += [
-            _RECIPES[0]._replace(batch=1, needs=(Need(name, length),), flags=setting)
-            for length in lengths[:_MOST_SIZES_TRIED]
-            for name in names[:_MOST_SIZES_TRIED]
-            for setting in flags[:2]
-        ]
+        usual, budget = self._work(_RECIPES[0]), _AIMED_BUDGET
+        for length, name, setting in product(
+            lengths[:_MOST_SIZES_TRIED], names[:_MOST_SIZES_TRIED], flags[:2]
+        ):
+            recipe = _RECIPES[0]._replace(batch=1, needs=(Need(name, length),), flags=setting)
+            if (more := self._work(recipe) - usual) <= budget:
+                found.append(recipe)
+                budget -= max(more, 0)
         start = 1 + max(recipe.number for recipe in used)
         return [it._replace(number=number, is_aimed=True) for number, it in enumerate(found, start)]
 
@@ -174,7 +175,7 @@ class Feeder:
 
     def _work(self, recipe: Recipe) -> int:
         """About how many numbers a run reads. An unknown size counts as the largest one."""
-        sizes = solve(self.needs, self._preferred(recipe))
+        sizes = solve([*recipe.needs, *self.needs], self._preferred(recipe))
         sites = next(iter(self.roles.values())).trace.sites
         shapes = [tensor.fact.dims for site in sites for tensor in site.inputs if tensor]
         counts = [None if dims is None else substitute(product_of(dims), sizes) for dims in shapes]
@@ -238,6 +239,10 @@ class Feeder:
         ]
         role = next((role for role in roles if role.rows), roles[0])
         role.constants = sorted({number for each in roles for number in each.constants})
+        role.is_size = any(each.is_size for each in roles)
+        listed = dict.fromkeys(item for each in roles for item in each.listed)
+        is_text = slot.sides[-1].tensor.elem == datatypes.STRING
+        role.listed = [item for item in listed if isinstance(item, bytes) == is_text]
         elem = slot.sides[-1].tensor.elem
         is_named = any("mask" in str(side.name).lower() for side in slot.sides)
         is_integer = elem in (datatypes.INT32, datatypes.INT64)
@@ -277,6 +282,8 @@ class Feeder:
         data: Any
         if index in recipe.flags:
             data = np.full(shape, recipe.flags[index])
+        elif role.listed and recipe.number % 2:
+            data = _from_list(generator, shape, role.listed)
         elif datatypes.STRING in types:
             data = generator.choice(_WORDS, shape)
         elif role.is_mask and len(shape) == 2:
@@ -287,7 +294,8 @@ class Feeder:
             largest = min(int(np.iinfo(dtype).max) for dtype in dtypes if dtype.kind in "iu")
             data = self._integers(index, generator, shape, recipe, sizes, largest)
         else:
-            data = _floats(generator, shape, recipe.floats)
+            is_risky = role.is_size and recipe.floats in EXTREME
+            data = _floats(generator, shape, "positive" if is_risky else recipe.floats)
         # Rounded to both types, it is the same data for both models.
         with np.errstate(invalid="ignore", over="ignore"):
             for dtype in dtypes:
@@ -320,7 +328,9 @@ class Feeder:
         else:
             # Zero is left out, as it might be a divisor.
             data = generator.integers(1, (largest if largest <= 255 else 8) + 1, math.prod(shape))
-            special += [number for number in recipe.indices if number <= largest]
+            special += [
+                number for number in recipe.indices if number <= largest and not role.is_size
+            ]
         special = list(dict.fromkeys(special))
         room = min(len(special), (data.size + (recipe.number + 1) % 2) // 2)
         start = recipe.number // 2 * room
@@ -342,6 +352,15 @@ def _floats(generator: Any, shape: Shape, style: str) -> Any:
         # Pooling averages noise away, but not the mean that each channel of real data has.
         return noise + generator.standard_normal(shape[:2] + (1,) * (len(shape) - 2), np.float32)
     return noise
+
+
+def _from_list(generator: Any, shape: Shape, listed: list[Any]) -> Any:
+    """Some floats lie a little above or below the listed ones, which may be thresholds."""
+    if isinstance(listed[0], bytes):
+        words = np.array([word.decode(errors="replace") for word in listed], object)
+        return generator.choice(words, shape)
+    data = generator.choice(listed, shape)
+    return data * generator.choice([0.99, 1, 1.01], shape) if data.dtype.kind == "f" else data
 
 
 def _mask(generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes) -> Any:

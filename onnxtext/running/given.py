@@ -35,6 +35,13 @@ def read_arrays(path: Path) -> dict[str, Any]:
             raise AccessError(BAD_INPUTS(message, file=str(path), hint=hint)) from error
 
 
+def check_settings(seed: int, tolerance: float | None) -> None:
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise AccessError(BAD_INPUTS("the seed must be a whole number, 0 or more"))
+    if tolerance is not None and not 0 <= tolerance < np.inf:
+        raise AccessError(BAD_INPUTS("the tolerance must be a finite number, 0 or more"))
+
+
 def check_request(
     slots: Sequence[Slot], given: Mapping[str, Any], sizes: Mapping[str, int]
 ) -> None:

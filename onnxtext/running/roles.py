@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import isfinite
+from typing import Any
 
 from onnxtext.analysis.trace import Trace
 from onnxtext.codec.datatypes import BOOL
@@ -24,7 +25,11 @@ class Role:
     """The lengths of the axes that it indexes."""
     constants: list[float] = field(default_factory=list)
     """The numbers that it is compared with."""
+    listed: list[Any] = field(default_factory=list)
+    """The categories or thresholds that a node has for it."""
     is_mask: bool = False
+    is_size: bool = False
+    """Whether its numbers may decide a shape, or how long a loop runs."""
 
 
 class Roles:
@@ -34,13 +39,20 @@ class Roles:
         results = [site for site in trace.sites if site.kind == sites.OUTPUT]
         self.read = {tensor.value for tensor in _sources(results + self._conditions)}
         """The values of which an output depends on more than the shape."""
+        sizes = [
+            tensor
+            for site in trace.sites
+            for slot, tensor in enumerate(site.inputs)
+            if tensor and _takes_size(site, slot)
+        ]
+        self._sizes = {*sizes, *_sources([it.producer for it in sizes if it.producer])}
 
     @property
     def has_branches(self) -> bool:
         return any(site.inputs[0] and site.fact().data is None for site in self._conditions)
 
     def of(self, name: str) -> Role:
-        role = Role()
+        role = Role(is_size=self.trace.inputs.get(name) in self._sizes)
         for site, slot in _final_readers(self.trace.inputs.get(name)):
             entry, other = entry_for(site.schema), site.fact(1 - slot) if slot < 2 else None
             table = 0 if slot == entry.index_slot else entry.table_slots.get(slot)
@@ -54,6 +66,10 @@ class Roles:
             elif _compares(site) and other:
                 numbers = (it for it in other.data or () if isinstance(it, int | float))
                 role.constants += filter(isfinite, numbers)
+            elif site.fact(slot).elem == BOOL:
+                role.constants.append(0)
+            for attribute in entry.compared_attributes if slot == 0 else ():
+                role.listed += site.attribute(attribute, ())
             is_inverted = site.kind == "Sub" and slot == 1 and other and other.data == (1,)
             role.is_mask |= bool(is_inverted) or site.fact(slot).elem == BOOL
         return role
@@ -70,6 +86,12 @@ class Roles:
                         near = range(max(1, number - 1), min(number + 2, _LARGEST_THRESHOLD + 2))
                         needs += [Need(size, each) for each in near]  # type: ignore[arg-type]
         return list(dict.fromkeys(needs))
+
+
+def _takes_size(site: Site, slot: int) -> bool:
+    if site.schema:
+        return slot in entry_for(site.schema).size_slots
+    return site.kind == sites.CONDITION and site.node is not None and site.node.op_type == "Loop"
 
 
 def _compares(site: Site) -> bool:
@@ -101,7 +123,7 @@ def _final_readers(source: Tensor | None) -> Iterator[tuple[Site, int]]:
         for site in dict.fromkeys(tensor.readers):
             entry = entry_for(site.schema)
             for slot in (at for at, read in enumerate(site.inputs) if read is tensor):
-                is_link = site.ports is not None
+                is_link = site.ports is not None and site.kind != sites.CONDITION
                 if is_link or slot in entry.moved_slots or (entry.keeps_order and slot == 0):
                     moved = [it for it in site.outputs if it and it not in seen]
                     seen.update(moved)

@@ -99,6 +99,39 @@ def test_floats_grow_to_reach_a_changed_bound():
     assert verdict(old, new) == "different"
 
 
+TREE = """ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0, 0, 0],
+    nodes_nodeids=[0, 1, 2], nodes_featureids=[0, 0, 0], nodes_values=[5000.0, 0.0, 0.0],
+    nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], nodes_truenodeids=[1, 0, 0],
+    nodes_falsenodeids=[2, 0, 0], target_treeids=[0, 0], target_nodeids=[1, 2], target_ids=[0, 0],
+    target_weights=[1.0, {}]>(x)"""
+LABELS = 'ai.onnx.ml.LabelEncoder<keys_strings=["red", "blue"], values_floats=[{}, 0.0]>(x)'
+
+
+@pytest.mark.parametrize(
+    ("x", "node", "first", "second"),
+    [
+        ("float[n, 1]", "{}", "Min(x, top)", "Identity(x)"),
+        ("float[n]", "Slice(x, zero, {})", "longest", "long"),
+        ("float[n, 1]", TREE, 2.0, 3.0),
+        ("string[n, 1]", LABELS, 2.0, 3.0),
+    ],
+)
+def test_data_reaches_what_ordinary_numbers_and_sizes_do_not(x, node, first, second):
+    constants = {"top": np.float32(50), "zero": [0], "long": [256], "longest": [512]}
+    old, new = (
+        model(f"g ({x} x) => (float[] y) {{ y = {node.format(part)} }}", **constants)
+        for part in (first, second)
+    )
+    assert onnxtext.verify(old, old)
+    assert verdict(old, new) == "different"
+
+
+def test_numbers_that_decide_a_shape_stay_small():
+    graph = 'g (float[1, 1, 2, 2] x, float[4] s) => (float[] y) {{ a = {} y = Resize(a, "", s) }}'
+    report = onnxtext.verify(model(graph.format("Add(x, x)")), model(graph.format("Sum(x, x)")))
+    assert [fed.extremes[1] > 100 for fed in report.inputs] == [True, False]
+
+
 def test_a_small_model_is_run_until_every_padding_has_shown():
     graph = """g (int64[1, 10] mask) => (float[1, 10] y)
         { m = Gather<axis=1>(mask, order)  y = Cast<to=1>(m) }"""
@@ -117,6 +150,8 @@ def branching(declaration, condition, then, otherwise):
     [
         (", bool c", ""),
         (", bool[1] flag", "c = Not(flag)"),
+        (", int64[1] flag", "c = Cast<to=9>(flag)"),
+        (", float flag", "c = Cast<to=9>(flag)"),
         (", int64 rate", "k = Constant<value_int=16000>()  c = Equal(rate, k)"),
         (", float limit", "k = Constant<value_float=40.0>()  c = Greater(limit, k)"),
         ("", "k = Constant<value_int=300>()  s = Size(x)  c = Greater(s, k)"),

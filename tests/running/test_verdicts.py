@@ -43,6 +43,22 @@ def test_a_changed_node_that_no_run_reached_is_named():
     assert verdict(rare_branch("Neg"), rare_branch("Abs"), inputs=far) == "different"
 
 
+def test_a_changed_node_that_no_where_chose_is_named():
+    def choosing(rare, usual="Sin(x)"):
+        return model(f"""g (float[4] x) => (float[4] y) <float far = {{1e6}}>
+            {{ c = Greater(x, far)  a = {rare}(x)  b = {usual}  y = Where(c, a, b) }}""")
+
+    report = onnxtext.verify(choosing("Neg"), choosing("Abs"))
+    assert (report.verdict, 'Abs node "Abs_a"' in str(report)) == ("partly compared", True)
+    assert onnxtext.verify(choosing("Neg", "Add(x, x)"), choosing("Neg", "Sum(x, x)"))
+
+
+@pytest.mark.parametrize("options", [{"tolerance": np.nan}, {"tolerance": -1}, {"seed": -1}])
+def test_senseless_settings_are_refused(options):
+    with pytest.raises(onnxtext.Error, match="bad-inputs"):
+        onnxtext.verify(rare_branch("Neg"), rare_branch("Neg"), **options)
+
+
 @pytest.mark.parametrize("last", ["Identity(b)", "Div(b, three)"])
 def test_a_changed_weight_that_no_run_reached_is_named(last):
     def dead_unit(weights, last):

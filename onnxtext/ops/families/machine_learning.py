@@ -30,11 +30,15 @@ def _ml_rows(operators: str, entry: OperatorEntry) -> list[Row]:
     return rows(operators, entry, "ai.onnx.ml")
 
 
-_ELEMENTWISE = OperatorEntry(same_shape, batch=any_axis, family="elementwise")
+_KEYS = ("keys_strings", "keys_int64s", "keys_floats", "cats_strings", "cats_int64s")
+_ELEMENTWISE = OperatorEntry(
+    same_shape, batch=any_axis, family="elementwise", compared_attributes=_KEYS
+)
 _MODEL = OperatorEntry(
     batch=_row_by_row,
     trusts_reference=never,
     family="layer",
+    compared_attributes=["nodes_values"],
     options={
         "aggregate_function": "AVERAGE SUM MIN MAX",
         "kernel_type": "LINEAR POLY RBF SIGMOID",
@@ -57,8 +61,8 @@ ROWS = [
         _MODEL,
     ),
     *_ml_rows(
-        "ArrayFeatureExtractor 1, CastMap 1, DictVectorizer 1, FeatureVectorizer 1,"
-        "OneHotEncoder 1, ZipMap 1",
+        "ArrayFeatureExtractor 1, CastMap 1, DictVectorizer 1, FeatureVectorizer 1,ZipMap 1",
         OperatorEntry(),
     ),
+    *_ml_rows("OneHotEncoder 1", OperatorEntry(compared_attributes=_KEYS)),
 ]
