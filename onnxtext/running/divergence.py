@@ -136,13 +136,19 @@ class Tracer:
 
     def _largest_step(self, growth: list[NodeError]) -> NodeError | None:
         measured = {error.node: error for error in growth if error.closeness.is_measured}
+        sources = {node: [*map(self.new.main.producers.get, node.needs())] for node in self._order}
+        # Only error that lasts counts: a mean near zero has a large one, which harms nothing.
+        lasting: dict[Node | None, float] = {}
+        for node in reversed(self._order):
+            own = measured[node].closeness.relative_error if node in measured else np.inf
+            lasting[node] = min(own, lasting.get(node, np.inf))
+            for source in sources[node]:
+                lasting[source] = max(lasting.get(source, 0.0), lasting[node])
         levels, steps = dict[Node | None, float](), dict[Node, float]()
         for node in self._order:
-            sources = map(self.new.main.producers.get, node.needs())
-            levels[node] = before = max((levels.get(it, 0.0) for it in sources), default=0.0)
+            levels[node] = before = max((levels.get(it, 0.0) for it in sources[node]), default=0.0)
             if node in measured:
-                after = measured[node].closeness.relative_error
-                levels[node], steps[node] = max(before, after), after - before
+                levels[node], steps[node] = max(before, lasting[node]), lasting[node] - before
         return measured[max(steps, key=steps.__getitem__)] if steps else None
 
     def overflow(self) -> Overflow | None:
