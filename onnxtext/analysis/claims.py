@@ -16,8 +16,7 @@ from onnxtext.graph.model import Model, Node, Pinned, Scope, Value
 from onnxtext.ops.dims import is_known, same, symbols_in
 from onnxtext.ops.entries import is_number
 from onnxtext.ops.inference import Outcome
-from onnxtext.ops.schemas import schema_of
-from onnxtext.ops.table import entry_for, is_opaque
+from onnxtext.ops.table import entry_for, is_opaque, ruling_schema
 from onnxtext.ops.types import (
     Entry,
     Fact,
@@ -94,7 +93,7 @@ class Claims(Analysis):
 
     def assume_unchanged(self, node: Node) -> None:
         """If nothing is known of an edited node's operator, let its outputs keep their types."""
-        if is_opaque(schema_of(node)) and not self.model.function_of(node):
+        if is_opaque(ruling_schema(node)) and not self.model.function_of(node):
             for frame in self._indexed().get(node.scope, ())[:1]:
                 for name in node.outputs:
                     if (fact := frame.facts.get(name)) and fact.type:

@@ -29,6 +29,7 @@ from onnxtext.ops.families import (
     special,
 )
 from onnxtext.ops.schemas import is_from_runtime, schema_of
+from onnxtext.ops.view import operator_of
 
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
@@ -55,9 +56,9 @@ _ROWS = _indexed(_FAMILIES)
 
 @cache
 def _runtime_rows() -> dict[tuple[str, str], list[Row]]:
-    from onnxtext.ops.runtime import attention, fused, quantized
+    from onnxtext.ops.runtime import attention, fused, linear_attention, quantized
 
-    return _indexed([attention, fused, quantized])
+    return _indexed([attention, fused, linear_attention, quantized])
 
 
 @cache
@@ -70,7 +71,15 @@ def entry_for(schema: OpSchema | None) -> OperatorEntry:
 
 
 def entry_of(node: Node) -> OperatorEntry:
-    return NO_ENTRY if node.scope.model.function_of(node) else entry_for(schema_of(node))
+    return NO_ENTRY if node.scope.model.function_of(node) else entry_for(ruling_schema(node))
+
+
+def ruling_schema(node: Node) -> OpSchema | None:
+    """A node's schema, unless the node has an attribute that a newer onnxruntime has added."""
+    schema = schema_of(node)
+    if is_from_runtime(schema):
+        return operator_of(node.form, node.scope.opset(node.domain)).schema
+    return schema
 
 
 def is_opaque(schema: OpSchema | None) -> bool:

@@ -284,3 +284,12 @@ def test_half_typed_text_always_gets_an_answer(seed):
         assert all(span.source.text == text and span.start <= span.end for span in spans if span)
         assert all(hint.offset <= len(text) for hint in hints(analysis, 0, len(text)))
         assert all(symbol.name for symbol in outline(analysis))
+
+
+def test_hover_and_completion_know_onnxruntimes_operators():
+    text = (FIXTURES / "decoder.txtpb").read_text()
+    assert "seqlens_k" in hover(*at('op_type: "GroupQuery|Attention"', text))[1]
+    assert '"MatMulNBits"' in offered(text.replace('"GroupQueryAttention"', '"|"', 1))
+    assert '"local_window_size"' in offered(text.replace('"num_heads"', '"|"', 1))
+    steps = 'set_node { match { op_type: "MatMulNBits" } attrs { | } }'
+    assert any("accuracy_level" in word for word in offered(steps, PATCH))

@@ -86,6 +86,8 @@ def check_option(findings: Findings, node: Node, index: int, attribute: Attribut
     wrong = [word for word in given if spell(word) not in allowed]
     if not wrong:
         return
+    # A word that is like none of ours may come from a newer onnxruntime.
+    is_newer = is_from_runtime(schema) and not near_miss(wrong[0], words)
     meant = {word: nearest(word, words) for word in set(wrong)}
     hint = f"it takes {joined([*map(quoted, words)], 'or')}"
     if all(meant.values()):
@@ -100,7 +102,8 @@ def check_option(findings: Findings, node: Node, index: int, attribute: Attribut
         subject_of(node.subject, f"{name}={wrong[0]}"),
         hint=hint,
         fix=(first := meant[wrong[0]]) and spell_string(first),
-        rules=2 if name in _OPTIONS_OF_RULES_2 else 1,
+        rules=2 if name in _OPTIONS_OF_RULES_2 or is_from_runtime(schema) else 1,
+        as_warning=is_newer,
     )
     findings.masked.update([] if name in _OPTIONS_OF_RULES_2 else [node])
 

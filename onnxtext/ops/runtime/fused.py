@@ -8,7 +8,7 @@ from onnxtext.ops.batching.changes import Option
 from onnxtext.ops.batching.lanes import Lane, along, any_axis, lanes, leading
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.batching.sites import Site
-from onnxtext.ops.dims import Dims, add, at_most, multiply, product
+from onnxtext.ops.dims import Dims, add, at_most, differ, floor_divide, multiply, product
 from onnxtext.ops.entries import same_shape
 from onnxtext.ops.entry import OperatorEntry, Shapes
 from onnxtext.ops.families import convolution, matrices, normalization
@@ -18,12 +18,12 @@ from onnxtext.ops.runtime.operands import (
     NORM,
     PRODUCT,
     by_rows,
-    holds,
     is_ranked,
     positive,
     runtime_rows,
     shape_as,
     share_of,
+    single,
     standard,
     together,
 )
@@ -32,6 +32,10 @@ from onnxtext.ops.view import NodeView
 CONV = standard(convolution.ROWS, "Conv")
 GEMM, MATMUL = (standard(matrices.ROWS, name) for name in ("Gemm", "MatMul"))
 _LAYER_NORM = standard(normalization.ROWS, "LayerNormalization")
+_FUSED_OPTIONS = {
+    "activation": "Celu Clip Elu HardSigmoid HardSwish LeakyRelu ParametricSoftplus Relu "
+    "ScaledTanh Selu Sigmoid Softplus Softsign Tanh ThresholdedRelu"
+}
 _ACTIVATION = OperatorEntry(same_shape, batch=any_axis, family="elementwise")
 
 
@@ -64,13 +68,17 @@ def _carry_skip_norm(site: Site) -> Iterator[Lane]:
 
 def _embedding(node: NodeView) -> Shapes:
     ids, width = node.dims(0, 2, 2), node.dims(2, 2, 2)[1]
-    together(node, 1, 4)
+    node.require(node.has_input(4) or not node.has_input(1), "segment_ids need their table", 1)
     for slot, dims in {1: ids, 3: (None, width), 4: (None, width), 7: ids}.items():
         node.shaped(slot, dims)
     for slot in (5, 6):
         node.shaped(slot, (width,), 2)
     if node.op_type == "EmbedLayerNormalization":
+        node.shaped(8, (None, ids[1]))
         node.broadcast_to(8, ids)
+    else:
+        single(node, *range(8, 18))
+        together(node, 1, 4, 10, 15)
     return [(*ids, width), ids[:1], (*ids, width)]
 
 
@@ -95,6 +103,8 @@ def _with_skip(node: NodeView) -> Shapes:
 
 def _gated_norm(node: NodeView) -> Shapes:
     node.shaped(2, node.dims(0, 1))
+    if isinstance(size := product(node.dims(1)), int) and size:
+        share_of(node, node.dims()[-1], size, "equal parts")
     return node.dims()
 
 
@@ -179,14 +189,25 @@ def _experts(node: NodeView) -> Shapes:
         node.shaped(slot, (experts, None, None), 1)
     node.shaped(up_bias, (experts, None), 1)
     node.shaped(down_bias, (experts, width), 1)
-    # Older files have the last two axes of the weights the other way round.
-    if not is_packed:
-        inner = product(node.dims(down))
-        holds(node, 2, inner, multiply(inner, 2), source=down)
-    elif node.attribute("quant_type") == b"int":
+    bits = node.attribute("expert_weight_bits", 8)
+    is_mixed = any(node.has_attribute(f"fc{layer}_expert_weight_bits") for layer in "123")
+    if is_mixed or node.attribute("quant_type", b"int") != b"int":
+        return node.dims()
+    node.require(0 < bits <= 8, "expert_weight_bits must be from 1 to 8")
+    if is_packed:
         node.require(node.has_input(3) and node.has_input(6), "integer weights need their scales")
-        if is_ranked(node, 6):
-            node.shaped(6, (experts, width, *node.dims(6, 2, 3)[2:]))
+        node.shaped(6, (experts, width, *node.dims(6, 2, 3)[2:]))
+    # Only sizes count, as older files have the weights' last two axes the other way round.
+    if 8 % bits == 0 and isinstance(width, int) and width:
+        up, inner = (multiply(product(node.dims(it)[1:]), 8 // bits) for it in (2, down))
+        is_gated = node.attribute("activation_type").endswith(b"glu")
+        fits = not differ(up, inner) or (is_gated and not differ(up, multiply(inner, 2)))
+        node.require(fits, "the sizes of the experts' two layers do not fit", 2, down)
+        share_of(node, inner, width, "equal rows", down)
+        rows = floor_divide(up, width)
+        node.shaped(up_bias, (experts, rows), 2)
+        if is_packed:
+            node.shaped(3, (experts, rows, *node.dims(3, 2, 3)[2:]), 2)
     return node.dims()
 
 
@@ -235,12 +256,17 @@ ROWS = [
         "FusedMatMul FusedMatMulActivation TransposeMatMul",
         PRODUCT._replace(shape=_transposed_product, batch=_carry_transposed),
     ),
-    *runtime_rows("FusedGemm", PRODUCT._replace(shape=GEMM.shape, batch=GEMM.batch)),
+    *runtime_rows(
+        "FusedGemm", PRODUCT._replace(shape=GEMM.shape, batch=GEMM.batch, options=_FUSED_OPTIONS)
+    ),
     *runtime_rows("GemmFastGelu", PRODUCT._replace(shape=_product_with_bias, batch=by_rows(0))),
     *runtime_rows(
         "FusedConv",
         PRODUCT._replace(
-            shape=_fused_convolution, refit=CONV.refit, batch=leading(0, 3), options=CONV.options
+            shape=_fused_convolution,
+            refit=CONV.refit,
+            batch=leading(0, 3),
+            options={**CONV.options, **_FUSED_OPTIONS},
         ),
     ),
     *runtime_rows(

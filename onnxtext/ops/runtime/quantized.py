@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from onnxtext.codec.datatypes import FLOAT, UINT8
+from onnxtext.codec.datatypes import FLOAT, INT16, INT32, UINT8
 from onnxtext.ops.batching.lanes import (
     Lane,
     aligned,
@@ -14,7 +14,7 @@ from onnxtext.ops.batching.lanes import (
     shifted,
 )
 from onnxtext.ops.batching.sites import Site
-from onnxtext.ops.dims import Dims, ceil_divide, multiply, product
+from onnxtext.ops.dims import Dim, Dims, at_most, ceil_divide, multiply, product
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes
 from onnxtext.ops.families import convolution, movement, quantization, recurrent
 from onnxtext.ops.runtime.fused import CONV, GEMM, MATMUL, channels_first, channels_last
@@ -28,7 +28,6 @@ from onnxtext.ops.runtime.operands import (
     shape_as,
     single,
     standard,
-    together,
 )
 from onnxtext.ops.types import Fact, ValueType
 from onnxtext.ops.view import NodeView, counted_from_front, replaced
@@ -37,6 +36,7 @@ _CONCAT = standard(movement.ROWS, "Concat")
 _AVERAGE, _MAXIMUM, _GLOBAL = (
     standard(convolution.ROWS, name) for name in ("AveragePool", "MaxPool", "GlobalAveragePool")
 )
+_STRICT = ("QLinearAdd", "QLinearMul", "QLinearAveragePool")
 
 
 def _block_size(node: NodeView) -> int:
@@ -54,18 +54,46 @@ def _projected(node: NodeView) -> Dims:
     return (*others, given)
 
 
+def _by_column(node: NodeView, slot: int, columns: Dim, count: Dim) -> None:
+    """A few numbers for each column of the weights, as a matrix or in one row."""
+    holds(node, slot, multiply(columns, count), source=1)
+    if node.rank(slot) > 1:
+        node.shaped(slot, (columns, count), 1)
+
+
 def _blockwise_product(node: NodeView) -> Shapes:
     result, size, bits = _projected(node), _block_size(node), positive(node, "bits")
     node.require(bits <= 8, "bits must be at most 8")
     columns, blocks = result[-1], ceil_divide(node.attribute("K"), size)
     if not node.attribute("weight_prepacked"):
+        stored = (columns, blocks, size * bits // 8)
         # Weights that a provider has taken over are left empty.
-        holds(node, 1, multiply(multiply(columns, blocks), size * bits // 8), 0, source=1)
-    holds(node, 2, multiply(columns, blocks), source=1)
-    packed = ceil_divide(multiply(blocks, bits), 8)
-    holds(node, 3, multiply(columns, packed), multiply(columns, blocks), source=1)
+        holds(node, 1, product(stored), 0, source=1)
+        if node.rank(1) >= 3:
+            node.shaped(1, stored, 1)
+    _by_column(node, 2, columns, blocks)
+    if elem := node.fact(3).elem:
+        zeros = ceil_divide(multiply(blocks, bits), 8) if elem == UINT8 else blocks
+        _by_column(node, 3, columns, zeros)
     node.shaped(5, (columns,), 1)
     return result
+
+
+def _four_bit_product(node: NodeView) -> Shapes:
+    result, count = _projected(node), node.attribute("K") * node.attribute("N")
+    node.require(node.attribute("quant_type") in (0, 1), "quant_type must be 0 or 1")
+    for slot, share in ((1, 2), (2, _block_size(node))):
+        is_short = at_most(multiply(product(node.dims(slot)), share), count - 1)
+        node.require(not is_short, f"{node.input_name(slot)} is too small for K and N", slot)
+    return result
+
+
+def _narrow_float_product(node: NodeView) -> Shapes:
+    per_byte, bias = (2, 5) if "Fp4" in node.op_type else (1, 4)
+    (*others, inner), (columns, stored) = node.dims(0, 1), node.dims(1, 2, 2)
+    node.equal(inner, multiply(stored, per_byte), "the input's last axis and the weights'", 0, 1)
+    node.shaped(bias, (columns,), 1)
+    return (*others, columns)
 
 
 def _integer_product(scales: tuple[int, ...], bias: int) -> Callable[[NodeView], Shapes]:
@@ -92,8 +120,7 @@ def _gemm(node: NodeView) -> Shapes:
     single(node, 1, 2, 7, 8)
     for slot in (4, 5):
         holds(node, slot, 1, result[1], source=3)
-    holds(node, 5, product(node.dims(4)), source=4)
-    together(node, 7, 8)
+    node.shaped(5, node.dims(4), 4)
     node.broadcast_to(6, result)
     return result
 
@@ -110,7 +137,8 @@ def _table(node: NodeView) -> Shapes:
         for name in ("gather_axis", "quantize_axis")
     )
     if node.elem() == UINT8:
-        dims = (*dims[:-1], multiply(dims[-1], 8 // positive(node, "bits")))
+        node.require(8 % positive(node, "bits") == 0, "bits must be 2, 4 or 8")
+        dims = (*dims[:-1], multiply(dims[-1], 8 // node.attribute("bits")))
     if node.attribute("block_size") and is_ranked(node, 2):
         node.dims(2, len(dims), len(dims))
         node.broadcast_to(2, replaced(dims, blocked, ceil_divide(dims[blocked], _block_size(node))))
@@ -144,7 +172,13 @@ def _lstm(node: NodeView) -> Shapes:
 
 def _others_single(node: NodeView, *operands: int) -> None:
     """All inputs but the operands are scales and zero points."""
-    single(node, *(slot for slot in range(len(node.facts)) if slot not in operands))
+    others = [slot for slot in range(len(node.facts)) if slot not in operands]
+    if node.op_type != "QLinearWhere":
+        single(node, *others)
+    # For these, onnxruntime's inference asks more than the signature does.
+    for slot in others if node.op_type in _STRICT else ():
+        node.require(node.has_input(slot), f"{node.input_name(slot)} can't be skipped")
+        node.shaped(slot, (), slot)
 
 
 def _elementwise(*slots: int) -> OperatorEntry:
@@ -165,7 +199,6 @@ def _parts(node: NodeView) -> range:
 
 def _concat(node: NodeView) -> Shapes:
     node.require(len(node.facts) % 3 == 2, "each part needs a scale and a zero point")
-    _others_single(node, *_parts(node))
     for slot in range(2, len(node.facts)):
         wanted = FLOAT if slot % 3 == 0 else node.fact(1).elem
         is_right = node.has_input(slot) and (not wanted or node.fact(slot).elem in (0, wanted))
@@ -182,7 +215,7 @@ def _carry_concat(site: Site) -> Iterator[Lane]:
 
 
 def _softmax(node: NodeView) -> Shapes:
-    _others_single(node, 0)
+    single(node, 1, 3, 4)
     node.axis()
     return node.dims()
 
@@ -203,7 +236,7 @@ def _in_layout(entry: OperatorEntry, node: NodeView, *slots: int) -> Dims:
 def _pool(entry: OperatorEntry) -> OperatorEntry:
     def shape(node: NodeView) -> Shapes:
         _others_single(node, 0)
-        return _in_layout(entry, node, 0)
+        return _in_layout(entry, node, 0) if node.attribute("ceil_mode", 0) in (0, 1) else None
 
     def follow(node: NodeView, result: Dims) -> Dims:
         assert entry.follow
@@ -239,8 +272,19 @@ _ROWWISE = LAYER._replace(batch=by_rows(0, any_rank=True))
 
 ROWS = [
     *runtime_rows("MatMulNBits", _ROWWISE._replace(shape=_blockwise_product)),
-    *runtime_rows("MatMulBnb4", _ROWWISE._replace(shape=_projected)),
-    *runtime_rows("MatMulInteger16", LAYER._replace(shape=MATMUL.shape, batch=MATMUL.batch)),
+    *runtime_rows("MatMulBnb4", _ROWWISE._replace(shape=_four_bit_product)),
+    *runtime_rows(
+        "MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight",
+        _ROWWISE._replace(shape=_narrow_float_product),
+    ),
+    *runtime_rows(
+        "MatMulInteger16",
+        LAYER._replace(
+            shape=MATMUL.shape,
+            types=lambda node: [INT32 if INT16 in (node.fact(0).elem, node.fact(1).elem) else 0],
+            batch=MATMUL.batch,
+        ),
+    ),
     *runtime_rows(
         "MatMulIntegerToFloat",
         LAYER._replace(shape=_integer_product((5,), 6), batch=_carry_integer_product),

@@ -1,0 +1,132 @@
+"""What `check` says of onnxruntime's operators, and of those that nobody knows."""
+
+import onnx
+import pytest
+from support import FIXTURES, build, cli, dims, noise, patched, refusal, run
+
+import onnxtext
+
+DECODER = (FIXTURES / "decoder.txtpb").read_text()
+VENDORS = ', "com.microsoft": 1, "acme": 1'
+
+
+def found_in(old, new, text=DECODER):
+    assert old in text
+    found = onnxtext.loads(text.replace(old, new, 1)).check()
+    return [it for it in found if it.code != "runtime-operator"]
+
+
+def test_a_decoder_gets_one_warning_and_no_offer_to_change_its_norm():
+    (warning,) = onnxtext.loads(DECODER).check()
+    assert (warning.code, warning.severity, warning.hint) == ("runtime-operator", "warning", "")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code", "words"),
+    [
+        (
+            '"GroupQueryAttention"',
+            '"GroupQueryAtention"',
+            "unknown-operator",
+            "GroupQueryAttention?",
+        ),
+        ('"SimplifiedLayerNorm', '"SimplifedLayerNorm', "unknown-operator", "mean SimplifiedLayer"),
+        ('"num_heads"', '"num_head"', "unknown-attribute", '"num_heads"'),
+        ('"kv_num_heads" i: 1', '"kv_num_heads" i: 3', "cannot-run", "can't share 3"),
+        (
+            '"kv_num_heads" i: 1 type: INT',
+            '"kv_num_heads" f: 1 type: FLOAT',
+            "attribute-type",
+            "INT",
+        ),
+        ('"seqlens_k", "total_length"]', '"seqlens_k"]', "input-count", "takes 7 to"),
+        ('"seqlens_k", "total_length"]', '"one", "total_length"]', "wrong-type", "INT32"),
+    ],
+)
+def test_a_slip_is_one_error_in_its_node(old, new, code, words):
+    (error,) = [it for it in found_in(old, new) if it.severity == "error"]
+    assert error.code == code and words in str(error)
+    assert "/model/layers.0/" in error.where
+    assert abs(error.span.start - DECODER.index(old)) < 500
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"GroupQueryAttention"', '"RingAttention"'),
+        ('attribute { name: "num_heads"', 'attribute { name: "ring" i: 1 type: INT } \\0'),
+        (
+            'attribute { name: "num_heads"',
+            'attribute { name: "k_quant_type" s: "MX" type: STRING } \\0',
+        ),
+    ],
+)
+def test_a_name_from_a_newer_onnxruntime_is_only_a_warning(old, new):
+    assert [it.severity for it in found_in(old, new.replace("\\0", old))] == ["warning"]
+
+
+def test_the_first_releases_texts_are_not_locked_by_these_rules():
+    option = (
+        'attribute { name: "k_quant_type" s: "NOME" type: STRING } attribute { name: "num_head"'
+    )
+    text = DECODER.replace('attribute { name: "num_heads"', option, 1)
+    with pytest.raises(onnxtext.Error, match="NOME"):
+        onnxtext.loads(text).to_bytes()
+    assert onnxtext.loads(text.replace("#@ rules 2\n", "")).to_bytes()
+
+
+def test_an_attribute_from_a_newer_onnxruntime_turns_the_rules_off():
+    graph = "g (float[1,4] x) => (float[1,4] y) { y = com.microsoft.QuickGelu<along = 0>(x) }"
+    assert "no rule" in refusal(build(graph, imports=VENDORS), 'set_batch { to: "N" }')
+
+
+def test_attrs_and_inputs_go_by_the_signature():
+    graph = "g (float[2] x) => (float[2] y) { t = com.microsoft.QuickGelu(x) y = Neg(t) }"
+    new = patched(
+        build(graph, imports=VENDORS),
+        """set_node { match { op_type: "QuickGelu" } attrs { alpha: 1 } }
+        insert { after: "t" node { op_type: "BiasGelu" domain: "com.microsoft"
+                                   inputs { B: "x" A: "@in" } output: "@out" } }""",
+    )
+    assert new.graph.node[0].attribute[0] == onnx.helper.make_attribute("alpha", 1.0)
+    assert new.graph.node[1].input[1] == "x"
+    assert run(new, x=noise(2))[0].shape == (2,)
+    steps = 'set_node { match { op_type: "QuickGelu" } attrs { alpah: 1 } }'
+    assert "did you mean alpha?" in refusal(new, steps)
+
+
+UNKNOWN = build(
+    """g (float[b,s,8] x) => (float[b,s,16] y) <float[b,s,16] t>
+    { t = acme.Widen<gain = 1.5, taps = [0.5]>(x) y = Relu(t) }""",
+    imports=VENDORS,
+)
+
+
+def test_an_attribute_of_an_unknown_operator_keeps_its_type():
+    new = patched(UNKNOWN, 'set_node { match { op_type: "Widen" } attrs { gain: 2 taps: 3 n: 4 } }')
+    values = [onnx.helper.get_attribute_value(it) for it in new.graph.node[0].attribute]
+    assert repr(values) == "[2.0, [3.0], 4]"
+
+
+@pytest.mark.parametrize(("indices", "expected"), [("[1]", ["b", None, 16]), ("[]", [None] * 3)])
+def test_declarations_behind_an_unknown_operator_are_loosened_aloud(indices, expected, tmp_path):
+    steps = f"""insert {{ before {{ op_type: "Widen" }}
+        initializer {{ name: "last" values: [-1] dims: {indices} }}
+        node {{ op_type: "Gather" input: ["@in", "last"] output: "@out" attrs {{ axis: 1 }} }} }}"""
+    onnx.save(UNKNOWN, tmp_path / "m.onnx")
+    said = cli("patch", "m.onnx", "-e", steps, "--in-place", cwd=tmp_path).stderr
+    assert "warning[uncertain-shape]" in said and "Widen node" in said
+    assert dims(onnx.load(tmp_path / "m.onnx").graph.output[0]) == expected
+
+
+def test_binding_a_symbol_casts_no_doubt(tmp_path):
+    result = onnxtext.load(UNKNOWN).patch('set_dim { symbol: "s" to: 3 }')
+    assert [it.code for it in result.save(tmp_path / "m.onnx")] == ["unchecked-operator"]
+    assert dims(result.to_proto().graph.output[0]) == ["b", 3, 16]
+
+
+def test_the_hint_beside_a_plain_cast_gives_the_cut(tmp_path):
+    model = onnxtext.load(FIXTURES / "recipes/integer-interface/quantised.txtpb")
+    (warning,) = model.patch('set_type { name: "image" to: UINT8 }').save(tmp_path / "m.onnx")
+    cut = model.patch(warning.hint.partition(": ")[2])
+    assert [(it.name, it.type) for it in cut.inputs] == [("image_quantized", "UINT8")]
