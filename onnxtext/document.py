@@ -109,10 +109,10 @@ class Document:
         as_text = is_text_path(Path(path))
         warnings = saving.validate(self._draft, check=check)
         data_file = None if external_data is None else Path(external_data)
-        saving.write_model(
+        more = saving.write_model(
             self._draft, Path(path), as_text=as_text, external_data=data_file, force=force
         )
-        return list(warnings)
+        return [*warnings, *more]
 
     def to_bytes(self, *, check: bool = True) -> bytes:
         """Validate, and give the binary model. External data stays a reference."""

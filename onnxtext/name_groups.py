@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 _TOKEN = re.compile(r"[0-9]+|[A-Za-z]+|[^0-9A-Za-z]+")
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
@@ -55,6 +55,10 @@ def _merge_at(
 
 def _runs(words: list[str], _: bool) -> Iterator[tuple[str, list[str]]]:
     numbers = sorted(int(word) for word in words if _NUMBER.fullmatch(word))
+    # Hybrid decoders have one kind of layer in every second or fourth place.
+    steps = {second - first for first, second in pairwise(numbers)}
+    if len(numbers) > _SHORTEST_RUN and len(steps) == 1 and steps != {1}:
+        yield f"{{{numbers[0]}..{numbers[-1]}..{steps.pop()}}}", [*map(str, numbers)]
     for _offset, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
         run = [str(number) for _index, number in pairs]
         if len(run) >= _SHORTEST_RUN:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
+from onnxtext.check.rules.file_rules import little_used_files
 from onnxtext.check.rules.weight_rules import weight_problems
 from onnxtext.codec.binary.writer import TOO_LARGE, model_pieces, write_pieces
 from onnxtext.codec.revision import Revision, read_file
@@ -38,8 +39,11 @@ def write_model(
     embed: bool = False,
     force: bool = False,
     source: Snapshot | None = None,
-) -> None:
-    """Write to a file, or without one to standard output. `source` is the model's own file."""
+) -> list[Diagnostic]:
+    """Write to a file, or without one to standard output, and return the warnings on that.
+
+    `source` is the model's own file.
+    """
     with _writing_at(path, draft, force, source) as (transaction, destination):
         revision = draft.revision
         if external_data:
@@ -51,15 +55,18 @@ def write_model(
         elif destination.path and _has_computed_external_data(revision.skeleton):
             revision = revision.fork()
             destination.move_computed_out(revision.skeleton)
+        keeps_files = destination.path and not external_data
+        warnings = little_used_files(revision.skeleton) if keeps_files else []
         if as_text:
             write_chunks(revision.render(destination, draft.inherited()), path, transaction)
-            return
+            return warnings
         pieces = model_pieces(revision.skeleton, destination)
         if destination.path is None:
             # What has gone into a pipe can't be taken back.
             raise_errors(weight_problems(revision.skeleton, digests=True))
         with transaction.create(path) as stream:
             write_pieces(pieces, stream)
+    return warnings
 
 
 @contextmanager

@@ -50,6 +50,7 @@ def command(
     hash_ahead(weight for weight in weights if isinstance(weight, Embedded) and weight.stored)
     terminal.report(validate(draft, check=not no_check))
     with showing_progress("encoding", draft.revision.skeleton, passes=2):
-        write_model(
+        warnings = write_model(
             draft, path, as_text=False, external_data=external_data, embed=embed, force=force
         )
+    terminal.report(warnings)

@@ -116,7 +116,7 @@ def command(
         _print_change(original, draft, embed=embed)
     else:
         with showing_progress("writing", draft.revision.skeleton, passes=1 + as_text):
-            write_model(
+            doubts += write_model(
                 draft,
                 path,
                 as_text=as_text,

@@ -73,3 +73,11 @@ def test_reports_and_info_fold_names_and_json_does_not(tmp_path):
     assert said == 'set_dim: "p{0..3}_{k,v}" from [b, p] to [b, 7]\n'
     assert b'"q{0..3}_{k,v}"  FLOAT[b, p]' in cli("info", path).stdout
     assert len(json.loads(cli("info", path, "--format", "json").stdout)["inputs"]) == 8
+
+
+def test_rename_reports_a_pattern_and_set_batch_takes_one(tmp_path):
+    onnx.save(layers(), path := tmp_path / "m.onnx")
+    steps = 'rename { regex: "^p" to: "past" } set_batch { input { regex: "^past" } to: 2 }'
+    said = cli("patch", path, "-e", steps, "--in-place").stderr
+    assert 'rename: "p{0..3}_{k,v}" to "past{0..3}_{k,v}"' in said
+    assert 'to 2 in "past{0..3}_{k,v}"' in said

@@ -6,14 +6,18 @@ from contextlib import suppress
 
 from onnxtext.check.findings import Findings, place_of
 from onnxtext.codec.weights.contexts import context_location, files_at
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import DataFile
-from onnxtext.diagnostics import Code, Error, quoted
+from onnxtext.diagnostics import Code, Diagnostic, Error, quoted
 from onnxtext.graph.model import Node
 
 MISSING_CONTEXT = Code("context-missing", "The file of an EPContext node is absent.", "warning")
 UNLOADABLE_DATA = Code(
     "unloadable-data", "onnx or onnxruntime refuses external data in this form.", "warning"
 )
+UNUSED_DATA = Code("unused-data", "A result uses less than half of its data file.", "warning")
+
+_PAGE = 1 << 12
 
 
 def check_context(findings: Findings, node: Node) -> None:
@@ -28,6 +32,31 @@ def check_context(findings: Findings, node: Node) -> None:
             location,
             hint="onnxruntime needs it there; onnxtext copies it beside what it writes",
         )
+
+
+def little_used_files(skeleton: Skeleton) -> list[Diagnostic]:
+    """A data file goes along whole, which is a waste for a part that was cut out of a model."""
+    used: dict[DataFile, dict[object, int]] = {}
+    for tensor, file in skeleton.weighty_tensors():
+        if isinstance(file, DataFile) and (data := skeleton.data_of(tensor)) is not None:
+            copies = 1 + sum(is_prepacked(entry.key) for entry in tensor.external_data)
+            used.setdefault(file, {})[data.extent] = copies * data.raw_size
+    return [
+        UNUSED_DATA(
+            f"the result uses {sum(sizes.values()):,} of the {file.size:,} bytes "
+            f"in {quoted(file.location)}",
+            subject=file.location,
+            hint="--external-data FILE would write only those, and leave the rest behind",
+        )
+        for file, sizes in used.items()
+        # Writers pad each tensor to a whole page.
+        if 2 * sum(size + -size % _PAGE for size in sizes.values()) < file.size
+    ]
+
+
+def is_prepacked(key: str | bytes) -> bool:
+    """onnxruntime can store a weight a second time, in the layout that its kernels want."""
+    return isinstance(key, str) and key.startswith("prepacked_")
 
 
 def link_fault(file: DataFile) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxtext.check.findings import Findings, Place, place_of, subject_of
-from onnxtext.check.rules.file_rules import UNLOADABLE_DATA, link_fault
+from onnxtext.check.rules.file_rules import UNLOADABLE_DATA, is_prepacked, link_fault
 from onnxtext.check.rules.weight_rules import tensor_weight_problems
 from onnxtext.codec import datatypes
 from onnxtext.codec.datatypes import FORMATS, STRING, type_name
@@ -162,11 +162,6 @@ def _misfit(tensor: TensorProto, size: int, needed: int, unit: str) -> tuple[str
     return message, hint if size else ""
 
 
-def _is_prepacked(key: str | bytes) -> bool:
-    """onnxruntime can store a weight a second time, in the layout that its kernels want."""
-    return isinstance(key, str) and key.startswith("prepacked_")
-
-
 def _is_reachable(findings: Findings, tensor: TensorProto, place: Place, name: str) -> bool:
     skeleton = findings.model.skeleton
     if isinstance(file := skeleton.weight_of(tensor), DataFile):
@@ -187,7 +182,7 @@ def _is_reachable(findings: Findings, tensor: TensorProto, place: Place, name: s
                     name,
                     hint="delete the entry, or write the weights anew with --external-data FILE",
                 )
-            elif entry.key not in _EXTERNAL_KEYS and not _is_prepacked(entry.key):
+            elif entry.key not in _EXTERNAL_KEYS and not is_prepacked(entry.key):
                 findings.report(
                     EXTERNAL_KEY,
                     f"external data has no key {quoted(entry.key)}",

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from onnxtext.diagnostics import Code, abridged, counted, did_you_mean, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.renaming import clashes, rename_nodes
+from onnxtext.name_groups import fold_names
 from onnxtext.patch.language.definition import Step, defaulted, many, optional
 from onnxtext.patch.language.kinds import BOOLEAN, NAME, REGEX, choice
 from onnxtext.patch.language.selectors import find_value, within_field
@@ -65,6 +66,10 @@ class Rename(Step):
             "DIM": self._rename_dims,
         }
         names = rename[self.kind](edit)
+        if self.regex and len(names) > 3:
+            olds, news = fold_names(names), fold_names(names.values())
+            if len(olds) == len(news) == 1:
+                return f"{quoted(*olds)} to {quoted(*news)}"
         shown = [f"{quoted(old)} to {quoted(new)}" for old, new in list(names.items())[:3]]
         return abridged(shown, total=len(names))
 

@@ -1,14 +1,15 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import abridged, counted, did_you_mean, quoted
+from onnxtext.diagnostics import abridged, counted, did_you_mean, listed, quoted
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.declared_dims import is_nameless
 from onnxtext.ops.dims import Dim, Dims
 from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import many
-from onnxtext.patch.language.kinds import DIM, NAME
+from onnxtext.patch.language.kinds import DIM
 from onnxtext.patch.language.selectors import SELECTOR, Count, Selector
+from onnxtext.patch.language.value_patterns import CONSTANTS, INPUT_NAMES
 from onnxtext.patch.shape_step import ShapeStep
 from onnxtext.patch.steps.set_batch import BatchChange
 from onnxtext.transforms.batch.inputs import input_shapes, set_input_dim
@@ -26,11 +27,13 @@ class SetSize(ShapeStep):
 
     example = 'set_size { name: "images" dims: [1, 3, 480, 640] }'
 
-    name = many(NAME, "The inputs.", required=True)
+    name = many(INPUT_NAMES, "The inputs.", required=True)
     dims = many(DIM, "Their new shape. A dim may be a symbol.", required=True)
     follow = many(SELECTOR, "Nodes whose sizes stand for the input's.")
-    crop = many(NAME, "Learned constants of which the first rows are kept.")
-    interpolate = many(NAME, "Learned constants to resample: bicubic on a grid, linear on a line.")
+    crop = many(CONSTANTS, "Learned constants of which the first rows are kept.")
+    interpolate = many(
+        CONSTANTS, "Learned constants to resample: bicubic on a grid, linear on a line."
+    )
 
     def validate(self) -> None:
         if not self.name:
@@ -55,7 +58,7 @@ class SetSize(ShapeStep):
         followers = [name for name in self._resize(edit, axes) if name not in old]
         if has_batch and not is_batch_first:
             stories.append(self._set_batch(edit))
-        names, dims = abridged([*map(quoted, old)], 4), spell_dims(self.dims)
+        names, dims = listed([*old], 4), spell_dims(self.dims)
         if all(shape == tuple(self.dims) for shape in old.values()):
             return f"{names} {'are' if len(old) > 1 else 'is'} {dims} already"
         if followers:

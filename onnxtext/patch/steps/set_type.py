@@ -7,6 +7,7 @@ from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, type_name
 from onnxtext.diagnostics import Code, abridged, counted, listed, quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Node, Value
+from onnxtext.name_groups import fold_names
 from onnxtext.ops.entry import Scaling
 from onnxtext.ops.table import entry_of
 from onnxtext.patch.language.definition import Step, many, required
@@ -91,7 +92,7 @@ class SetType(Step):
                 change.from_output(value)
         for cast in change.removed_casts:
             edit.details.append(f"removed, as it has nothing left to do: {cast}")
-        if unchanged := [node.path for node in change.unchanged]:
+        if unchanged := list(fold_names(node.path for node in change.unchanged)):
             edit.details.append(f"still using {type_name(old)}: {abridged(unchanged, 8)}")
         if old in _FLOATS and self.to not in _FLOATS:
             self._warn_of_scales(edit, values, change.unchanged)
