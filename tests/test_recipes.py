@@ -1,3 +1,4 @@
+import decoders
 import numpy as np
 import onnx
 import onnx.compose
@@ -102,3 +103,32 @@ def test_device_limits(tmp_path):
     new, x = onnx.load(tmp_path / "out/npu.onnx"), noise(2, 4, 2)
     assert [node.op_type for node in new.graph.node] == ["Reshape", "Softmax"]
     assert_array_equal(run(new, x=x), run(old, x=x))
+
+
+def follow_on_decoder(slug, folder, *results):
+    """The fixture's decoder, and the files that a recipe's page makes of it."""
+    follow(slug, folder)
+    old = onnxtext.load(FIXTURES / "decoder.txtpb").to_proto()
+    return [old, *(onnx.load(folder / "out" / f"{name}.onnx") for name in results)]
+
+
+def test_last_token(tmp_path):
+    decoders.judge_last_token(*follow_on_decoder("last-token", tmp_path, "last"), head_size=8)
+
+
+def test_hidden_states(tmp_path):
+    models = follow_on_decoder("hidden-states", tmp_path, "hidden")
+    assert len(decoders.judge_hidden_states(*models, head_size=8)) == 5
+
+
+def test_two_stages(tmp_path):
+    decoders.judge_stages(*follow_on_decoder("two-stages", tmp_path, "first", "second"), 8)
+
+
+def test_decoding_step(tmp_path):
+    decoders.judge_step(*follow_on_decoder("decoding-step", tmp_path, "step"), head_size=8)
+
+
+def test_integer_interface(tmp_path):
+    [old] = follow("integer-interface", tmp_path, "quantised")
+    decoders.judge_integers(old, onnx.load(tmp_path / "out/integers.onnx"))

@@ -20,6 +20,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 from tokenizers import Tokenizer, models
 from torch import nn
 
+PROMPT = [3, 9, 4, 7, 5]
 # The builder takes any layer that is as wide as the vocabulary for the head.
 TOKENS = {"vocab_size": 200, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 DECODER = TOKENS | {
@@ -32,12 +33,13 @@ DECODER = TOKENS | {
     "max_position_embeddings": 128,
     "initializer_range": 0.2,
 }
-EXPERTS = {
-    "num_local_experts": 4,
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 8}
+HYBRID = {
+    "num_experts": 4,
     "num_experts_per_tok": 2,
-    "shared_intermediate_size": 64,
-    "position_embedding_type": "rope",
-    "layer_types": ["attention"] * 4,
+    "num_dense_layers": 1,
+    "moe_intermediate_size": 64,
+    "layer_types": ["conv", "full_attention"] * 2,
 }
 WHISPER = TOKENS | {
     "d_model": 64,
@@ -52,7 +54,8 @@ WHISPER = TOKENS | {
 
 def with_builder(family, head, settings, precision, work):
     config = getattr(transformers, f"{family}Config")(**settings)
-    getattr(transformers, family + head)(config).save_pretrained(work / "in")
+    network = getattr(transformers, family + head)(config).eval()
+    network.save_pretrained(work / "in")
     words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(128)}, unk_token="w0"))
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(work / "in")
     folders = ["-i", str(work / "in"), "-o", str(work / "out"), "-c", str(work / "cache")]
@@ -60,7 +63,11 @@ def with_builder(family, head, settings, precision, work):
     with patch.object(sys, "argv", ["builder", *folders, *options]):
         runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
     paths = sorted((work / "out").glob("*.onnx"))
-    return {"" if path.stem == "model" else f"-{path.stem}": onnx.load(path) for path in paths}
+    built = {"" if path.stem == "model" else f"-{path.stem}": onnx.load(path) for path in paths}
+    if "" in built and precision == "fp32":
+        states = network(torch.tensor([PROMPT]), output_hidden_states=True).hidden_states
+        built[""].metadata_props.add(key="hidden_states", value=str(torch.stack(states).tolist()))
+    return built
 
 
 class Encoder(nn.Module):
@@ -144,9 +151,8 @@ def export(network, example, path, names, **options):
 RECIPES = {
     "llama-float": partial(with_builder, "Llama", "ForCausalLM", DECODER, "fp32"),
     "qwen3-int4": partial(with_builder, "Qwen3", "ForCausalLM", DECODER, "int4"),
-    "granite-experts": partial(
-        with_builder, "GraniteMoeHybrid", "ForCausalLM", DECODER | EXPERTS, "int4"
-    ),
+    "gptoss-experts": partial(with_builder, "GptOss", "ForCausalLM", DECODER | EXPERTS, "fp32"),
+    "lfm2-experts-int4": partial(with_builder, "Lfm2Moe", "ForCausalLM", DECODER | HYBRID, "int4"),
     "whisper": partial(with_builder, "Whisper", "ForConditionalGeneration", WHISPER, "fp32"),
     "bert": with_optimiser,
     "convolutional": with_quantiser,

@@ -58,7 +58,7 @@ def test_every_operator_with_a_rule_is_drawn():
     nodes = (
         RuntimeNode(seed).model_and_feeds(kind)[0].graph.node[0]
         for kind in (*KINDS, "for_accelerators")
-        for seed in range(60)
+        for seed in range(100)
     )
     assert {(node.domain, node.op_type) for node in nodes} == set(table._runtime_rows())
 
