@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ONNXTEXT := $(BIN)/onnxtext
-BENCHMARKS ?= patch_speed text_speed diff_speed editor_speed scaling
+BENCHMARKS ?= patch_speed computing_speed text_speed diff_speed editor_speed scaling
 
 # The benchmarks share the tests' helpers.
 bench: export PYTHONPATH := tests/helpers

@@ -9,12 +9,12 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import BOOL, INT32, INT64, element_count
 from onnxtext.codec.weights.arrays import Limits
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.constants import stored_constant, stored_initializer
+from onnxtext.graph.constants import stored_initializer
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.entries import is_number
 from onnxtext.ops.entry import OperatorEntry, Scaling
 from onnxtext.ops.schemas import attribute_value, is_from_runtime
-from onnxtext.ops.table import NO_ENTRY, entry_of
+from onnxtext.ops.table import NO_ENTRY
 from onnxtext.ops.view import NodeView
 from onnxtext.protos import SparseTensorProto, TensorProto
 from onnxtext.transforms.casts import ALL_FLOATS, INTEGERS
@@ -63,14 +63,14 @@ class Estimates:
         """For a use that nothing is known about."""
         if value is None or value in self.of:
             return self.of[value] if value else ORDINARY
-        tensor = stored_constant(value) if value.producer else stored_initializer(value)
+        tensor = self._uses.constant_of(value) if value.producer else stored_initializer(value)
         if tensor is None:
             return ORDINARY
         return _magnitude(self._survey(value, tensor), value.name)
 
     def reading(self, node: Node, slot: int) -> Reading:
-        value, entry = node.input(slot), entry_of(node)
-        tensor = value and stored_constant(value)
+        value, entry = node.input(slot), self._uses.entry_of(node)
+        tensor = value and self._uses.constant_of(value)
         if not value or not isinstance(tensor, TensorProto):
             found = self.value(value)
             if not self.room.is_wide(found):
@@ -103,9 +103,9 @@ class Estimates:
 
     def note_outputs(self, node: Node, view: NodeView, readings: dict[int, Reading]) -> None:
         """`readings` has the node's inputs by slot, and a tensor that it repeats at -1."""
-        entry = entry_of(node)
+        entry = self._uses.entry_of(node)
         for value in outputs_of(node):
-            fact = self._analysis.fact_of(value)
+            fact = self._uses.fact_of(value)
             slots = [slot for slot in readings if slot < 0 or self._is_operand(node, view, slot)]
             is_counting = not slots and not entry.type_attribute and bool(entry.size_slots)
             is_counting = is_counting and entry is not NO_ENTRY
@@ -124,9 +124,9 @@ class Estimates:
                 is_count = is_counting or (found.is_count and not any(fed))
                 found = found._replace(is_count=is_count and entry.scaling not in _ENDING_COUNTS)
                 if entry.scaling is Scaling.SUM and self._has_large_offset(node, readings):
-                    found = found._replace(needs_digits=True)
+                    found = found._replace(is_delicate=True)
             if value in self._uses.angles and self._is_large_angle(value, fact.elem, found):
-                found = found._replace(needs_digits=True)
+                found = found._replace(is_delicate=True)
             if found.is_count and fact.data and all(map(is_number, fact.data)):
                 found = _magnitude(_of_numbers(fact.data), "")
             if not found.cause and self.room.is_wide(found):
@@ -162,12 +162,12 @@ class Estimates:
     def _steps_from(self, data: Value | None, value: Value | None) -> list[OperatorEntry]:
         """The short chain that leads to a value from `data`, or from what that is a copy of."""
         starts, steps = {data}, list[OperatorEntry]()
-        while data and data.producer and entry_of(data.producer).keeps_order:
+        while data and data.producer and self._uses.entry_of(data.producer).keeps_order:
             if (data := data.producer.input(0)) in starts:
                 break
             starts.add(data)
         while value and value.producer and len(steps) < _LONGEST_NORMALIZATION:
-            steps.append(entry_of(value.producer))
+            steps.append(self._uses.entry_of(value.producer))
             sources = {it for it in inputs_of(value.producer) if not self._uses.is_fixed(it)}
             value = sources.pop() if len(sources) == 1 else None
             if value in starts and value:
@@ -178,7 +178,7 @@ class Estimates:
         return value is not None and not (self._uses.is_fixed(value) or self.value(value).is_count)
 
     def _is_operand(self, node: Node, view: NodeView, slot: int) -> bool:
-        entry = entry_of(node)
+        entry = self._uses.entry_of(node)
         if entry.moved_slots:
             return slot in entry.moved_slots
         if entry.keeps_order:
@@ -188,12 +188,12 @@ class Estimates:
         if entry.scaling is Scaling.KEPT and is_from_runtime(view.schema):
             # The constants of a fused layer are its weights, which keep the results ordinary.
             return self._is_fed(node.input(slot))
-        elems = (self._analysis.fact_of(value).elem for value in outputs_of(node))
+        elems = (self._uses.fact_of(value).elem for value in outputs_of(node))
         return entry.scaling is not Scaling.KEPT or view.fact(slot).elem in elems
 
     def _with_attributes(self, node: Node, view: NodeView, found: Magnitude) -> Magnitude:
         """A number in an attribute, such as Pad's filling, may get into the result."""
-        if entry_of(node).scaling is not Scaling.KEPT or is_from_runtime(view.schema):
+        if self._uses.entry_of(node).scaling is not Scaling.KEPT or is_from_runtime(view.schema):
             return found
         numbers = [abs(it) for it in view.operator.attributes.values() if isinstance(it, float)]
         high = max(filter(math.isfinite, numbers), default=0)

@@ -22,7 +22,7 @@ class Magnitude(NamedTuple):
     """A small constant that was added, and that may be all that keeps the value from 0."""
     is_count: bool = False
     """Whether it is made of sizes that only a run tells."""
-    needs_digits: bool = False
+    is_delicate: bool = False
     """Whether it is large and its small part matters: an angle, or data with a large offset."""
     cause: str = ""
     """The constant or node that it is mostly due to."""
@@ -47,7 +47,7 @@ class Capacity(NamedTuple):
 
     def is_wide(self, it: Magnitude) -> bool:
         is_lost = 0 < it.low < self.tiny or it.epsilon < self.least_epsilon
-        is_rounded = it.needs_digits or (it.is_count and not self.holds_counts)
+        is_rounded = it.is_delicate or (it.is_count and not self.holds_counts)
         return it.high > self.huge or is_lost or is_rounded
 
 
@@ -85,7 +85,7 @@ def widest(operands: Iterable[Magnitude]) -> Magnitude:
         min((it.low for it in given if it.low), default=0),
         min(it.epsilon for it in given),
         any(it.is_count for it in given),
-        any(it.needs_digits for it in given),
+        any(it.is_delicate for it in given),
         max(given, key=_strangeness).cause,
     )
 
@@ -151,7 +151,7 @@ def result_of(
         case Scaling.PERIODIC:
             return Magnitude(min(first.high, 1), min(first.low, 1), cause=first.cause)
         case Scaling.BOUNDED if entry.family == "elementwise":
-            return sized(min(first.high, 1), min(first.low, 1))._replace(needs_digits=False)
+            return sized(min(first.high, 1), min(first.low, 1))._replace(is_delicate=False)
         case Scaling.BOUNDED:
             gain = operands[1] if len(operands) > 1 else ORDINARY
             is_usual = room.tiny <= gain.high <= room.huge or not gain.high

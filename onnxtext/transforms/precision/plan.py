@@ -10,13 +10,12 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import INT32, STRING
 from onnxtext.codec.weights.arrays import Limits
 from onnxtext.graph.builder import make_attribute
-from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.ops.entry import Scaling
 from onnxtext.ops.inference import infer
 from onnxtext.ops.schemas import allows, formal_at, takes_tensor
-from onnxtext.ops.table import NO_ENTRY, entry_for, entry_of
+from onnxtext.ops.table import NO_ENTRY, entry_for
 from onnxtext.ops.types import Fact, ValueType, innermost
 from onnxtext.ops.view import NodeView, Operator, operator_of
 from onnxtext.protos import AttributeProto, TensorProto
@@ -76,7 +75,7 @@ class Plan:
         main = self.model.main
         inputs = [Value(main, name) for name in main.input_names]
         for value in inputs if self._interface else ():
-            if stored_constant(value) is None and self._may_convert_port(value):
+            if self._uses.constant_of(value) is None and self._may_convert_port(value):
                 self.converted[value] = None
         self._walk(main, None)
         for slot, name in enumerate(main.output_slots() if self._interface else ()):
@@ -84,7 +83,7 @@ class Plan:
                 self.wants.setdefault(main, {})[slot] = True
 
     def elem_of(self, value: Value | None) -> int:
-        return self._analysis.fact_of(value).elem if value else 0
+        return self._uses.fact_of(value).elem if value else 0
 
     def _may_convert_port(self, value: Value) -> bool:
         found = self._analysis.type_of(value)
@@ -113,15 +112,15 @@ class Plan:
             elif node.subgraphs:
                 self._enter(node, view, reason)
             elif not (node.outputs and node.op_type == "Constant") or (
-                stored_constant(node.output()) is None
+                self._uses.constant_of(node.output()) is None
             ):
                 self._node(node, view, reason)
 
     def _fact(self, value: Value | None) -> Fact | None:
-        return value and self._analysis.fact_of(value)
+        return value and self._uses.fact_of(value)
 
     def _node(self, node: Node, view: NodeView, why: Why | None) -> None:
-        entry, estimates = entry_of(node), self.estimates
+        entry, estimates = self._uses.entry_of(node), self.estimates
         slots = [slot for slot, fact in enumerate(view.facts) if fact]
         readings = {slot: estimates.reading(node, slot) for slot in slots}
         if isinstance(filling := view.attribute(entry.type_attribute), TensorProto):
@@ -142,12 +141,12 @@ class Plan:
         if why and (len(wants) < len(given) or results):
             self.staying[node] = why, cause
         # A Cast that stays must not have its constant rounded for it.
-        is_rounded = why and wants and stored_constant(node.input(free or 0)) is not None  # type: ignore[arg-type]
+        is_rounded = why and wants and self._uses.constant_of(node.input(free or 0)) is not None  # type: ignore[arg-type]
         self.wants[node] = {} if is_rounded else wants
 
     def _takes_either(self, node: Node, view: NodeView) -> bool:
         """Whether the input at `any_type_slot` may come in the old type or the new."""
-        slot, schema = entry_of(node).any_type_slot, view.schema
+        slot, schema = self._uses.entry_of(node).any_type_slot, view.schema
         if (
             slot is None
             or schema is None
@@ -158,7 +157,7 @@ class Plan:
         return not prints and allows(schema, schema.inputs[slot], self.new)
 
     def _obstacle(self, node: Node, view: NodeView) -> Why | None:
-        entry = entry_of(node)
+        entry = self._uses.entry_of(node)
         if entry is NO_ENTRY:
             return Why.UNKNOWN
         types = [*(fact.type for fact in view.facts if fact), *self._types(outputs_of(node))]
@@ -271,7 +270,9 @@ class Plan:
         self, node: Node, view: NodeView, results: list[Value | None]
     ) -> Why | None:
         types = self._types([*_slots(node), *outputs_of(node), *results])
-        if entry_of(node) is NO_ENTRY or not all(it and (it.elem or it.other) for it in types):
+        if self._uses.entry_of(node) is NO_ENTRY or not all(
+            it and (it.elem or it.other) for it in types
+        ):
             return Why.UNKNOWN
         schema = view.schema
         assert schema

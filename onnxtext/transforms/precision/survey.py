@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from onnxtext.analysis.walk import Analysis
@@ -68,7 +69,10 @@ class Uses:
         self.sizes: set[Value] = set()
         self.angles: set[Value] = set()
         """The values from which a sine's argument is computed, back to the last layer."""
-        self._analysis = Analysis.of(model)
+        # The plan asks these many times for each node, and the model does not change meanwhile.
+        self.entry_of = cache(entry_of)
+        self.fact_of = cache(Analysis.of(model).fact_of)
+        self.constant_of = cache(stored_constant)
         self._masking: dict[Value, Masking] = {}
         self._old, self._new = old, new
         self._fixed: set[Value] = set()
@@ -78,10 +82,10 @@ class Uses:
         nodes = [node for root in model.roots for node in nested_order(root)]
         for node in nodes:
             is_fixed = not node.subgraphs and all(map(self.is_fixed, inputs_of(node)))
-            if is_fixed or entry_of(node).family == "measure":
+            if is_fixed or self.entry_of(node).family == "measure":
                 self._fixed.update(outputs_of(node))
             elif old != INT64 and not node.subgraphs:
-                entry = entry_of(node)
+                entry = self.entry_of(node)
                 is_plain = entry.family in ("elementwise", "reduction") or entry.moved_slots
                 is_whole = (is_plain or self._is_outer_product(node)) and all(
                     map(self.is_exact, inputs_of(node))
@@ -94,13 +98,13 @@ class Uses:
 
     def is_size(self, node: Node, slot: int) -> bool:
         """Whether an input holds sizes, and must keep its type."""
-        entry, schema = entry_of(node), schema_of(node)
-        if entry is NO_ENTRY or schema is None or slot not in entry.size_slots:
+        entry = self.entry_of(node)
+        if entry is NO_ENTRY or slot not in entry.size_slots or not (schema := schema_of(node)):
             return False
         return self._old != INT64 or not allows(schema, formal_at(schema.inputs, slot), self._new)
 
     def masking(self, node: Node, slot: int) -> Masking:
-        entry = entry_of(node)
+        entry = self.entry_of(node)
         if slot == entry.mask_slot:
             return Masking.ADDED if slot else Masking.SCORES
         further = self.masking_of(node)
@@ -109,7 +113,7 @@ class Uses:
         if entry.scaling is Scaling.PRODUCT and further is Masking.ADDED:
             # The other factor is taken for the mask's ones and zeros.
             others = (value for at in (0, 1) if at != slot and (value := node.input(at)))
-            return further if all(stored_constant(it) is None for it in others) else Masking.NO
+            return further if all(self.constant_of(it) is None for it in others) else Masking.NO
         passes = slot in entry.moved_slots or (entry.keeps_order and slot == 0)
         return further if passes or entry.scaling in ADDING else Masking.NO
 
@@ -119,7 +123,7 @@ class Uses:
         return Masking.NO if is_given_out else min(found, default=Masking.NO)
 
     def _note_masking(self, node: Node) -> None:
-        entry = entry_of(node)
+        entry = self.entry_of(node)
         if entry.family == "measure":
             return
         may_mask = entry.mask_slot is not None or self.masking_of(node)
@@ -129,7 +133,7 @@ class Uses:
                 self._masking[value] = min(found, self._masking.get(value, found))
 
     def _note_angles(self, node: Node) -> None:
-        entry = entry_of(node)
+        entry = self.entry_of(node)
         if entry.scaling is Scaling.PERIODIC:
             self.angles.update(inputs_of(node))
         elif self.angles and not self.angles.isdisjoint(outputs_of(node)):
@@ -140,27 +144,27 @@ class Uses:
 
     def _is_outer_product(self, node: Node) -> bool:
         """As of positions and frequencies. Unlike a layer, it sums nothing."""
-        if entry_of(node).scaling is not Scaling.CONTRACTION or len(node.inputs) != 2:
+        if self.entry_of(node).scaling is not Scaling.CONTRACTION or len(node.inputs) != 2:
             return False
         left, right = (
-            self._analysis.fact_of(it).dims if it else None for it in (node.input(0), node.input(1))
+            self.fact_of(it).dims if it else None for it in (node.input(0), node.input(1))
         )
         return bool(left and right and (left[-1] == 1 or len(left) == len(right) == 1))
 
     def is_exact(self, value: Value) -> bool:
         if self.is_fixed(value) or value in self._whole:
             return True
-        return self._old != INT64 and self._analysis.fact_of(value).elem in (INT32, INT64)
+        return self._old != INT64 and self.fact_of(value).elem in (INT32, INT64)
 
     def is_fixed(self, value: Value) -> bool:
-        return value in self._fixed or (not value.producer and stored_constant(value) is not None)
+        return value in self._fixed or (not value.producer and self.constant_of(value) is not None)
 
     def _note_sizes(self, node: Node) -> None:
-        entry = entry_of(node)
+        entry = self.entry_of(node)
         wanted = [
             value
             for value in outputs_of(node)
-            if value in self.sizes and self._analysis.fact_of(value).elem == self._old
+            if value in self.sizes and self.fact_of(value).elem == self._old
         ]
         is_followed = entry.family != "measure" and not node.subgraphs
         if wanted and is_followed and all(self.is_exact(it) or self._is_few(it) for it in wanted):
@@ -173,12 +177,12 @@ class Uses:
             )
         for slot in range(len(node.inputs)) if entry.size_slots or entry.type_attribute else ():
             value = node.input(slot)
-            if value and self._analysis.fact_of(value).elem == self._old:
+            if value and self.fact_of(value).elem == self._old:
                 is_cut = self._old != INT64 and cast_target(node) in INTEGERS
                 if self.is_size(node, slot) or (is_cut and self.is_exact(value)):
                     self.sizes.add(value)
 
     def _is_few(self, value: Value) -> bool:
-        dims = self._analysis.fact_of(value).dims
+        dims = self.fact_of(value).dims
         sizes = [dim for dim in dims or () if isinstance(dim, int)]
         return dims is not None and len(sizes) == len(dims) and element_count(sizes) <= _MOST_SIZES
