@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import CHUNK, Memory, Storage
 from onnxtext.files import writing
 from onnxtext.protos import TensorProto
+
+T = TypeVar("T")
 
 DTYPES = {
     **{elem: "<" + form.code for elem, form in FORMATS.items() if elem < BFLOAT16},
@@ -76,14 +78,19 @@ def _numbers(raw: bytes, elem: int) -> Any:
     return np.frombuffer(raw, DTYPES[elem])
 
 
-def number_chunks(skeleton: Skeleton, tensor: TensorProto) -> Iterator[Any]:
-    """The numbers of an integer or float tensor, piece by piece. Raises as `array_of` does."""
-    size, width = 0, FORMATS[tensor.data_type].bits // 8
-    for chunk in skeleton.raw_chunks(tensor):
-        size += len(chunk)
-        if len(chunk) >= width:
-            yield _numbers(chunk[: len(chunk) - len(chunk) % width], tensor.data_type)
-    _require_size(tensor, size)
+def map_numbers(skeleton: Skeleton, tensor: TensorProto, work: Callable[[Any], T]) -> Iterator[T]:
+    """Work on an integer or float tensor's numbers, piece by piece. Raises as `array_of` does."""
+    source, elem = _raw_source(skeleton, tensor), tensor.data_type
+    return source.storage.map_chunks(lambda raw: work(_numbers(raw, elem)), *source.extent)
+
+
+def _raw_source(skeleton: Skeleton, tensor: TensorProto) -> Embedded:
+    source = skeleton.data_of(tensor)
+    if source is None or source.has_varints:
+        raw = b"".join(skeleton.raw_chunks(tensor))
+        source = Embedded(Memory(raw), (0, len(raw)))
+    _require_size(tensor, source.extent[1])
+    return source
 
 
 class Limits(NamedTuple):
@@ -124,6 +131,9 @@ class _Converted(Storage):
         raw = self._source.storage.read(start, count * self._old_width)
         return _converted(raw, *self._change)[skipped : skipped + length]
 
+    def chunks(self, offset: int, length: int) -> Iterator[bytes]:
+        return self.map_chunks(bytes, offset, length, CHUNK // 2)
+
 
 def converted_tensor(
     skeleton: Skeleton,
@@ -133,11 +143,7 @@ def converted_tensor(
 ) -> TensorProto:
     """A tensor's data, rounded to another type. A large result is a handle."""
     result = TensorProto(dims=tensor.dims, data_type=elem)
-    source = skeleton.data_of(tensor)
-    if source is None or source.has_varints:
-        raw = b"".join(skeleton.raw_chunks(tensor))
-        source = Embedded(Memory(raw), (0, len(raw)))
-    _require_size(tensor, source.extent[1])
+    source = _raw_source(skeleton, tensor)
     source.verify()
     storage = _Converted(source, tensor.data_type, elem, limits)
     if storage.size <= THRESHOLD:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import os
 import stat
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from threading import Lock
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from onnxtext.diagnostics import AccessError, Code, Error, quoted
 from onnxtext.files import reading
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+T = TypeVar("T")
 
 BAD_LOCATION = Code("weights-location", "A tensor's location leads out of the model's folder.")
 MISSING_DATA = Code("weights-missing", "A file that a tensor's location names does not exist.")
@@ -19,6 +26,7 @@ SOURCE_CHANGED = Code("source-changed", "A file changed while it was being read.
 
 CHUNK = 1 << 20
 _KERNEL_CHUNK = 1 << 26
+_WORKERS = min(os.cpu_count() or 1, 4)
 _SEEKING = Lock()
 
 observers: list[Callable[[int], None]] = []
@@ -40,6 +48,23 @@ class Storage:
             chunk = self.read(start, min(CHUNK, offset + length - start))
             _observe(len(chunk))
             yield chunk
+
+    def map_chunks(
+        self, work: Callable[[bytes], T], offset: int, length: int, size: int = CHUNK
+    ) -> Iterator[T]:
+        """Read and work on chunks on several cores. `work` should be numpy's, which lets them."""
+        pending: deque[Future[T]] = deque()
+        for start in range(offset, offset + length, size):
+            count = min(size, offset + length - start)
+            if count == length:
+                yield work(self.read(start, count))
+            else:
+                pending.append(_workers().submit(lambda a, n: work(self.read(a, n)), start, count))
+            if len(pending) > 2 * _WORKERS:
+                yield pending.popleft().result()
+            _observe(count)
+        while pending:
+            yield pending.popleft().result()
 
     def copy_to(self, stream: BinaryIO, offset: int, length: int) -> None:
         stream.writelines(self.chunks(offset, length))
@@ -187,6 +212,18 @@ def digest_of(chunks: Iterable[bytes]) -> str:
     for chunk in chunks:
         state.update(chunk)
     return state.hexdigest()[:32]
+
+
+def _workers() -> ThreadPoolExecutor:
+    return _workers_of(os.getpid())
+
+
+@cache
+def _workers_of(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_WORKERS)
 
 
 def _observe(size: int) -> None:

@@ -37,6 +37,8 @@ from onnxtext.transforms.refusals import refuse
 _MOST_SCALES = 1 << 14
 """A larger constant has some tiny entry by chance."""
 _LONGEST_NORMALIZATION = 8
+_ROOM_FOR_SQUARES = 2**20
+_MULTIPLYING = Scaling.PRODUCT, Scaling.QUOTIENT
 _ENDING_COUNTS = Scaling.BOUNDED, Scaling.PERIODIC
 _BOUNDS = {Scaling.MAXIMUM: (-1, -1), Scaling.MINIMUM: (1, 1), Scaling.CLIP: (0, -1, 1)}
 """For each input, the sign with which a huge number does not bound anything."""
@@ -120,10 +122,15 @@ class Estimates:
                 found = scaled
             else:
                 found = result_of(view, entry, operands, fact.elem, self.room)
-                fed = (self._is_fed(node.input(slot)) for slot in slots if slot >= 0)
+                fed = [self._is_fed(node.input(slot)) for slot in slots if slot >= 0]
+                if entry.scaling in _MULTIPLYING and sum(fed) > 1:
+                    # Data times a statistic is data again.
+                    found = found._replace(is_delicate=False)
                 is_count = is_counting or (found.is_count and not any(fed))
-                found = found._replace(is_count=is_count and entry.scaling not in _ENDING_COUNTS)
-                if entry.scaling is Scaling.SUM and self._has_large_offset(node, readings):
+                if is_count or found.is_count:
+                    is_count = is_count and entry.scaling not in _ENDING_COUNTS
+                    found = found._replace(is_count=is_count)
+                if self._has_large_offset(node, readings) or self._is_squared(node, view, value):
                     found = found._replace(is_delicate=True)
             if value in self._uses.angles and self._is_large_angle(value, fact.elem, found):
                 found = found._replace(is_delicate=True)
@@ -141,14 +148,29 @@ class Estimates:
 
     def _has_large_offset(self, node: Node, readings: dict[int, Reading]) -> bool:
         """Whether adding a constant would round away the data."""
+        if self._uses.entry_of(node).scaling is not Scaling.SUM:
+            return False
         fed, fixed = list[float](), list[float]()
         for slot, reading in readings.items():
             (fed if self._is_fed(node.input(slot)) else fixed).append(reading.magnitude.high)
         return bool(fed and fixed) and max(fixed) > self.room.coarse * max(*fed, 1)
 
+    def _is_squared(self, node: Node, view: NodeView, value: Value) -> bool:
+        """Whether squares of data are summed up, as in a norm. Data of 256 would overflow there."""
+        scaling = self._uses.entry_of(node).scaling
+        if scaling is Scaling.POWER:
+            is_square = view.fact(1).data == (2,)
+        else:
+            is_square = scaling is Scaling.PRODUCT and len(set(node.inputs)) == 1
+        if not is_square or self.room.largest > _ROOM_FOR_SQUARES or self._uses.is_fixed(value):
+            return False
+        return any(self._uses.entry_of(it).family == "reduction" for it in value.readers)
+
     def _normalized(self, node: Node, entry: OperatorEntry) -> Magnitude | None:
         """The result of the node that ends a normalization which is spelled out in nodes."""
-        if entry.scaling not in (Scaling.PRODUCT, Scaling.QUOTIENT) or len(node.inputs) != 2:
+        if entry.scaling not in _MULTIPLYING or len(node.inputs) != 2:
+            return None
+        if any(map(self._uses.is_fixed, inputs_of(node))):
             return None
         is_divisor = entry.scaling is Scaling.QUOTIENT
         for slot in (0,) if is_divisor else (0, 1):

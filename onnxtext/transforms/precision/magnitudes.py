@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, INT32
@@ -23,7 +24,7 @@ class Magnitude(NamedTuple):
     is_count: bool = False
     """Whether it is made of sizes that only a run tells."""
     is_delicate: bool = False
-    """Whether it is large and its small part matters: an angle, or data with a large offset."""
+    """Whether even ordinary data would suffer: in an angle, an offset or a sum of squares."""
     cause: str = ""
     """The constant or node that it is mostly due to."""
 
@@ -80,16 +81,14 @@ SENSITIVE = (
 def widest(operands: Iterable[Magnitude]) -> Magnitude:
     """For a value that has the numbers of any of these."""
     given = list(operands) or [ORDINARY]
-    return Magnitude(
-        max(it.high for it in given),
-        min((it.low for it in given if it.low), default=0),
-        min(it.epsilon for it in given),
-        any(it.is_count for it in given),
-        any(it.is_delicate for it in given),
-        max(given, key=_strangeness).cause,
-    )
+    if len(given) == 1:
+        return given[0]
+    highs, lows, epsilons, counts, delicate, _ = zip(*given, strict=True)
+    low, cause = min(filter(None, lows), default=0), max(given, key=_strangeness).cause
+    return Magnitude(max(highs), low, min(epsilons), any(counts), any(delicate), cause)
 
 
+@lru_cache(maxsize=1 << 10)
 def _strangeness(it: Magnitude) -> float:
     numbers = (number for number in (it.high, it.low, it.epsilon) if 0 < number < math.inf)
     return max((abs(math.log(number)) for number in numbers), default=0) if it.cause else -1

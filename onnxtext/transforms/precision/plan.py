@@ -31,6 +31,7 @@ class Why(Enum):
     KEPT = "as keep says"
     RANGE = "for numbers that {new} can't hold"
     EPSILON = "so that an epsilon does not become 0"
+    DELICATE = "as they hold angles, large offsets or sums of squares"
     SIZES = "as they compute with sizes"
     SCHEMA = "as their operators take no {new} at this opset"
     UNKNOWN = "as their operators are unknown"
@@ -141,7 +142,7 @@ class Plan:
         if why and (len(wants) < len(given) or results):
             self.staying[node] = why, cause
         # A Cast that stays must not have its constant rounded for it.
-        is_rounded = why and wants and self._uses.constant_of(node.input(free or 0)) is not None  # type: ignore[arg-type]
+        is_rounded = why and wants and self._uses.constant_of(node.input(free or 0)) is not None
         self.wants[node] = {} if is_rounded else wants
 
     def _takes_either(self, node: Node, view: NodeView) -> bool:
@@ -165,18 +166,18 @@ class Plan:
             return Why.SEQUENCE
         if node in self._uses.sizing:
             return Why.SIZES
-        attribute = node.attribute(entry.type_attribute)
+        attribute = node.attribute(entry.type_attribute) if entry.type_attribute else None
         if attribute is not None and attribute.ref_attr_name:
             return Why.CALLS
         holds_tensor = any(
-            item.type == AttributeProto.TENSOR and item.name != entry.type_attribute
-            for item in node.proto.attribute
+            isinstance(value, TensorProto) and name != entry.type_attribute
+            for name, value in view.operator.attributes.items()
         )
         lacks_kernel = self.new == INT32 and INT32 not in (entry.moved_types or [INT32])
         return Why.SCHEMA if holds_tensor or lacks_kernel or entry.scaling is Scaling.BITS else None
 
     def _types(self, values: Iterable[Value | None]) -> list[ValueType | None]:
-        return [self._analysis.type_of(value) for value in values if value]
+        return [self._uses.fact_of(value).type for value in values if value]
 
     def _too_wide(self, readings: list[Reading], results: list[Value]) -> tuple[Why | None, str]:
         room = self.estimates.room
@@ -187,9 +188,11 @@ class Plan:
         found = widest(wide)
         if found.is_count and not room.holds_counts:
             return Why.SIZES, ""
-        is_epsilon = found.epsilon < room.least_epsilon and not room.is_wide(
-            self.estimates.value(results[0])._replace(epsilon=1) if results else Magnitude()
-        )
+        if found.is_delicate and not room.is_wide(found._replace(is_delicate=False)):
+            return Why.DELICATE, ""
+        result = self.estimates.value(results[0] if results else None)
+        is_usual = not room.is_wide(result._replace(epsilon=1, is_delicate=False))
+        is_epsilon = found.epsilon < room.least_epsilon and is_usual
         return Why.EPSILON if is_epsilon else Why.RANGE, found.cause
 
     def _convert(

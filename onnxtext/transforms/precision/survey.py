@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from enum import IntEnum
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import INT32, INT64, element_count
+from onnxtext.codec.weights.arrays import map_numbers
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Model, Node, Value
@@ -36,20 +39,19 @@ class Extremes(NamedTuple):
 
 def extremes_of(skeleton: Skeleton, tensor: TensorProto, *, with_least: bool) -> Extremes:
     """Raises ValueError for damaged data."""
-    import numpy as np
+    parts = list(filter(None, map_numbers(skeleton, tensor, partial(_extremes, with_least))))
+    lowest, highest, least = zip(*parts or [Extremes()], strict=True)
+    return Extremes(min(lowest), max(highest), min(least))
 
-    from onnxtext.codec.weights.arrays import number_chunks
 
-    ends, least = [], math.inf
-    for numbers in number_chunks(skeleton, tensor):
-        pair = [numbers.min().item(), numbers.max().item()]
-        if not all(map(math.isfinite, pair)):
-            numbers = numbers[np.isfinite(numbers)]
-            pair = [numbers.min().item(), numbers.max().item()] if numbers.size else []
-        ends += pair
-        if with_least and (others := numbers[numbers != 0]).size:
-            least = min(least, abs(others.astype(float)).min().item())
-    return Extremes(min(ends, default=0), max(ends, default=0), least)
+def _extremes(with_least: bool, numbers: Any) -> Extremes | None:
+    ends = numbers.min().item(), numbers.max().item()
+    if not all(map(math.isfinite, ends)):
+        finite = numbers[np.isfinite(numbers)]
+        return _extremes(with_least, finite) if finite.size else None
+    if with_least and (others := numbers[numbers != 0]).size:
+        return Extremes(*ends, abs(others.astype(float)).min().item())
+    return Extremes(*ends)
 
 
 class Masking(IntEnum):

@@ -156,6 +156,24 @@ def test_layers_behind_a_normalization_convert_whatever_came_before(form):
     assert types(converted(model))["w"] == FLOAT16
 
 
+@pytest.mark.parametrize("square", ["Pow(x, two)", "Mul(x, x)"])
+def test_a_norm_takes_data_whose_squares_overflow(square):
+    body = f"q = {square}  m = ReduceMean(q)  r = Sqrt(m)  n = Div(x, r)  y = MatMul(n, w)"
+    result = converted(net(body, two=2.0, w=noise(4, 4)), x=noise(2, 4) * 5000)
+    assert types(result)["w"] == FLOAT16
+
+
+def test_weights_of_many_chunks_are_surveyed_and_converted_whole():
+    weights = noise(700, 1000)
+    model = build("g (float[1,700] x) => (float[1,1000] y) { y = MatMul(x, w) }")
+    document = onnxtext.load(with_constants(model, w=weights))
+    (tensor,) = document.patch(HALVE).to_proto().graph.initializer
+    assert tensor.raw_data == weights.astype("e").tobytes()
+    weights[-1, -1] = 1e6
+    model.graph.initializer[0].raw_data = weights.tobytes()
+    assert types(onnxtext.load(model).patch(HALVE).to_proto()) == {"w": FLOAT}
+
+
 def test_sizes_are_not_rounded():
     body = """s = Shape(x)  f = Cast<to=1>(s)  h = Mul(f, half)  n = Cast<to=7>(h)
         y = Slice(x, zero, n)"""
