@@ -29,12 +29,7 @@ TRIALS = {
         **ENCODER,
     ),
     "gpt_neox": trial("GPTNeoXForCausalLM", TEXT, TEXTS, **ENCODER, **DECODER),
-    "cvt": trial(
-        *("CvtForImageClassification", PIXELS, IMAGES),
-        embed_dim=[8, 16, 16],
-        num_heads=[1, 2, 2],
-        depth=[1, 1, 2],
-    ),
+    "poolformer": trial("PoolFormerForImageClassification", PIXELS, IMAGES, **STAGES),
     "glpn": trial(
         *("GLPNForDepthEstimation", PIXELS, IMAGES),
         num_attention_heads=[1, 1, 2, 2],
@@ -42,12 +37,8 @@ TRIALS = {
         **STAGES,
     ),
     "focalnet": trial("FocalNetForImageClassification", PIXELS, IMAGES, embed_dim=8, **STAGES),
-    "mobilevit2": trial(
-        *("MobileViTV2ForSemanticSegmentation", PIXELS, IMAGES),
-        width_multiplier=0.25,
-        n_attn_blocks=[1, 1, 1],
-        output_stride=16,
-        aspp_out_channels=8,
+    "swiftformer": trial(
+        "SwiftFormerModel", PIXELS, IMAGES, depths=[1, 1, 2, 2], embed_dims=[8, 8, 16, 16]
     ),
 }
 

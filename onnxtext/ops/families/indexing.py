@@ -155,6 +155,11 @@ def _one_hot_shape(node: NodeView) -> Shapes:
     return (*dims[:axis], as_dim(depth[0]) if len(depth) == 1 else None, *dims[axis:])
 
 
+def _refit_one_hot(node: Refit) -> Shapes:
+    node.set_sizes(1, [node.open(0, depth) for depth in node.sizes(1)])
+    return None
+
+
 def _gather(site: Site, batch: Batch) -> Iterator[Option]:
     indexed, depth = site.axis(0), site.rank(1)
     found = [Lane({1: axis}, indexed + axis) for axis in range(depth)]
@@ -323,7 +328,11 @@ ROWS = [
     *rows(
         "OneHot 9-28",
         OperatorEntry(
-            _one_hot_shape, batch=_one_hot, size_slots=[1], downgrades={11: _one_hot_axis}
+            _one_hot_shape,
+            refit=_refit_one_hot,
+            batch=_one_hot,
+            size_slots=[1],
+            downgrades={11: _one_hot_axis},
         ),
     ),
     *rows(

@@ -269,11 +269,15 @@ def _shares(node: Refit, group: _Group, olds: list[Dim], target: list[Dim]) -> d
     if len(group.axes) == 1:
         return {group.axes[0]: group.factors}
     by_size = {old_size(factor): factor for factor in group.factors}
-    if len(by_size) == len(group.factors) == len(group.axes) and by_size.keys() == {
-        olds[axis] for axis in group.axes
-    }:
+    sizes = [olds[axis] for axis in group.axes]
+    if len(by_size) == len(group.factors) == len(sizes) and by_size.keys() == {*sizes}:
         # The shift of relative positions views [n, n + 1] as [n + 1, n].
-        return {axis: [by_size[olds[axis]]] for axis in group.axes}
+        pair = old_size(group.factors[0]), sizes[0]
+        can_cut = exact_quotient(*pair) or exact_quotient(*pair[::-1])
+        reason = f"it views {spell_dims(by_size)} as {spell_dims(sizes)}"
+        is_sure = not can_cut or all(map(is_resized, group.factors))
+        if is_sure or node.ask(reason, *group.factors, follow="the sizes change places"):
+            return {axis: [by_size[olds[axis]]] for axis in group.axes}
     shares: dict[int, list[Dim]] = {axis: [] for axis in group.axes}
     room = deque((axis, olds[axis]) for axis in group.axes)
     for factor in group.factors:

@@ -169,7 +169,8 @@ def _refit_slice(node: Refit) -> Shapes:
     for at, (axis, (start, end, step)) in enumerate(bounds.items()):
         size, old = node.dims()[axis], old_size(node.dims()[axis])
         is_fixed = isinstance(start, int) and isinstance(end, int) and isinstance(step, int)
-        if node.is_table(axis):
+        # A Slice to the end of a constant says nothing about that constant's size.
+        if node.is_table(axis) and not (is_resized(size) and at_most(TO_THE_END, end)):
             node.demand(size, old, 0)
             if is_fixed and step == 1 and at_most(0, start) and at_most(end, old):
                 # Some rows of a table, for as many positions as there are.

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from onnxtext.diagnostics import abridged, counted, did_you_mean, listed, quoted
+from onnxtext.diagnostics import abridged, did_you_mean, listed, quoted
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.declared_dims import is_nameless
@@ -67,7 +67,7 @@ class SetSize(ShapeStep):
                 f"{quoted(it)} follows to {spell_dims(shapes[it] or ())}" for it in followers
             ]
         story = [f"{names} from {spell_dims(first)} to {dims}", *filter(None, stories)]
-        return "; ".join([*story, counted(len(edit.details), "edit")])
+        return "; ".join(story)
 
     def _shapes(self, edit: Edit) -> dict[str, Dims]:
         declared, shapes = input_shapes(edit.model), {}

@@ -198,7 +198,9 @@ def _counting(array: Array, dims: Dims, axis: int) -> Recipe | None:
 
 
 def _coordinates(array: Array, dims: Dims, axis: int) -> Recipe | None:
-    """A line that spans [0, 1] or [-1, 1], from corner to corner or through the cells' centres."""
+    """A line from 0 or -1 to 1. The centres of cells in [0, 1] are left out: those are a detector's
+    priors, whose widths are divided by the image's.
+    """
     import numpy as np
 
     length = array.shape[axis]
@@ -207,7 +209,7 @@ def _coordinates(array: Array, dims: Dims, axis: int) -> Recipe | None:
     first = array.take([0], axis)
     moving = (array != first).any(axis, keepdims=True)
     count = np.arange(length).reshape(-1, *[1] * (array.ndim - axis - 1))
-    for low, margin in ((0, 0.5), (0, 0.0), (-1, 0.5), (-1, 0.0)):
+    for low, margin in ((0, 0.0), (-1, 0.5), (-1, 0.0)):
         line = low + (1 - low) * (count + margin) / (length - 1 + 2 * margin)
         if (~moving | (np.abs(array - line) <= 2 * np.finfo(array.dtype).eps)).all():
             break
@@ -249,6 +251,9 @@ def _by_distance(array: Array, dims: Dims, down: int, across: int) -> Recipe | N
     is_mask = len(np.unique(diagonals)) <= 2 and ends.all()
     steps = np.diff(diagonals) if array.dtype.kind == "i" else np.zeros(0)
     is_line = steps.size > 0 and bool((steps == steps[..., :1]).all())
+    # Indices into a table of distances must not turn negative, which would wrap around.
+    growth = new - rows if isinstance(new, int) else 1
+    is_line = is_line and not 0 <= diagonals.min() < growth * np.abs(steps).max()
     if is_grid or not (is_mask or is_line or (isinstance(new, int) and new < rows)):
         return None
     others = [at for at in range(array.ndim) if at not in (down, across)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ from onnxtext.transforms.resizing.arrays import Arrays, read_array
 from onnxtext.transforms.resizing.refusal import Refusal
 from onnxtext.transforms.resizing.roles import Roles, stored_tensor
 from onnxtext.transforms.resizing.suspects import Suspects
-from onnxtext.transforms.resizing.walk import Answers, RefittingWalk, Step
+from onnxtext.transforms.resizing.walk import Answers, Question, RefittingWalk, Step
 from onnxtext.transforms.sizes import misfits_in, with_defaults
 
 
@@ -72,7 +73,9 @@ class _Resizer:
         for (_, node), step in self.walk.steps.items():
             is_excused = node in self.answers.keep or self.roles.is_set(node)
             if not is_excused:
-                asked = (*self.walk.asked.get(node, ()), *step.questions)
+                asked = [*self.walk.asked.get(node, ()), *step.questions]
+                if node in self.walk.obstacles:
+                    asked.append(Question("it fixes sizes where the changed axes can't be seen"))
                 self.refusal.ask(node, [*asked, *self.suspects.questions(node, step)])
                 self.refusal.object(node, step, list(filter(is_broken, step.outcome.demands)))
             if node not in steps:
@@ -96,8 +99,22 @@ class _Resizer:
         self.edit.settle()
         self.edit.details += self._changes.report()
         self.edit.details += filter(None, map(self.refusal.fitting.limits, self.walk.input_axes()))
+        self.edit.details += self._stale_metadata(changed)
         self._check(steps, failing)
         return changed
+
+    def _stale_metadata(self, names: list[str]) -> list[str]:
+        """Some runtimes, such as Ultralytics', take the size from there."""
+        olds = {
+            str(old_size(dim)) for name in names for dim in self.inputs[name] if has_changed(dim)
+        }
+        return [
+            f"the metadata {quoted(it.key)} still says {quoted(it.value)}; set_meta changes it"
+            for it in self.model.proto.metadata_props
+            if isinstance(it.value, str)
+            and re.fullmatch(r"[][(),x\d ]{1,40}", it.value)
+            and olds.intersection(re.findall(r"\d+", it.value))
+        ]
 
     def _edits(self, node: Node, step: Step) -> tuple[Any, ...]:
         shapes = [(step.inputs[slot] or UNKNOWN).dims for slot in self.roles.of(node)[1]]

@@ -32,17 +32,33 @@ class Roles:
         if node not in self._slots:
             entry = self._entries[node]
             values = list(enumerate(map(node.scope.find, node.inputs)))
-            has_weights = entry.family == "layer" and any(it in self.data for _, it in values)
             slots = [
                 slot
                 for slot, value in values
                 if value not in self.data
-                and (not has_weights or slot in entry.position_slots)
                 and slot not in entry.size_slots
+                and not self._is_weight(node, slot)
                 and stored_tensor(value) is not None
             ]
-            self._slots[node] = entry, [] if slots and self.makes_sizes(node) else slots
+            is_apart = slots and (self.makes_sizes(node) or self._prepares_weights(node))
+            self._slots[node] = entry, [] if is_apart else slots
         return self._slots[node]
+
+    def _is_weight(self, node: Node, slot: int) -> bool:
+        entry = self._entries[node]
+        if entry.family != "layer" or slot in entry.position_slots:
+            return False
+        return not self.data.isdisjoint(map(node.scope.find, node.inputs))
+
+    def _prepares_weights(self, node: Node) -> bool:
+        """Whether a node only converts a stored tensor for layers, as DequantizeLinear does."""
+        value = node.output()
+        sources = (stored_tensor(node.scope.find(name)) for name in node.inputs if name)
+        if not value or self._entries[node].index_slot or any(it is None for it in sources):
+            return False
+        return bool(value.readers) and all(
+            self._is_weight(reader, reader.inputs.index(value.name)) for reader in value.readers
+        )
 
     def is_given(self, name: str) -> bool:
         """Whether the patch sets a constant, before this step or right after it."""

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import isclose
+from math import frexp, isclose
 from typing import Any
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.codec.datatypes import INT32, INT64
+from onnxtext.codec.datatypes import BFLOAT16, FLOAT16, INT32, INT64
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.model import Node
-from onnxtext.ops.dims import Dim, Dims, is_known, is_resized, new_size, old_size, product
+from onnxtext.graph.constants import numbers_of
+from onnxtext.graph.model import Node, Value
+from onnxtext.ops.dims import Dim, Dims, at_most, is_known, is_resized, new_size, old_size, product
 from onnxtext.ops.entries import as_dim
-from onnxtext.ops.refitting import has_changed
-from onnxtext.ops.types import UNKNOWN
+from onnxtext.ops.refitting import has_changed, parts_of
+from onnxtext.ops.types import UNKNOWN, Fact
 from onnxtext.transforms.resizing.walk import Question, RefittingWalk, Step
 
 _LARGEST_COMMON_NUMBER = 6
 _SMALLEST_TELLING_INPUT = 16
 _COLOUR_SCALES = (255, 127.5)
+_MOST_NARROW_NUMBERS = 16
+_ORIGIN = "which may come from the size"
 
 
 class Suspects:
@@ -44,7 +47,7 @@ class Suspects:
         is_call = node.scope.model.function_of(node) is not None
         is_arithmetic = entry.family == "elementwise" or (entry.shape is None and not is_call)
         values = map(node.scope.find, node.inputs)
-        if is_arithmetic and (is_reached or not roles.data.isdisjoint(values)):
+        if is_arithmetic and (is_reached or node.subgraphs or not roles.data.isdisjoint(values)):
             yield from self._numbers(node, step)
         if is_reached and not is_call and not node.subgraphs:
             yield from self._hidden(node, step, has_rule=entry.shape is not None)
@@ -59,35 +62,56 @@ class Suspects:
             shares = (isclose(number * it, 1, rel_tol=1e-3) for it in sizes if it in self._sizes)
             if is_last or any(shares) or self._size_in(number, is_whole):
                 return float(number)
+        # Fractions of the image are whole pixels.
+        fractions = sorted(number for number in numbers if 0 < number < 1 and number * 1024 % 1)
+        for size in self._inputs if fractions else ():
+            if all(abs(it * size - round(it * size)) < 1e-4 for it in fractions):
+                return float(fractions[0])
         return 0
 
     def _numbers(self, node: Node, step: Step) -> Iterator[Question]:
         walk = self._walk
         for slot, fact in enumerate(step.inputs):
-            if not fact or not fact.data or walk.roles.is_given(node.inputs[slot]):
+            entries: Any = fact and (fact.data or _narrow_numbers(node.input(slot), fact))
+            # Among other numbers, such as a layer's biases or a list of anchors, it is chance.
+            if not fact or not entries or len({*entries} - {0, 1}) > 2:
                 continue
             is_exact = fact.elem in (INT32, INT64) or self._reads_a_sum(node)
-            entries: Any = fact.data
             sizes = [
-                self._size_in(it, is_exact) if isinstance(it, int | float) else 0 for it in entries
+                self._size_in(it, is_exact) or self._share_of(node, step, slot, it)
+                if isinstance(it, int | float)
+                else 0
+                for it in entries
             ]
-            # Among other numbers, such as a layer's biases or a list of anchors, it is chance.
-            if not any(sizes) or len({*entries} - {0, 1}) > 2:
+            if not any(sizes) or walk.roles.is_given(node.inputs[slot]):
                 continue
             followed = [
                 self._only(size) if size == entry else None if size else as_dim(entry)
                 for size, entry in zip(sizes, entries, strict=True)
             ]
-            if None not in followed and node in walk.answers.follow:
+            can_follow = None not in followed and fact.data is not None
+            if can_follow and node in walk.answers.follow:
                 step.lists = {**step.lists, slot: tuple(followed)}
                 continue
             size, entry = next(pair for pair in zip(sizes, entries, strict=True) if pair[0])
-            reason = (
-                f"{quoted(node.inputs[slot])} holds {entry:g}, which may come from the size {size}"
-            )
-            can_follow = None not in followed
-            reason += "" if can_follow else " (set_tensor can give it other values)"
-            yield Question(reason, f"it becomes {new_size(self._only(size))}" if can_follow else "")
+            reason = f"{quoted(node.inputs[slot])} holds {entry:g}, {_ORIGIN} {size}"
+            if can_follow:
+                yield Question(reason, f"it becomes {new_size(self._only(size))}")
+            else:
+                yield Question(f"{reason} (set_tensor can give it other values)")
+        for name, number in step.outcome.operator.attributes.items():
+            if isinstance(number, float) and (size := self._size_in(number, is_exact=False)):
+                yield Question(f"its {name} is {number:g}, {_ORIGIN} {size}")
+
+    def _share_of(self, node: Node, step: Step, slot: int, number: float) -> int:
+        """The size of one of the node's own axes by which it divides, or 0."""
+        size = number if node.op_type == "Div" and slot else 1 / number if number else 0
+        shapes = [fact.dims or () for fact in step.outcome.outputs]
+        parts = (it for dims in shapes for dim in dims for it in (dim, *parts_of(dim)))
+        is_own = any(has_changed(part) and old_size(part) == size for part in parts)
+        # Attention divides its square by the root of a head's size.
+        is_square = any(dims[-2:-1] == dims[-1:] for dims in shapes)
+        return int(size) if is_own and not is_square and size in self._sizes else 0
 
     def _only(self, size: int) -> Dim:
         first, *others = self._sizes[size].values()
@@ -109,9 +133,11 @@ class Suspects:
         is_input = size in self._inputs and size >= _SMALLEST_TELLING_INPUT
         forms = [size] if is_exact or is_input else []
         forms += filter(_is_telling, (size, size - 1, size / 2, (size - 1) / 2))  # type: ignore[arg-type]
-        return any(
-            isclose(abs(number), it, rel_tol=1e-6) for form in forms for it in (form, 1 / form)
-        )
+        forms += [size**0.5] if is_input and _is_telling(size) and size**0.5 % 1 else []
+        # A fraction may have been rounded to FLOAT16.
+        is_short = (frexp(number)[0] * 2**11).is_integer() and number % 0.5
+        error = 5e-4 if is_short else 1e-6
+        return any(isclose(abs(number), it, rel_tol=error) for n in forms for it in (n, 1 / n))
 
     def _hidden(self, node: Node, step: Step, *, has_rule: bool) -> Iterator[Question]:
         for name, fact in zip(node.outputs, step.outcome.outputs, strict=False):
@@ -123,7 +149,8 @@ class Suspects:
             ):
                 continue
             was = self._before.fact_of(value).dims
-            is_lost = was is not None and all(map(is_known, was))
+            pairs = zip(was or (), fact.dims or [None] * len(was or ()), strict=False)
+            is_lost = any(is_known(old) and new is None for old, new in pairs)
             if value.readers and (is_lost or step.outcome.operator.schema is None):
                 yield Question("the axis can't be followed through it, to what lies behind")
                 return
@@ -131,6 +158,12 @@ class Suspects:
             sizes = self._sizes.keys() & {*((step.inputs[slot] or UNKNOWN).dims or ())}
             if sizes and node.input(slot) not in self._walk.roles.data:
                 yield Question(f"{quoted(name)} has an axis of {max(sizes)}, as a changed one had")
+
+
+def _narrow_numbers(value: Value | None, fact: Fact) -> list[float] | None:
+    """The analysis follows no data in these types."""
+    is_short = fact.dims is not None and at_most(product(fact.dims), _MOST_NARROW_NUMBERS)
+    return numbers_of(value) if value and is_short and fact.elem in (FLOAT16, BFLOAT16) else None
 
 
 def _is_telling(number: float) -> bool:

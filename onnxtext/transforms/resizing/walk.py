@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from onnxtext.analysis.frames import Frame
 from onnxtext.analysis.walk import Analysis
+from onnxtext.codec.datatypes import INT64
 from onnxtext.graph.model import Model, Node
 from onnxtext.ops.dims import (
     Dim,
@@ -128,7 +129,7 @@ class RefittingWalk(ResizedWalk):
         return list(dict.fromkeys(dim for it in facts for dim in it.dims or () if is_resized(dim)))
 
     def _walk_again(self) -> None:
-        self.steps, self._open = {}, {}
+        self.steps, self._open, self.obstacles, self._hiding = {}, {}, {}, set()
         self._begin()
         self._main = self._walk(Frame(self.model.main), ())
 
@@ -250,10 +251,21 @@ class RefittingWalk(ResizedWalk):
                     facts[slot] = self._made_anew(fact) if is_set else self._opened(fact, key, node)
             inputs = tuple(facts)
         step = self._refitted(frame, node, inputs, entry) if entry.refit else None
+        if node.subgraphs and node in self.answers.follow:
+            step = self._counting(frame, node, inputs)
         step = step or Step(inputs, super()._outcome(frame, node, inputs))
         if frame.reach:
             self.steps[frame.calls, node] = step
         return step.outcome
+
+    def _counting(self, frame: Frame, node: Node, inputs: Inputs) -> Step | None:
+        """A Loop that is to run once for each position of an axis."""
+        first = inputs[0] if inputs else None
+        count = first.data[0] if first and first.data and first.elem == INT64 else None
+        if not first or not isinstance(count, int) or not (dim := self.only_axis_of(count)):
+            return None
+        outcome = super()._outcome(frame, node, (Fact(first.type, (dim,)), *inputs[1:]))
+        return Step(inputs, outcome, {0: (dim,)})
 
     def _refitted(
         self, frame: Frame, node: Node, inputs: Inputs, entry: OperatorEntry
@@ -303,6 +315,8 @@ class RefittingWalk(ResizedWalk):
         facts = outcome.outputs
         if not outcome.is_whole:
             facts = tuple(Analysis._outputs(self, frame, node, outcome))
+        if frame.reach and (self._hiding or not outcome.is_whole):
+            self._note_hiding(frame, node, outcome, facts)
         source = outcome.inputs[0] if outcome.inputs else None
         return [_with_parts(it, source.dims) for it in facts] if source and source.dims else facts
 

@@ -134,6 +134,33 @@ def test_an_unknown_operator_is_asked_about():
     model.graph.node[0].domain = "vendor"
     model.opset_import.add(domain="vendor", version=1)
     assert "can't be followed" in refusal(model, step_for([1, 12, 4]))
+    assert "it fixes sizes" in refusal(model, step_for([1, 12, 4], 'keep { name: "h" }'))
+
+
+@pytest.mark.parametrize("number", [np.float16(1 / 600), np.float32(599), np.float32(600**0.5)])
+def test_a_number_that_may_come_from_the_size_is_asked_about(number):
+    kind = onnx.helper.np_dtype_to_tensor_dtype(number.dtype)
+    body = f"h = Cast<to={kind}>(x) m = Mul(h, number) y = Cast<to=1>(m)"
+    model = model_of("float[1,600] x", body, number=number)
+    assert "may come from the size 600" in refusal(model, step_for([1, 300]))
+
+
+def test_priors_that_are_fractions_of_the_image_are_not_repeated():
+    widths = np.tile(np.float32([16, 32, 56]) / 300, (1, 300, 1))
+    assert "may come from the old size" in refusal(added(widths), step_for([1, 400, 3]))
+
+
+def test_indices_of_distances_do_not_wrap_around():
+    body = "b = Gather(table, distances) y = MatMul(b, x)"
+    distances = np.arange(10)[:, None] - np.arange(10) + 9
+    model = model_of("float[1,10,4] x", body, table=noise(40), distances=distances)
+    assert '"distances"' in refusal(model, step_for([1, 12, 4]))
+
+
+def test_stale_metadata_is_named(tmp_path):
+    model = pyramid(16, 16)
+    model.metadata_props.add(key="imgsz", value="[16, 16]")
+    assert '"imgsz" still says' in report_of(model, step_for([1, 1, 8, 8]), tmp_path)
 
 
 def test_the_report_lists_constants_and_the_sizes_that_a_symbol_may_take(tmp_path):

@@ -88,7 +88,7 @@ def sampling_grid(h, w):
 
 
 def cell_centres(h, w):
-    return image(h, w, "y = Add(x, centres)", centres=(np.arange(w, dtype="f") + 0.5) / w)
+    return image(h, w, "y = Add(x, centres)", centres=(2 * np.arange(w, dtype="f") + 1) / w - 1)
 
 
 def shifted_windows(h, w):
@@ -181,6 +181,23 @@ def rolled_and_back(n):
     return tokens(n, body, zero=[0], one=[1], two=[2], rest=[n - 2], end=[END], axis=1)
 
 
+def normalised_count(n):
+    body = (
+        """c = Cast<to=1>(counts) last = Slice(c, back, end, one) p = Div(c, last) y = Add(x, p)"""
+    )
+    return tokens(n, body, counts=np.arange(1, n + 1)[None, :, None], back=[-1], end=[END], one=[1])
+
+
+def one_hot(n):
+    body = "a = ArgMax<axis=1, keepdims=0>(x) h = OneHot<axis=1>(a, depth, marks) y = Mul(x, h)"
+    return tokens(n, body, depth=n, marks=np.float32([0, 1]))
+
+
+def quantized_weights(n):
+    body = "w = DequantizeLinear(packed, scale) y = MatMul(x, w)"
+    return tokens(n, body, packed=np.arange(40, dtype="i1").reshape(4, 10), scale=np.float32(0.37))
+
+
 def recurrent(n):
     body = "t = Transpose<perm=[1,0,2]>(x) y = RNN<hidden_size=3>(t, w, r, , lengths)"
     return tokens(n, body, w=noise(1, 3, 4), r=noise(1, 3, 3), lengths=np.int32([n]))
@@ -236,6 +253,9 @@ def fused_rotation(n):
         filled_and_repeated,
         flipped,
         rolled_and_back,
+        normalised_count,
+        one_hot,
+        quantized_weights,
         recurrent,
         reversed_sequence,
         mask_as_input,
@@ -292,6 +312,21 @@ def mean_by_division(_, n):
     return tokens(n, "s = ReduceSum(x, one) y = Div(s, count)", one=[1], count=np.float32(n))
 
 
+def counted_loop(_, n):
+    body = """y = Loop(count, , zero)<body = b (int64 i, bool go, float[1,4] sum)
+        => (bool on, float[1,4] more) {
+        on = Identity(go) row = Gather<axis=1>(x, i) more = Add(sum, row) }>"""
+    return tokens(n, body, count=n, zero=np.zeros((1, 4), "f"))
+
+
+def divided_by_its_length(_, n):
+    return tokens(n, "y = Div(x, count)", count=np.float32(n))
+
+
+def viewed_the_other_way(_, n):
+    return tokens(n, "y = Reshape(x, other)", other=[1, 4, n])
+
+
 def all_sorted(_, n):
     return tokens(n, "y, where = TopK<axis=1>(x, k)", k=[n])
 
@@ -314,6 +349,9 @@ def behind_a_cache(_, n):
         last_token,
         halves,
         mean_by_division,
+        counted_loop,
+        divided_by_its_length,
+        viewed_the_other_way,
         all_sorted,
         padded_to_twenty,
         behind_a_cache,
