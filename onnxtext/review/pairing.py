@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -40,6 +41,11 @@ class Pairing:
         self.nodes: dict[Node, Node] = {}
         self.values: dict[Value, Value] = {}
         self.scopes: dict[Scope, Scope] = {}
+        self.settled: set[Node] = set()
+        """Old nodes that are known to be as they were, and to lie next to no change or leaf."""
+
+    def unsettled(self) -> list[tuple[Node, Node]]:
+        return [couple for couple in self.nodes.items() if couple[0] not in self.settled]
 
 
 def pair(
@@ -53,10 +59,13 @@ def pair(
         old_scope, new_scope = pending.popleft()
         pairing.scopes[old_scope] = new_scope
         pending += pair_by(old_scope.children, new_scope.children, _unowned_key)
-        for old_node, new_node in _pair_scope(old_scope, new_scope, pairing, digests or {}, leaves):
+        task = old_scope, new_scope, pairing, digests or {}, leaves
+        for old_node, new_node in _pair_by_names(*task) or _pair_by_structure(*task):
             if old_node.subgraphs:
                 pending += pair_by(old_node.subgraphs, new_node.subgraphs, attrgetter("role"))
             # A function that was renamed is known by its callers.
+            if not spare:
+                continue
             old_body, new_body = old.function_of(old_node), new.function_of(new_node)
             if old_body and new_body and old_body in spare and new_body in spare:
                 spare -= {old_body, new_body}
@@ -174,11 +183,15 @@ class _Dataflow:
 
     def _node(self, node: Node) -> Vertex:
         family = content = self._number((node.domain, node.op_type, "node"))
-        if attributes := node.proto.attribute:
-            bodies = [inner.op_type for scope in node.subgraphs for inner in scope.nodes]
-            keys = frozenset(_attribute_key(attribute, self._digests) for attribute in attributes)
-            content = self._number((family, keys, *bodies))
+        if node.proto.attribute:
+            content = self._number(_node_key(node, self._digests))
         return Vertex(family, content, node.name, next(filter(None, node.outputs), None))
+
+
+def _node_key(node: Node, digests: Digests) -> Hashable:
+    bodies = [inner.op_type for scope in node.subgraphs for inner in scope.nodes]
+    keys = frozenset(_attribute_key(attribute, digests) for attribute in node.proto.attribute)
+    return node.domain, node.op_type, keys, tuple(bodies)
 
 
 def _tensor_key(tensor: TensorProto, digests: Digests) -> tuple[Hashable, ...]:
@@ -210,7 +223,83 @@ _COMPOSITE = {
 }
 
 
-def _pair_scope(
+class _Named:
+    """A scope's constants by name, and its other nodes by their name or else their output."""
+
+    def __init__(self, scope: Scope, digests: Digests, leaves: Mapping[Value, Leaf]) -> None:
+        found = ((name, leaves.get((scope, name))) for name in scope.names() if leaves)  # type: ignore[call-overload]
+        self.leaves: dict[str, Leaf] = {name: leaf for name, leaf in found if leaf}
+        self.constants: dict[str, Hashable] = {
+            name: _tensor_key(tensor, digests)
+            for name, tensor in scope.initializers.items()
+            if name not in self.leaves
+        }
+        self.constants.update((name, leaf.content) for name, leaf in self.leaves.items())
+        hidden = {
+            node
+            for node in map(scope.producers.get, self.leaves)
+            if node and all(name in self.leaves for name in node.outputs)
+        }
+        self.nodes = {it.name or it.subject: it for it in scope.nodes if it not in hidden}
+        self.is_unique = len(self.nodes) + len(hidden) == len(scope.nodes)
+
+
+def _pair_by_names(
+    old_scope: Scope,
+    new_scope: Scope,
+    pairing: Pairing,
+    digests: Digests,
+    leaves: Mapping[Value, Leaf],
+) -> list[tuple[Node, Node]]:
+    """Most edits leave names alone. Empty if the structure might tell a shorter story."""
+    ends = [interface_names(old_scope, field) for field in ("input", "output")]
+    if old_scope.parent or ends != [interface_names(new_scope, it) for it in ("input", "output")]:
+        return []
+    old, new = (_Named(scope, digests, leaves) for scope in (old_scope, new_scope))
+    same = {name for name, key in old.constants.items() if new.constants.get(name) == key}
+    constants = [{n: key for n, key in it.constants.items() if n not in same} for it in (old, new)]
+    if not (old.is_unique and new.is_unique) or _may_have_moved(*constants):
+        return []
+    nodes = [(node, new.nodes[name]) for name, node in old.nodes.items() if name in new.nodes]
+    equal = [
+        it for it in nodes if it[0].proto.SerializeToString() == it[1].proto.SerializeToString()
+    ]
+    untouched = set(chain.from_iterable(equal))
+    changed = [[it for it in side.nodes.values() if it not in untouched] for side in (old, new)]
+    keys = ({node.subject: _node_key(node, digests) for node in side} for side in changed)
+    # A node that is put behind one without a name takes over the name of its output.
+    if len(old.nodes) != len(new.nodes) and any(a.op_type != b.op_type for a, b in nodes):
+        return []
+    if not nodes or _may_have_moved(*keys):
+        return []
+
+    owners = [it.owner for it in old_scope.children if it.owner]
+    touched = [*owners, *changed[0], *changed[1]]
+    names = {name for node in set(touched) for name in (*node.needs(), *node.outputs)}
+    names.update(*constants, old.leaves, new.leaves)
+    near = {node for name in names for node in old_scope.uses.get(name, ())}
+    near.update(touched, filter(None, map(old_scope.producers.get, names)))
+    pairing.nodes.update(nodes)
+    pairing.settled.update(node for node, _ in equal if node not in near)
+
+    given = (*ends[0], *old_scope.initializers)
+    written = [(name, name) for name in given if name in names and name not in new_scope.producers]
+    read = [(name, name) for name in ends[1]]
+    unsettled = [couple for couple in nodes if couple[0] in near]
+    pairing.values.update(_pair_values(old_scope, new_scope, unsettled, written, read, leaves))
+    return nodes
+
+
+def _may_have_moved(old: Mapping[str, Hashable], new: Mapping[str, Hashable]) -> bool:
+    """Whether one of the things that differ, given by name, may be one of another name."""
+    if old.keys() - new.keys() and new.keys() - old.keys():
+        return True
+    shared = {*old.values()} & {*new.values()}
+    places = {place for side in (old, new) for place in side.items() if place[1] in shared}
+    return len(places) > len(shared)
+
+
+def _pair_by_structure(
     old_scope: Scope,
     new_scope: Scope,
     pairing: Pairing,
@@ -230,13 +319,11 @@ def _pair_scope(
     pairing.nodes.update(nodes)
 
     written = [*_names_of(old.given.items(), new.given.items(), matches)]
-    written += [names for a, b in nodes for names in zip(a.outputs, b.outputs, strict=False)]
     old_outputs, new_outputs = (
         zip(interface_names(flow.scope, "output"), flow.outputs, strict=True) for flow in (old, new)
     )
     read = [*_names_of(old_outputs, new_outputs, matches)]
-    read += [names for a, b in nodes for names in zip(a.inputs, b.inputs, strict=False)]
-    pairing.values.update(_pair_values(old_scope, new_scope, written, read, leaves))
+    pairing.values.update(_pair_values(old_scope, new_scope, nodes, written, read, leaves))
     return nodes
 
 
@@ -272,16 +359,20 @@ def _names_of(
 def _pair_values(
     old: Scope,
     new: Scope,
+    nodes: list[tuple[Node, Node]],
     written: list[tuple[str, str]],
     read: list[tuple[str, str]],
     leaves: Mapping[Value, Leaf],
 ) -> Iterator[tuple[Value, Value]]:
     """A value is known by its producer, unless it keeps its name and readers under another one."""
+    written += [names for a, b in nodes for names in zip(a.outputs, b.outputs, strict=False)]
+    read += [names for a, b in nodes for names in zip(a.inputs, b.inputs, strict=False)]
     old_free = dict.fromkeys(name for name in old.names() if (old, name) not in leaves)
     new_free = {name for name in new.names() if (new, name) not in leaves}
     kept = [names for names in (*written, *read) if names[0] == names[1]]
-    for old_name, new_name in (*kept, *written, *read, *((name, name) for name in old_free)):
+    for old_name, new_name in (*kept, *written, *read):
         if old_name in old_free and new_name in new_free:
             del old_free[old_name]
             new_free.remove(new_name)
             yield Value(old, old_name), Value(new, new_name)
+    yield from ((Value(old, name), Value(new, name)) for name in old_free if name in new_free)

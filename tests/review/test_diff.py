@@ -124,7 +124,7 @@ def test_a_repeated_change_is_grouped():
         node.attribute.append(helper.make_attribute("alpha", 2.0))
     assert entries(old, new)[1:] == [
         '~ Elu node "Elu_1": attribute "alpha": (none) -> 2',
-        '    likewise 4 more: "Elu_3", "Elu_5", "Elu_7" and 1 more',
+        '    likewise 4 more: "Elu_{3..9..2}"',
     ]
     assert len(changes(old, new)) == 5
 

@@ -1,9 +1,7 @@
 """Real git and Git LFS, in temporary repositories with a home of their own."""
 
 import os
-import shutil
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -11,30 +9,15 @@ import onnx
 import pytest
 from diff_support import exported_chain
 from onnx import helper, numpy_helper
+from repositories import commit, git, needs_lfs
 from support import ROOT, noise
 
 from onnxtext.cli import run
 
-needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
+pytestmark = pytest.mark.usefixtures("repository")
 OUR_LINE = b"*.onnx diff=onnxtext merge=onnxtext -text"
 OUR_LINES = b"**/onnx-weights/* -text\n" + OUR_LINE + b"\n"
 ATTRIBUTES = Path(".gitattributes")
-
-
-def git(*arguments):
-    return subprocess.run(["git", *arguments], check=True, capture_output=True, text=True).stdout
-
-
-@pytest.fixture(autouse=True)
-def repository(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("GIT_", "XDG_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
-    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
-    (tmp_path / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.com\n")
-    git("init", str(tmp_path / "work"))
-    monkeypatch.chdir(tmp_path / "work")
 
 
 def save(alpha=1.0, seed=0, name="m.onnx"):
@@ -44,11 +27,6 @@ def save(alpha=1.0, seed=0, name="m.onnx"):
         node.attribute.extend(helper.make_attribute(*item) for item in values.items())
     model.graph.initializer.append(numpy_helper.from_array(noise(999, seed=seed), "w"))
     onnx.save(model, name)
-
-
-def commit(message):
-    git("add", "-A")
-    git("commit", "-m", message)
 
 
 def drivers(path="m.onnx"):
@@ -171,12 +149,16 @@ def test_the_documented_workflow_posts_a_comment(tmp_path, monkeypatch):
     for alpha in (1.0, 2.5):
         save(alpha, name="-a b.onnx")
         commit("export")
+    save(seed=1, name="new.onnx")
+    git("add", "-A")
+    git("commit", "--amend", "--no-edit")
     (tmp_path / "gh").write_text('#!/bin/sh\ncat "$5"\n')
     (tmp_path / "gh").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     script = (ROOT / "docs/git.md").read_text().split("run: |\n")[1].partition("```")[0]
     posted = subprocess.check_output(["bash", "-eo", "pipefail", "-c", textwrap.dedent(script)])
     assert b'! Elu node "Elu_2": attribute "late": 1 -> 2.5' in posted
+    assert "`(none)` → `HEAD:new.onnx`" in posted.decode()
 
 
 def test_outside_a_repository(tmp_path, monkeypatch, capsys):

@@ -1,3 +1,4 @@
+import os
 import random
 import sys
 
@@ -5,11 +6,15 @@ import numpy as np
 import onnx
 import pytest
 from diff_support import copied, exported_chain, model_of, outline, scrambled
+from layered_models import layered, with_fault
+from nested_graphs import Generator
 from onnx import helper, numpy_helper
-from support import build
+from support import build, calls_made
 
+import onnxtext
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.model import Model
+from onnxtext.review import pairing
 from onnxtext.review.pairing import pair
 
 
@@ -135,3 +140,23 @@ def test_corpus_models_only_renamed(corpus):
         model = onnx.load(path)
         found = outline(model, scrambled(model), "interface", "nodes", "weights", "metadata")
         assert found == [], path
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ONNXTEXT_SEQUENCES", "40"))))
+def test_pairing_by_names_alone_gives_no_longer_report(seed, monkeypatch):
+    rng = random.Random(seed)
+    old = layered(3) if seed % 2 else Generator(rng).model()
+    new = with_fault(old, rng)
+    if seed % 3 == 0:
+        node = rng.choice(new.graph.node)
+        new.graph.node.add(op_type="Sin", input=["before"], output=node.output[:1])
+        node.output[0] = "before"
+    quick = str(onnxtext.diff(old, new))
+    monkeypatch.setattr(pairing, "_pair_by_names", lambda *_: [])
+    assert quick.count("\n") <= str(onnxtext.diff(old, new)).count("\n")
+
+
+def test_one_change_among_many_nodes_takes_few_calls():
+    old, new = (exported_chain(["Neg"] * 2000) for _ in range(2))
+    new.graph.node[700].op_type = "Abs"
+    assert calls_made(lambda: str(onnxtext.diff(old, new))) < 60 * 2000

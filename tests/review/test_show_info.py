@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import random
 import re
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import onnx
 import pytest
 from diff_support import HOSTILE_NAMES, exported_chain, model_of
 from google.protobuf import text_format
+from layered_models import layered, with_fault
+from merge_judge import agree, numbers
 from onnx import helper, numpy_helper
 from support import build, noise
 
@@ -180,3 +183,26 @@ def test_the_corpus(corpus, capsys):
         assert run(["show", str(path)]) == 0
         shown = text_format.Parse(capsys.readouterr().out, onnx.ModelProto())
         assert len(shown.graph.node) == len(onnx.load(path).graph.node)
+
+
+def test_a_listing_shows_repeated_layers_once(command):
+    lines = command("show", layered(30), "--format", "listing").splitlines()
+    assert len(lines) < 25
+    assert '  "layer.1.scaled" FLOAT[6, 6] = Mul("layer.1.dense", 0.25)' in lines
+    assert any(line.startswith("29 times these 8 nodes") for line in lines)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_listing_folds_no_layer_that_differs(command, seed):
+    model = with_fault(layered(6), random.Random(seed))
+    del model.graph.initializer[:]
+    model.graph.initializer.extend(layered(6).graph.initializer)
+    listings = {command("show", it, "--format", "listing") for it in (layered(6), model)}
+    results = (numbers(it.SerializeToString()) for it in (model, layered(6)))
+    assert len(listings) == 2 or agree(*results, 0)
+
+
+def test_a_listing_has_subgraphs_and_can_be_narrowed(command):
+    assert "\n  then_branch:\n" in command("show", weighted(), "--format", "listing")
+    near = command("show", None, "--format", "listing", "--around", "t", "--depth", "0")
+    assert '"t" FLOAT[N, 20] = MatMul("x", "w" FLOAT[20, 20])' in near

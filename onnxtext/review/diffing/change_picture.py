@@ -101,14 +101,19 @@ class Painter:
                 self._add(Output(key), value_box(key, "output"))
 
     def _add_arrows(self, target: Hashable) -> None:
-        before, after = ({self._source_key(it): it for it in side} for side in self._reads(target))
+        # Of several values between two boxes, the first one labels the arrow.
+        before, after = (
+            {self._source_key(it): it for it in (*side, *side[::-1])}
+            for side in self._reads(target)
+        )
         for source, value in (before | after).items():
             if source in self.picture.boxes:
                 style = (
                     "removed" if source not in after else "plain" if source in before else "added"
                 )
                 labels = dict.fromkeys(map(self._type, (before.get(source, value), value)))
-                self.picture.arrows[source, target] = Arrow(" → ".join(filter(None, labels)), style)
+                label = " → ".join(filter(None, labels))
+                self.picture.arrows[source, target] = Arrow(label and f" {label}", style)
 
     def _type(self, value: Value) -> str:
         if not self._with_types:

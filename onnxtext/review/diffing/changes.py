@@ -66,7 +66,7 @@ class _Comparison:
 
     def _model(self) -> Iterator[Change]:
         old, new = self.old.proto, self.new.proto
-        skip = ["functions"] + ["graph"] * (old.HasField("graph") == new.HasField("graph"))
+        skip = ["functions"] + (["graph"] if old.HasField("graph") == new.HasField("graph") else [])
         for detail in self._details(old, new, skip):
             section = Section.VERSIONS if detail.field.startswith(_VERSIONS) else Section.METADATA
             yield from _sorted_out(Change(section, "changed", "model"), [detail])
@@ -162,6 +162,8 @@ class _Comparison:
     def _nodes(self, old: Scope, new: Scope) -> Iterator[Change]:
         couples, moved = pair_entries(old.nodes, new.nodes, self.pairing.nodes.get, lambda n: n)
         for before, after in couples:
+            if before in self.pairing.settled:
+                continue
             if before and after:
                 yield from self._node(before, after)
             elif node := before or after:
@@ -313,9 +315,12 @@ class _Comparison:
 
     def _renamed_values(self, scope: Scope) -> Iterator[Change]:
         for name in scope.names():
-            old = Value(scope, name)
-            new = self.pairing.values.get(old)
-            if new and new.name != name and not (_is_public(old) and _is_public(new)):
+            new = self.pairing.values.get((scope, name))  # type: ignore[call-overload]
+            if (
+                new
+                and new.name != name
+                and not (_is_public(Value(scope, name)) and _is_public(new))
+            ):
                 yield _renamed("value", name, new.name)
 
 

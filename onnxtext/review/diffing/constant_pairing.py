@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
@@ -13,14 +14,36 @@ from onnxtext.review.fixed_values import FixedValues
 from onnxtext.review.pairing import Leaf, Pairing, pair
 from onnxtext.review.vertex_pairing import pair_by
 
+if TYPE_CHECKING:
+    from onnxtext.analysis.walk import Analysis
+
 Couple = tuple[Value, Value]
 
 
 def find_fixed(old: Model, new: Model) -> tuple[FixedValues, FixedValues]:
-    """Shape arithmetic is worked out only where nodes came or went, and for the new inputs."""
-    before, after = (Counter(node.op_type for node in side.nodes()) for side in (old, new))
-    if before == after:
+    """Shape arithmetic is worked out only if some of it came or went."""
+    if _arithmetic(old) == _arithmetic(new):
         return FixedValues(old), FixedValues(new)
+    before, after = analyse_both(old, new)
+    return FixedValues(old, before), FixedValues(new, after)
+
+
+def _arithmetic(model: Model) -> Counter[str]:
+    """The operators of the nodes that read nothing but constants and shapes."""
+    found: Counter[str] = Counter()
+    names = {""}
+    for scope in model.scopes():
+        names.update(scope.initializers)
+        for node in scope.nodes:
+            if node.op_type in ("Shape", "Size") or names.issuperset(node.inputs):
+                names.update(node.outputs)
+                found[node.op_type] += 1
+    del found["Constant"]
+    return found
+
+
+def analyse_both(old: Model, new: Model) -> tuple[Analysis, Analysis]:
+    """Both for the inputs of the new model, so that their sizes can be compared."""
     from onnxtext.analysis.walk import Analysis
 
     olds, news = (
@@ -37,7 +60,7 @@ def find_fixed(old: Model, new: Model) -> tuple[FixedValues, FixedValues]:
             dims = map_dims(declared, lambda dim: meaning_of(dim, symbols)).dims
             if dims is not None:
                 shapes[old_name] = dims
-    return FixedValues(old, Analysis(old, shapes)), FixedValues(new, Analysis.of(new))
+    return Analysis(old, shapes), Analysis.of(new)
 
 
 def pair_by_data_flow(old: FixedValues, new: FixedValues) -> Pairing:
@@ -67,7 +90,7 @@ class _Follower:
         self.taken: set[Node | Value] = {*pairing.nodes.values(), *pairing.values.values()}
 
     def complete(self) -> None:
-        read = [couple for nodes in self.pairing.nodes.items() for couple in self._reads(*nodes)]
+        read = [couple for nodes in self.pairing.unsettled() for couple in self._reads(*nodes)]
         sources = [
             (self.old[a].source, self.new[b].source)
             for a, b in read

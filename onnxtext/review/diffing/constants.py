@@ -24,7 +24,7 @@ class Constants:
         self._readers: dict[Value, list[Node]] = {}
         """The nodes that read a constant in the slot where they read it before."""
         origins: dict[Value, list[Value]] = {}
-        for old, new in sides.pairing.nodes.items():
+        for old, new in sides.pairing.unsettled():
             for a, b in zip(reads_of(old), reads_of(new), strict=False):
                 if a and b and b in sides.new and not sides.new.hides(new):
                     if sides.is_one_constant(a, b):
@@ -159,7 +159,7 @@ class Constants:
     def moved(self, scope: Scope) -> Iterator[Change]:
         """The changes in the data of constants that went between a node and an initializer."""
         sides = self.sides
-        for name in scope.names():
+        for name in (it for it in scope.names() if (scope, it) in sides.new):
             old = sides.olds.get(new := Value(scope, name))
             if not (old and sides.is_one_constant(old, new)) or bool(old.producer) == bool(
                 new.producer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from onnxtext.codec.weights.storage import digest_of
 from onnxtext.diagnostics import quoted
@@ -11,8 +12,11 @@ from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.ops.dims import is_known, same
 from onnxtext.protos import AttributeProto
-from onnxtext.review.diffing.constant_pairing import find_fixed, pair_by_data_flow
+from onnxtext.review.diffing.constant_pairing import analyse_both, find_fixed, pair_by_data_flow
 from onnxtext.review.pairing import reads_of
+
+if TYPE_CHECKING:
+    from onnxtext.analysis.walk import Analysis
 
 PARAMETERS = ("scale", "zero point")
 _LONGEST_ROUTE = 3
@@ -25,6 +29,12 @@ class Counterparts:
         self.olds = {new: old for old, new in self.pairing.values.items()}
         self.derived: dict[Value, tuple[str, Value]] = {}
         """The new weights and scales that were made from an old weight, each with its role."""
+
+    @cached_property
+    def _analyses(self) -> tuple[Analysis, Analysis]:
+        if self.old.analysis and self.new.analysis:
+            return self.old.analysis, self.new.analysis
+        return analyse_both(self.old.model, self.new.model)
 
     def is_small(self, value: Value) -> bool:
         fixed = self.old.get(value) or self.new.get(value)
@@ -55,17 +65,14 @@ class Counterparts:
     @cached_property
     def _untouched(self) -> set[Value]:
         found: set[Value] = set()
-        olds = {new: old for old, new in self.pairing.nodes.items()}
-        for scope in self.new.model.scopes():
+        olds = {new: old for old, new in self.pairing.unsettled() if new.inputs}
+        olds = {new: old for new, old in olds.items() if self.new.hides(new)}
+        for scope in self.new.model.scopes() if olds else ():
             for node in dependency_order(scope):
                 old = olds.get(node)
-                if (
-                    not old
-                    or not node.inputs
-                    or (old.form, len(old.inputs)) != (node.form, len(node.inputs))
-                ):
+                if not old or (old.form, len(old.inputs)) != (node.form, len(node.inputs)):
                     continue
-                if self.new.hides(node) and all(
+                if all(
                     a is b
                     or (b and self.olds.get(b) == a and (b in found or b not in self.new))
                     or self.is_equal(a, b)
@@ -76,16 +83,15 @@ class Counterparts:
 
     def keeps_layout(self, old: Node, new: Node) -> bool:
         """Whether both only give their data a new shape, which is proven to be the same."""
-        if not (self.old.analysis and self.new.analysis and old.outputs and new.outputs):
+        is_alike = (old.form, old.inputs[1:]) == (new.form, new.inputs[1:])
+        if not (old.outputs and new.outputs) or (is_alike and not self.old.analysis):
             return False
         from onnxtext.ops.table import entry_of
 
         if not all(entry_of(it).keeps_order and 0 in entry_of(it).moved_slots for it in (old, new)):
             return False
-        before, after = (
-            self.old.analysis.fact_of(old.output()),
-            self.new.analysis.fact_of(new.output()),
-        )
+        before = self._analyses[0].fact_of(old.output())
+        after = self._analyses[1].fact_of(new.output())
         if before.dims is None or after.dims is None or len(before.dims) != len(after.dims):
             return False
         is_same = all(map(is_known, after.dims)) and all(map(same, before.dims, after.dims))
@@ -107,20 +113,16 @@ class Counterparts:
         before, after = attribute_value(old, name), attribute_value(new, name)
         if before == after:
             return None in given
-        analysis, source = self.new.analysis, new.input(0)
-        if name != "axis" or new.domain or not (analysis and source and new.outputs):
+        source = new.input(0)
+        if name != "axis" or new.domain or not (source and new.outputs):
             return False
+        if not (isinstance(before, int) and isinstance(after, int)) or (before < 0) == (after < 0):
+            return False
+        analysis = self._analyses[1]
         dims, result = analysis.fact_of(source).dims, analysis.fact_of(new.output()).dims
         # An operator that adds an axis may count in its result.
         is_plain = dims and result is not None and len(result) <= len(dims)
-        is_int = isinstance(before, int) and isinstance(after, int)
-        return bool(
-            is_plain
-            and is_int
-            and before * after <= 0
-            and min(before, after) < 0
-            and abs(before - after) == len(dims or ())
-        )
+        return bool(is_plain) and abs(before - after) == len(dims or ())
 
     def old_weight(self, value: Value, likely: Iterable[Value] = ()) -> Value | None:
         """The counterpart of a new weight, or else an old one with the same data."""

@@ -44,6 +44,8 @@ def pair_entries(
     The pairs are in the new order, each removed entry behind the one that it followed.
     """
     keys = [*map(old_key, old), *map(new_key, new)]
+    if keys[: len(old)] == keys[len(old) :] and None not in keys:
+        return list(zip(old, new, strict=True)), []
     pairs = pair_by(range(len(old)), range(len(old), len(keys)), keys.__getitem__)
     places = {a: b - len(old) for a, b in sorted(pairs)}
     rows: list[list[tuple[T | None, T | None]]] = [[(None, entry)] for entry in new]

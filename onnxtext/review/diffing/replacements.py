@@ -56,11 +56,12 @@ class Replacements:
         scopes = sides.pairing.scopes
         kept = {
             old: new
-            for old, new in sides.pairing.nodes.items()
+            for old, new in sides.pairing.unsettled()
             if (old.op_type, old.domain) == (new.op_type, new.domain)
         }
-        self._removed = _others(scopes, kept, sides.old)
-        self._added = _others(scopes.values(), kept.values(), sides.new)
+        staying = [*kept, *sides.pairing.settled]
+        self._removed = _others(scopes, staying, sides.old)
+        self._added = _others(scopes.values(), map(sides.pairing.nodes.get, staying), sides.new)
         self._leaders = {node: node for node in (*self._removed, *self._added)}
         self._olds = self._identities(kept) if self._leaders else {}
         self._shared = {*self._olds, *self._olds.values()}
@@ -288,7 +289,9 @@ def _shortener(anchor: str, reads: list[Value]) -> Callable[[str], str]:
     return shorten
 
 
-def _others(scopes: Iterable[Scope], kept: Iterable[Node], fixed: FixedValues) -> dict[Node, None]:
+def _others(
+    scopes: Iterable[Scope], kept: Iterable[Node | None], fixed: FixedValues
+) -> dict[Node, None]:
     staying = set(kept)
     nodes = (node for scope in scopes for node in dependency_order(scope))
     return dict.fromkeys(node for node in nodes if node not in staying and not fixed.hides(node))

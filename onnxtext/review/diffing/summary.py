@@ -31,7 +31,7 @@ class Numbers(NamedTuple):
 
 def summarise(old: Model, new: Model, changes: Sequence[Change], parameters: int) -> dict[str, Any]:
     """`parameters` counts the large scales and zero points that belong to quantised weights."""
-    before, after = (Counter(map(operator, side.nodes())) for side in (old, new))
+    before, after = _operators(old), _operators(new)
     weights = dict.fromkeys(("identical", "changed", "new", "gone", "unknown"), 0)
     for change in changes:
         if change.is_weight and change.section is Section.WEIGHTS and not change.is_covered:
@@ -50,6 +50,15 @@ def summarise(old: Model, new: Model, changes: Sequence[Change], parameters: int
         "weights": weights,
         "tensor_bytes": [sum(side) for side in sizes],
     }
+
+
+def _operators(model: Model) -> Counter[str]:
+    nodes = list(model.nodes())
+    kinds = [(node.op_type, node.proto.domain) for node in nodes]
+    examples, found = dict(zip(kinds, nodes, strict=True)), Counter[str]()
+    for kind, count in Counter(kinds).items():
+        found[operator(examples[kind])] += count
+    return found
 
 
 def summary_rows(summary: dict[str, Any], numbers: Numbers | None) -> Iterator[tuple[str, str]]:

@@ -163,9 +163,10 @@ def _lines(group: list[Change]) -> list[str]:
         digests += [detail.digest for change in group for detail in change.details]
         if first.is_weight and first.action == "added":
             digests += [change.summary for change in group]
-        lines.append(
-            f"    likewise {len(group) - 1:,} more: {_names(group[1:])}{_checksum(digests)}"
-        )
+        names = _names(group[1:])
+        if names.endswith(" more") and first.section is not Section.METADATA:
+            digests += map(_subject, group)
+        lines.append(f"    likewise {len(group) - 1:,} more: {names}{_checksum(digests)}")
         distances = list(filter(None, map(distance_of, group)))
         if distances and first.details[-1].old is None:
             lines.append(f"    in all {len(group):,}: {_distance(_total(distances), 'up to ')}")
@@ -176,7 +177,7 @@ def _checksum(digests: Iterable[str]) -> str:
     """Tells apart the data that a report does not spell out."""
     found = [digest for digest in digests if digest]
     if len(found) > 1 or (found and " " in found[0]):
-        found = [digest_of(digest.encode() for digest in found)]
+        found = [digest_of(digest.encode(errors="replace") for digest in found)]
     return f" #{found[0][:8]}" if found else ""
 
 

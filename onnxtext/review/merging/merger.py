@@ -55,7 +55,7 @@ class Merge:
         takes_theirs = states.merged() != states.ours or (is_untouched and theirs.text is not None)
         # The result has the text of the first, into which the second's comments are carried.
         self._first, self._second = (theirs, ours) if takes_theirs else (ours, theirs)
-        self.draft = Draft(self._combine(prefers_theirs) if states.is_conflict else self._first)
+        self.draft = self._combine(prefers_theirs) if states.is_conflict else Draft(self._first)
 
     def validate(self, beside: Path, *, check: bool = True) -> tuple[Diagnostic, ...]:
         """Returns the warnings. Before it raises, it leaves a text with conflict markers."""
@@ -118,7 +118,7 @@ class Merge:
     def _state(self, side: Revision) -> tuple[bytes, bool]:
         return self._pool.canonical(side.skeleton.proto.SerializeToString()), side.skeleton.proto3
 
-    def _combine(self, prefers_theirs: bool) -> Revision:
+    def _combine(self, prefers_theirs: bool) -> Draft:
         forks = self.sides.map(Revision.fork)
         models = forks.map(lambda fork: Model(fork.skeleton))
         pairings = pair_sides(models, has_weights=self._has_weights)
@@ -141,14 +141,19 @@ class Merge:
         for trail, reason in merger.conflicts:
             self.conflicts.append(CONFLICT(reason, where=" > ".join(trail)))
         result = forks.ours
+        if not result.skeleton.proto.graph.output and all(
+            side.skeleton.proto.graph.output for side in self.sides
+        ):
+            self.conflicts.append(CONFLICT("each side removed the outputs that the other kept"))
         result.name = "<merged>"
         result.skeleton.weights.update(self._pool.weights)
         result.skeleton.proto3 = forks.map(lambda fork: fork.skeleton.proto3).merged()
         # One side's new node may read what the other has put behind it.
-        for scope in Model(result.skeleton).scopes():
+        draft = Draft(result)
+        for scope in draft.model.scopes():
             if (order := dependency_order(scope)) != scope.nodes and scope.path not in unsorted:
                 scope.set_order(order)
-        return result
+        return draft
 
     @cached_property
     def _baseline(self) -> Counter[Known]:

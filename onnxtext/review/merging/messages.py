@@ -141,13 +141,20 @@ class MessageMerger:
             return min(HANDLE.sub(b"", entry.SerializeToString()) for entry in entries)
 
         keys: Sides[Sequence[Hashable]] = keyed.map(list)
-        order, disputed = merge_order(keys, content, self._prefers_theirs)
+        is_in_order = keys.base == keys.ours == keys.theirs
+        order, disputed = (
+            (keys.ours, []) if is_in_order else merge_order(keys, content, self._prefers_theirs)
+        )
         for key in disputed:
             step = label(field, base[key])
             self.conflicts.append(((*trail, step), "both sides moved it, to different places"))
         wanted = []
         for key in order:
-            three = Sides(base.get(key), ours.get(key), theirs.get(key))
+            old, own, other = base.get(key), ours.get(key), theirs.get(key)
+            if old and own and other and old.SerializeToString() == other.SerializeToString():
+                wanted.append(own)
+                continue
+            three = Sides(old, own, other)
             wires = three.map(lambda entry: None if entry is None else self._wire(entry))
             entry = three.ours
             if wires.theirs not in (wires.base, wires.ours):
@@ -158,7 +165,8 @@ class MessageMerger:
                     entry = self._choose(parent, field, three, wires, inner)
             if entry is not None:
                 wanted.append(entry)
-        arrange(parent, field, wanted)
+        if not is_in_order:
+            arrange(parent, field, wanted)
 
     def _choose(
         self,
@@ -191,11 +199,15 @@ class MessageMerger:
         keyed: dict[Hashable, Entry] = {}
         seen: Counter[Hashable] = Counter()
         for entry in entries:
-            key: Hashable = identity(field.message, entry)
             if field.message is NODE:
                 origin = self._origins.get(id(entry), id(entry))
+                if origin in base_ids:
+                    keyed[origin] = entry
+                    continue
+            key: Hashable = identity(field.message, entry)
+            if field.message is NODE:
                 # New nodes that write the same value can't both stay, whatever they are called.
-                key = origin if origin in base_ids else next(filter(None, entry.output), key)
+                key = next(filter(None, entry.output), key)
             seen[key] += 1
             keyed[key, seen[key]] = entry
         return keyed

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import zip_longest
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.ops.dims import is_known
@@ -29,13 +30,13 @@ class Premises:
         """Nodes of the base, each with the reason for a conflict."""
         for node, theirs in self._others.nodes.items():
             ours = self._own.nodes.get(node)
-            if ours is None and node not in self._needed:
+            is_as_it_was = node in self._own.settled and not self._edited_functions
+            if is_as_it_was or (ours is None and node not in self._needed):
                 continue
-            if reason := self._lost_constant(node, ours, theirs) or self._lost_call(
-                node, ours, theirs
-            ):
+            reason = self._lost_constant(node, ours, theirs) or self._lost_call(node, ours, theirs)
+            if reason := reason or (self._parted_twins(node, ours) if ours else ""):
                 yield node, reason
-            elif (ours is None or ours.op_type != node.op_type) and not self._fits(node, theirs):
+            elif _is_replaced(node, ours) and not self._fits(node, theirs):
                 yield node, "one side replaced this node, and the other changed what goes into it"
 
     @cached_property
@@ -56,7 +57,7 @@ class Premises:
             return ""
         for value, edited in zip(reads_of(node), reads_of(theirs), strict=False):
             before = self._data(value)
-            if not (value and before) or before == self._data(edited):
+            if not (value and (before or value.is_input)) or before == self._data(edited):
                 continue
             if not (ours and self._reaches(ours, self._own.values.get(value))):
                 return (
@@ -65,8 +66,46 @@ class Premises:
                 )
         return ""
 
+    def _parted_twins(self, node: Node, ours: Node) -> str:
+        """A side may let a node read another value because that is equal, as it no longer is."""
+        for value, chosen in zip(reads_of(node), reads_of(ours), strict=False):
+            if not (value and chosen) or self._own.values.get(value) == chosen:
+                continue
+            twin = self._origins.get(chosen)
+            if twin is None or (later := self._others.values.get(twin)) is None:
+                continue
+            if self._data(twin):
+                is_parted = self._data(twin) != self._data(later)
+            else:
+                is_parted = self._are_twins(value, twin) and not self._are_twins(
+                    self._others.values.get(value), later
+                )
+            if is_parted:
+                return (
+                    f"one side changed {quoted(twin.name)}, and the other shared it with this "
+                    "node, which would get the change too"
+                )
+        return ""
+
+    @cached_property
+    def _origins(self) -> dict[Value, Value]:
+        return {new: old for old, new in self._own.values.items()}
+
+    def _are_twins(self, first: Value | None, second: Value | None) -> bool:
+        """Whether two values are equal constants, or are computed alike from such twins."""
+        pending, seen = [(first, second)], {(first, second)}
+        for a, b in pending:
+            if a == b or (self._data(a) and self._data(a) == self._data(b)):
+                continue
+            if not (a and b and a.producer and b.producer and a.producer.form == b.producer.form):
+                return False
+            couples = {*zip_longest(reads_of(a.producer), reads_of(b.producer))} - seen
+            pending += couples
+            seen |= couples
+        return True
+
     def _data(self, value: Value | None) -> bytes | None:
-        stored = stored_constant(value) if value else None
+        stored = None if value is None else stored_constant(value) or stored_initializer(value)
         if stored is None:
             return None
         nameless = type(stored).FromString(stored.SerializeToString())
@@ -138,6 +177,14 @@ class Premises:
             and is_resized
             and after.fact_of(theirs.output()).dims == couples[0][1].dims
         )
+
+
+def _is_replaced(node: Node, ours: Node | None) -> bool:
+    if ours is None or ours.op_type == node.op_type:
+        return ours is None
+    # One function of each element in place of another is the same change for any sizes.
+    is_pointwise = entry_of(node).family == entry_of(ours).family == "elementwise"
+    return not (is_pointwise and len(node.inputs) == len(ours.inputs) == 1)
 
 
 def _still_holds(old: Fact, new: Fact, *, with_dims: bool = True) -> bool:

@@ -69,7 +69,8 @@ class Reproof:
 
     def _judge(self, what: str, candidates: list[Steps]) -> Iterator[tuple[str, str]]:
         is_resized = bool(_changed_axes(self._base, self._others))
-        if not self._written and not is_resized:
+        results = {self._others.values.get(it) for it in _outputs(self._base)}
+        if not self._written and not is_resized and results.issuperset(_outputs(self._other)):
             return
         opening = f"one side changed {what}, and"
         proofs = []
@@ -165,6 +166,10 @@ def _constant(value: Value | None) -> Hashable:
         return None
     data = "" if goes_by_name(tensor) else data_digest(value.scope.model.skeleton, tensor)
     return tensor.data_type, tuple(tensor.dims), data
+
+
+def _outputs(model: Model) -> list[Value]:
+    return [Value(model.main, name) for name in model.main.output_names]
 
 
 def _dims(value: Value) -> Dims:

@@ -27,8 +27,9 @@ def unify_symbols(models: Sides[Model], ours: Pairing, theirs: Pairing) -> None:
 def _replaced_symbols(side: Model, pairing: Pairing) -> dict[str, Dim]:
     remaining = {dim.dim_param for dim in symbolic_dims(side)}
     found: dict[str, set[str | int]] = {}
-    for old, new in pairing.values.items():
-        for before, after in zip(old.declarations, new.declarations, strict=False):
+    for old in (Value(scope, name) for scope in pairing.scopes for name in scope.declared):
+        new = pairing.values.get(old)
+        for before, after in zip(old.declarations, new.declarations if new else (), strict=False):
             olds, news = (entry.type.tensor_type.shape.dim for entry in (before, after))
             for was, now in zip(olds, news, strict=True) if len(olds) == len(news) else ():
                 if was.dim_param and was.dim_param not in remaining:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from onnxtext.codec.weights.equality import data_digest
@@ -64,6 +65,9 @@ def unify_names(
 
     A value that one side renamed and the other removed keeps its names, and so is a conflict later.
     """
+    couples = chain(ours.values.items(), theirs.values.items())
+    if all(old.name == new.name for old, new in couples):
+        return []
     naming = _Naming(models, prefers_theirs)
     for value in {**ours.values, **theirs.values}:
         naming.choose([value, *filter(None, (ours.values.get(value), theirs.values.get(value)))])

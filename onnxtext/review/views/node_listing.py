@@ -31,6 +31,8 @@ _FEWEST_LINES_SAVED = 4
 class Repeat(NamedTuple):
     length: int
     times: int
+    rest: int
+    """So many of the first nodes follow once more."""
 
 
 def node_listing(model: Model, only: Collection[Node] | None = None) -> str:
@@ -65,13 +67,15 @@ class _Listing:
                 continue
             end = at + repeat.length * repeat.times
             firsts = fold_names(as_text(node.subject) for node in nodes[at : end : repeat.length])
+            end += repeat.rest
             starts = listed([*map(quoted, firsts)], limit=3)
             size = counted(repeat.length, "node")
             yield f"{indent}{repeat.times:,} times these {size}, from {starts}:"
             for node in nodes[at : at + repeat.length]:
                 yield from self._node(node, indent + "  ")
             results = ", ".join(map(quoted, nodes[end - 1].outputs))
-            yield f"{indent}  the last time ends in {results}"
+            last = f"then the first {repeat.rest:,} again" if repeat.rest else "the last time"
+            yield f"{indent}  {last}, ending in {results}"
             at = end
         yield from (
             f"{indent}output {line}" for line in self._declared(scope, scope.output_slots())
@@ -160,9 +164,9 @@ class _Repeats:
             while end + length < len(self._kinds) and self._is_alike(end, length):
                 end += 1
             self._breaks[length] = end
-            again = (end - start) // length
-            if again * length > saved:
-                best, saved = Repeat(length, again + 1), again * length
+            again, rest = divmod(end - start, length)
+            if again and end - start > saved:
+                best, saved = Repeat(length, again + 1, rest), end - start
         return best
 
     def _is_alike(self, at: int, length: int) -> bool:
@@ -178,11 +182,12 @@ class _Repeats:
                     b.name
                 ):
                     return False
-            # Each layer has its own weights and inputs, whose names differ in numbers alone.
-            elif self._first_reads[b] - self._first_reads[a] != length or _stem(a) != _stem(b):
+            # Each layer has its own weights and inputs, whose names differ in rising numbers.
+            elif self._first_reads[b] - self._first_reads[a] != length or not _follows(a, b):
                 return False
         return True
 
 
-def _stem(value: Value) -> str:
-    return re.sub(r"\d+", "", as_text(value.name))
+def _follows(first: Value, second: Value) -> bool:
+    before, after = (re.split("([0-9]{1,18})", as_text(it.name)) for it in (first, second))
+    return before[::2] == after[::2] and [*map(int, before[1::2])] < [*map(int, after[1::2])]

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 from recordings import sample_model
+from repositories import needs_lfs
 from support import patched
 
 import onnxtext
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
 
 MODEL = "my models/-net.onnx"
 ALPHA = 'set_node { match { name: "act" } attrs { alpha: %s } }'

@@ -1,0 +1,143 @@
+"""A merge guards what an edit relied on. ONNXTEXT_SEQUENCES sets how many seeds are tried."""
+
+import os
+from pathlib import Path
+
+import pytest
+from merge_judge import agree, applied, judge, numbers
+from support import build
+
+from onnxtext.cli import run
+
+SEEDS = range(int(os.environ.get("ONNXTEXT_SEQUENCES", "120")))
+CALLS = """g (float[2] x) => (float[2] y) { a = local.F(x)  y = local.F(a) }
+    <domain: "local", opset_import: ["": 17]> F (i) => (o) { o = LeakyRelu<alpha = 0.5>(i) }"""
+TWINS = """g (float[2] x) => (float[2] y) <float a = {2}, float b = {2}, float c = {3}> {
+    p = Mul(x, a)  q = Mul(x, b)  r = Add(p, c)  y = Sub(r, q) }"""
+ROW_SOFTMAX = """insert { after: "x"
+    initializer { name: "flat" values: [1, -1] }  initializer { name: "back" values: [-1, 1, 2] }
+    node { op_type: "Reshape" input: ["@in", "flat"] output: "a" }
+    node { op_type: "Softmax" input: "a" output: "b" }
+    node { op_type: "Reshape" input: ["b", "back"] output: "@out" } }"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def merged(base, *steps):
+    """The result's bytes, or None for a conflict."""
+    base = base.SerializeToString()
+    names = ["base.onnx", "ours.onnx", "theirs.onnx"]
+    for name, data in zip(names, [base, *(applied(base, step) for step in steps)], strict=True):
+        Path(name).write_bytes(data)
+    return None if run(["merge", *names, "-o", "out.onnx"]) else Path("out.onnx").read_bytes()
+
+
+BROKEN = {
+    "the last output": (
+        build("g (float[2] x) => (float[2] y, float[2] z) { y = Neg(x)  z = Abs(x) }"),
+        'remove_output { name: "y" }',
+        'remove_output { name: "z" }',
+        "the outputs that the other kept",
+    ),
+    "a constant that became an attribute": (
+        build(
+            "g (float[2,2] x) => (float[?,?] y, int64[1] k) <int64[1] axes = {0}> "
+            "{ y = ReduceMean(x, axes)  k = Neg(axes) }",
+            18,
+        ),
+        "set_opset { to: 17 }",
+        'set_tensor { name: "axes" values: [1] }',
+        "copied or folded",
+    ),
+    "a folded constant": (
+        build(
+            "g (float[2] x) => (float[2] y) <float k = {2}> "
+            "{ n = Neg(k)  a = Add(x, n)  y = Mul(a, k) }"
+        ),
+        "fold { }",
+        'set_tensor { name: "k" values: 3 }',
+        "copied or folded",
+    ),
+    "a frozen and folded input": (
+        build("g (float[2] x, float c) => (float[2] y) { n = Neg(c)  y = Add(x, n) }"),
+        'freeze { name: "c" values: 1 } fold { }',
+        'freeze { name: "c" values: 0 }',
+        "copied or folded",
+    ),
+    "a shared constant": (
+        build(TWINS),
+        "prune { duplicates: true }",
+        'set_tensor { name: "a" values: 5 }',
+        "shared it",
+    ),
+    "a shared node": (
+        build(TWINS),
+        'set_node { match { output: "y" } input: ["r", "p"] }',
+        'set_node { match { output: "p" } op_type: "Div" }',
+        "shared it",
+    ),
+    "an inlined function": (
+        build(CALLS, imports=', "local": 1'),
+        'inline { match { output: "a" } }',
+        'set_node { match { op_type: "LeakyRelu" } attrs { alpha: 0.25 } }',
+        "inlined or copied",
+    ),
+    "a folded shape": (
+        build("g (float[1,2] x, float[1] z) => (float[?,?] y) { s = Shape(x)  y = Expand(z, s) }"),
+        "fold { }",
+        'set_dim { name: "x" axis: 1 to: 4 }',
+        "changed what goes into it",
+    ),
+    "a conversion for a size of 1": (
+        build("g (float[1,2,1] x) => (float[1,2,?] y) { y = Softmax<axis = 1>(x) }", 11),
+        "set_opset { to: 13 }",
+        'set_dim { name: "x" axis: 2 to: 2 }',
+        "another conversion",
+    ),
+    "nodes for the old batch": (
+        build("g (float[1,1,2] x) => (float[1,1,2] y) { y = Relu(x) }"),
+        'set_batch { to: "N" }',
+        ROW_SOFTMAX,
+        "one side changed sizes",
+    ),
+}
+
+
+@pytest.mark.parametrize(("base", "first", "second", "reason"), BROKEN.values(), ids=BROKEN)
+def test_a_broken_premise_is_a_conflict(base, first, second, reason, capsys):
+    for steps in ((first, second), (second, first)):
+        assert merged(base, *steps) is None
+        assert reason in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "prune { duplicates: true }",
+        "set_opset { to: 11 }",
+        'set_batch { to: "N" }',
+        'set_size { name: "x" dims: [4] }',
+        'set_node { match { output: "y" } op_type: "Add" }',
+    ],
+)
+@pytest.mark.parametrize(
+    "second",
+    [
+        'set_tensor { name: "c" values: 5 }',
+        'insert { after: "r" node { op_type: "Sin" input: "@in" output: "@out" } }',
+    ],
+)
+def test_independent_edits_merge(first, second):
+    base = build(TWINS)
+    expected = numbers(applied(applied(base, first), second))
+    assert agree(numbers(merged(base, first, second)), expected, 1e-6)
+
+
+def test_two_random_steps_conflict_or_give_their_numbers_in_sequence():
+    outcomes = {seed: judge(seed) for seed in SEEDS}
+    assert {seed: it.steps for seed, it in outcomes.items() if it.kind == "wrong"} == {}
+    commuting = [it.kind for it in outcomes.values() if it.commute]
+    assert commuting.count("merged") > 0.7 * len(commuting)

@@ -1,0 +1,59 @@
+"""A recording guards what its edit relied on, and can leave storage out."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from recordings import assert_law
+from support import build, noise, patched, refusal, run
+
+import onnxtext
+from onnxtext.cli import run as run_command
+
+
+def ending_in(operator):
+    graph = f"g (float[1,2,2] x) => (float[1,2,2] y) {{ a = Relu(x)  y = {operator}(a) }}"
+    return build(graph, opset=11)
+
+
+def test_a_recorded_opset_change_converts_the_nodes_that_came_later(tmp_path):
+    old, later = ending_in("Neg"), ending_in("Softmax")
+    text = assert_law(old, patched(old, "set_opset { to: 13 }"), tmp_path)
+    x = noise(1, 2, 2)
+    np.testing.assert_allclose(run(patched(later, text), x=x)[0], run(later, x=x)[0], 1e-6)
+
+
+def test_a_version_that_was_changed_by_hand_is_replayed_exactly(tmp_path):
+    new = ending_in("Softmax")
+    new.opset_import[0].version = 13
+    assert "set_opset" in assert_law(ending_in("Softmax"), new, tmp_path)
+
+
+def test_a_folded_constant_must_still_be_the_same(tmp_path):
+    def model(k):
+        nodes = "n = Neg(k)  a = Add(x, n)  y = Mul(a, k)"
+        return build(f"g (float[2] x) => (float[2] y) <float k = {{{k}}}> {{ {nodes} }}")
+
+    text = assert_law(model(2), patched(model(2), "fold { }"), tmp_path)
+    assert '"k"' in refusal(model(3), text)
+
+
+@pytest.mark.parametrize("is_external", [(True, False), (False, True), (True, True)])
+def test_ignore_storage_records_the_edit_alone(tmp_path, is_external):
+    def save(folder, alpha, seed, external):
+        nodes = f"a = MatMul(x, w)  y = LeakyRelu<alpha = {alpha}>(a)"
+        model = build(f"g (float[1,64] x) => (float[1,64] y) {{ {nodes} }}")
+        model.graph.initializer.append(numpy_helper.from_array(noise(64, 64, seed=seed), "w"))
+        (tmp_path / folder).mkdir()
+        path = tmp_path / folder / "m.onnx"
+        onnx.save(model, path, save_as_external_data=external, location=f"{folder}.data")
+        return str(path)
+
+    old, new = save("old", 0.5, 0, is_external[0]), save("new", 0.25, 0, is_external[1])
+    patch = tmp_path / "edit.onnxpatch"
+    options = ["--format", "patch", "--ignore-storage", "-o", str(patch)]
+    assert run_command(["diff", old, new, *options]) == 1
+    assert [line.split()[0] for line in patch.read_text().splitlines()[2:]] == ["set_node"]
+    retrained = onnxtext.load(save("later", 0.5, 1, True)).patch(patch)
+    left = onnxtext.diff(retrained, save("wanted", 0.25, 1, True)).to_dict()["changes"]
+    assert {change["action"] for change in left} == {"stored"}
