@@ -373,9 +373,10 @@ def _drop_count(node: NodeDraft) -> None:
             reason = "the size that it splits is unknown, and may not divide evenly"
             raise NotConvertible(reason, hint)
         part = -(-size // count)
-        node.set_input(
-            1, node.constant("split", [part] * (count - 1) + [size - part * (count - 1)])
-        )
+        last = size - part * (count - 1)
+        # With a negative part it can't run, as in a branch for another rank. It must still load.
+        if last >= 0:
+            node.set_input(1, node.constant("split", [part] * (count - 1) + [last]))
 
 
 ROWS = [

@@ -290,3 +290,11 @@ def test_refusals_name_the_node(body, constants, opset, target, reason):
 
 def test_an_unknown_opset_is_rejected():
     assert "there are opsets 1 to" in refusal(one_body("y = Relu(x)", 13), "set_opset { to: 999 }")
+
+
+def test_a_split_that_can_not_run_in_an_untaken_branch_still_loads():
+    graph = """g (float[5] x, bool c) => (float[?] y) {
+        y = If(c) <then_branch = t () => (float[?] a) { a, p, q, r = Split <num_outputs = 4> (x) },
+                   else_branch = e () => (float[?] b) { b = Neg(x) }> }"""
+    new, x = patched(build(graph, opset=18), "set_opset { to: 11 }"), noise(5)
+    assert np.array_equal(run(new, x=x, c=np.array(False))[0], -x)
