@@ -80,6 +80,9 @@ class Refit(NodeView):
         """Whether an input depends on the numbers in the model's inputs."""
         raise NotImplementedError
 
+    def is_stored(self, slot: int) -> bool:
+        raise NotImplementedError
+
     def is_table(self, axis: int) -> bool:
         """Whether the first input is made of constants, which give this axis its size."""
         raise NotImplementedError

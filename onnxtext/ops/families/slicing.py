@@ -169,8 +169,9 @@ def _refit_slice(node: Refit) -> Shapes:
     for at, (axis, (start, end, step)) in enumerate(bounds.items()):
         size, old = node.dims()[axis], old_size(node.dims()[axis])
         is_fixed = isinstance(start, int) and isinstance(end, int) and isinstance(step, int)
-        # A Slice to the end of a constant says nothing about that constant's size.
-        if node.is_table(axis) and not (is_resized(size) and at_most(TO_THE_END, end)):
+        # What reaches the end of a constant may be as long as the input, unless it is a table.
+        reach = TO_THE_END if node.is_stored(0) else old
+        if node.is_table(axis) and not (is_resized(size) and at_most(reach, end)):
             node.demand(size, old, 0)
             if is_fixed and step == 1 and at_most(0, start) and at_most(end, old):
                 # Some rows of a table, for as many positions as there are.

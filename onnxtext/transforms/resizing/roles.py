@@ -60,6 +60,9 @@ class Roles:
             self._is_weight(reader, reader.inputs.index(value.name)) for reader in value.readers
         )
 
+    def is_stored(self, value: Value | None) -> bool:
+        return stored_tensor(value) is not None
+
     def is_given(self, name: str) -> bool:
         """Whether the patch sets a constant, before this step or right after it."""
         return name in self.set_by_patch or name in self.set_next

@@ -26,7 +26,7 @@ def find_sinusoids(table: Array) -> tuple[Array, Array] | None:
     seen = np.where(is_sine, np.arcsin(table[1].astype("f8")), np.arccos(table[1].astype("f8")))
     rounding = np.finfo(table.dtype if table.itemsize < 4 else "f4").eps
     for exponents in _layouts(width):
-        second = np.flatnonzero(exponents == np.unique(exponents)[1])[0]
+        second = np.where(exponents > 0, exponents, np.inf).argmin()
         with np.errstate(all="ignore"):
             estimate = seen[second] ** (-1 / exponents[second])
         for base in (*_USUAL_BASES, float(f"{estimate:.1e}"), float(f"{estimate:.2e}")):
@@ -45,7 +45,7 @@ def _layouts(width: int) -> Iterator[Array]:
 
     columns, half = np.arange(width), width // 2
     yield columns / width
-    if width % 2 == 0 and half > 1:
-        for divisor in (half, half - 1):
+    if width % 2 == 0:
+        for divisor in filter(None, (half, half - 1)):
             yield columns % half / divisor
             yield columns // 2 / divisor

@@ -20,6 +20,7 @@ from onnxtext.transforms.resizing.walk import Question, RefittingWalk, Step
 _LARGEST_COMMON_NUMBER = 6
 _SMALLEST_TELLING_INPUT = 16
 _COLOUR_SCALES = (255, 127.5)
+_SMALLEST_COMMON_FACTOR = 1 / 8
 _MOST_NARROW_NUMBERS = 16
 _ORIGIN = "which may come from the size"
 
@@ -105,7 +106,8 @@ class Suspects:
 
     def _share_of(self, node: Node, step: Step, slot: int, number: float) -> int:
         """The size of one of the node's own axes by which it divides, or 0."""
-        size = number if node.op_type == "Div" and slot else 1 / number if number else 0
+        is_share = 0 < number < _SMALLEST_COMMON_FACTOR
+        size = number if node.op_type == "Div" and slot else 1 / number if is_share else 0
         shapes = [fact.dims or () for fact in step.outcome.outputs]
         parts = (it for dims in shapes for dim in dims for it in (dim, *parts_of(dim)))
         is_own = any(has_changed(part) and old_size(part) == size for part in parts)

@@ -354,6 +354,9 @@ class _Refit(Refit):
     def is_data(self, slot: int) -> bool:
         return self._node.input(slot) in self.walk.roles.data
 
+    def is_stored(self, slot: int) -> bool:
+        return self.walk.roles.is_stored(self._node.input(slot))
+
     def is_table(self, axis: int) -> bool:
         dim = self.dims()[axis]
         size = as_open_size(dim)

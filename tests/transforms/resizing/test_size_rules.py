@@ -188,6 +188,16 @@ def normalised_count(n):
     return tokens(n, body, counts=np.arange(1, n + 1)[None, :, None], back=[-1], end=[END], one=[1])
 
 
+def one_frequency(n):
+    cos = np.cos(np.arange(n, dtype="f"))[:, None].repeat(2, 1)
+    return tokens(n, "t = Tile(cos, twice) y = Mul(x, t)", cos=cos, twice=[1, 2])
+
+
+def distances_cut_to_length(n):
+    body = "s = Sign(distances) c = Slice(s, zero, count) f = Cast<to=1>(c) y = MatMul(f, x)"
+    return tokens(n, body, distances=np.arange(n)[:, None] - np.arange(n), zero=[0], count=[n])
+
+
 def one_hot(n):
     body = "a = ArgMax<axis=1, keepdims=0>(x) h = OneHot<axis=1>(a, depth, marks) y = Mul(x, h)"
     return tokens(n, body, depth=n, marks=np.float32([0, 1]))
@@ -254,6 +264,8 @@ def fused_rotation(n):
         flipped,
         rolled_and_back,
         normalised_count,
+        one_frequency,
+        distances_cut_to_length,
         one_hot,
         quantized_weights,
         recurrent,
