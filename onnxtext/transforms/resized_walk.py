@@ -147,7 +147,7 @@ class ResizedWalk(Analysis):
             if not same(product(old), new_size(product(fact.dims))):
                 self._changed_axes.add(-1)
                 self._hiding.add(Value(frame.scope, name))
-            return _after(fact)
+            return at_new_size(fact)
         dims = list(fact.dims)
         for axis, (size, dim) in enumerate(zip(old, dims, strict=True)):
             if not same(old_size(dim), size):
@@ -192,7 +192,7 @@ def is_broken(demand: Demand) -> bool:
 
 def _at_new_sizes(outcome: Outcome) -> Outcome:
     """For an excused node. The axes that it passes on are still followed."""
-    new = infer(outcome.operator, tuple(fact and _after(fact) for fact in outcome.inputs))
+    new = infer(outcome.operator, tuple(fact and at_new_size(fact) for fact in outcome.inputs))
     outputs = []
     for followed, fact in zip(outcome.outputs, new.outputs, strict=True):
         if fact.dims and followed.dims and len(fact.dims) == len(followed.dims):
@@ -203,6 +203,6 @@ def _at_new_sizes(outcome: Outcome) -> Outcome:
     return Outcome(new.operator, new.inputs, outputs, new.failure)
 
 
-def _after(fact: Fact) -> Fact:
+def at_new_size(fact: Fact) -> Fact:
     data = fact.data and tuple(it if is_number(it) else new_size(as_dim(it)) for it in fact.data)
     return Fact(fact.type and map_dims(fact.type, new_size), data, fact.stored)

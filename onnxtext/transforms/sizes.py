@@ -40,7 +40,7 @@ class SizeChanges:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._made_for: dict[str, Fact | None] = {}
+        self.made_for: dict[str, Fact | None] = {}
         """What each value of the main graph was when its readers were made."""
         self._failing: set[str] = set()
         self._resized: dict[str, Span] = {}
@@ -53,17 +53,17 @@ class SizeChanges:
     def begin(self) -> None:
         """Before the first step of a patch that may change sizes."""
         frame = with_defaults(self._model).main
-        self._made_for = dict(frame.facts)
+        self.made_for = dict(frame.facts)
         self._failing = {name for node, _ in misfits_in(frame) for name in node.outputs}
 
     @contextmanager
     def adapting(self) -> Iterator[None]:
         """Around a transform that itself makes the model fit whatever it changes or adds."""
-        earlier = dict(with_defaults(self._model).main.facts) if self._made_for else {}
+        earlier = dict(with_defaults(self._model).main.facts) if self.made_for else {}
         yield
         for name, fact in with_defaults(self._model).main.facts.items() if earlier else ():
             shapes = [
-                (it or UNKNOWN).dims for it in (self._made_for.get(name), earlier.get(name), fact)
+                (it or UNKNOWN).dims for it in (self.made_for.get(name), earlier.get(name), fact)
             ]
             if fact and all(shapes) and len({len(dims or ()) for dims in shapes}) == 1:
                 axes = zip(*(dims or () for dims in shapes), strict=True)
@@ -71,7 +71,7 @@ class SizeChanges:
                     made if same(old, new) or not is_known(new) else new for made, old, new in axes
                 )
                 fact = Fact(ValueType(fact.elem, dims))
-            self._made_for[name] = fact
+            self.made_for[name] = fact
 
     def resize(self, names: Iterable[str], step: Span, kept: Iterable[Node]) -> None:
         self._resized |= dict.fromkeys(names, step)
@@ -83,11 +83,11 @@ class SizeChanges:
 
     def note_stand_in(self, name: str, original: str) -> None:
         """The readers of one value now read another."""
-        if original in self._made_for:
-            self._made_for[name] = self._made_for[original]
+        if original in self.made_for:
+            self.made_for[name] = self.made_for[original]
 
     def rename(self, names: Mapping[str, str]) -> None:
-        tables: list[dict[str, Any]] = [self._made_for, self._resized]
+        tables: list[dict[str, Any]] = [self.made_for, self._resized]
         for table in tables:
             table.update({new: table.pop(old) for old, new in names.items() if old in table})
         for group in (self._failing, self.set_by_patch, self._kept):
@@ -140,7 +140,7 @@ class SizeChanges:
         names = {*self._resized, *self.set_by_patch, *excused}
         seeds = (name for name in names if Value(main, name) in reached)
         made_for = {
-            name: fact.dims for name in seeds if (fact := self._made_for.get(name)) and fact.dims
+            name: fact.dims for name in seeds if (fact := self.made_for.get(name)) and fact.dims
         }
         walk = ResizedWalk(self._model, {}, made_for, is_excused, data)
         found = {
@@ -164,7 +164,7 @@ class SizeChanges:
         main = with_defaults(self._model).main
         changed = set()
         for _, name in sources:
-            old, new = ((it.get(name) or UNKNOWN).dims for it in (self._made_for, main.facts))
+            old, new = ((it.get(name) or UNKNOWN).dims for it in (self.made_for, main.facts))
             changed |= {a for a, b in zip(old or (), new or (), strict=False) if not same(a, b)}
         partners = []
         for value in fed_inputs(main.scope):
@@ -179,7 +179,7 @@ class SizeChanges:
     ) -> NoReturn:
         facts = with_defaults(self._model).main.facts
         shapes = {
-            name: [(it or UNKNOWN).dims or () for it in (self._made_for.get(name), facts[name])]
+            name: [(it or UNKNOWN).dims or () for it in (self.made_for.get(name), facts[name])]
             for _, name in sources
         }
         changed = [
@@ -218,7 +218,7 @@ class SizeChanges:
                 continue
             new = spell_dims(map(new_size, fact.dims))
             earlier = (
-                (self._made_for.get(value.name) or UNKNOWN).dims
+                (self.made_for.get(value.name) or UNKNOWN).dims
                 if value.scope is self._model.main
                 else None
             )

@@ -5,8 +5,10 @@ from __future__ import annotations
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.graph.constants import Stored, numbers_of, stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Node, Value
+from onnxtext.ops.dims import Dims
 from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.table import entry_of
+from onnxtext.ops.types import UNKNOWN
 from onnxtext.transforms.sizes import SizeChanges, data_from, fed_inputs
 
 
@@ -20,6 +22,7 @@ def stored_tensor(value: Value | None) -> Stored | None:
 class Roles:
     def __init__(self, model: Model, sizes: SizeChanges) -> None:
         self.set_by_patch, self.set_next = sizes.set_by_patch, sizes.set_next
+        self._made_for = sizes.made_for
         self.data = data_from(model.main, fed_inputs(model.main))
         for body in model.functions.values():
             self.data |= data_from(body, [Value(body, name) for name in body.input_names])
@@ -59,6 +62,12 @@ class Roles:
         return bool(value.readers) and all(
             self._is_weight(reader, reader.inputs.index(value.name)) for reader in value.readers
         )
+
+    def former_dims(self, value: Value | None) -> Dims | None:
+        """The shape for which a value's readers were made."""
+        if value is None or value.scope.parent or value.scope.is_function:
+            return None
+        return (self._made_for.get(value.name) or UNKNOWN).dims
 
     def is_stored(self, value: Value | None) -> bool:
         return stored_tensor(value) is not None

@@ -19,6 +19,7 @@ from onnxtext.ops.dims import (
     Dims,
     as_size,
     factors_of,
+    flattened,
     is_resized,
     new_size,
     old_size,
@@ -32,7 +33,7 @@ from onnxtext.ops.inference import Outcome
 from onnxtext.ops.refitting import Doubt, Refit, has_changed, parts_of
 from onnxtext.ops.types import UNKNOWN, Fact, ValueType, without_shape
 from onnxtext.ops.view import Demand, Inputs, Misfit, Operator, Strictness, Unknown, operator_of
-from onnxtext.transforms.resized_walk import ResizedWalk
+from onnxtext.transforms.resized_walk import ResizedWalk, at_new_size
 from onnxtext.transforms.resizing.equations import (
     Equations,
     OpenSize,
@@ -272,7 +273,10 @@ class RefittingWalk(ResizedWalk):
     ) -> Step | None:
         operator = operator_of(node.form, node.scope.opset(node.form[1]))
         key = operator, inputs
-        if key in self._known_steps:
+        is_kept = node in self.answers.keep
+        if self.roles.is_set(node):
+            return self._excused(frame, node, inputs)
+        if key in self._known_steps and not is_kept:
             return self._known_steps[key]
         is_reached = any(map(is_resized, (it for f in inputs if f for it in f.dims or ())))
         if operator.is_open or (self.roles.makes_sizes(node) and not is_reached):
@@ -288,12 +292,12 @@ class RefittingWalk(ResizedWalk):
             shapes = None
         if not (is_reached or view.new_lists or view.new_attributes or view.questions):
             return None
+        is_edited = view.new_lists or view.new_attributes
+        if is_kept and (shapes is None or (is_edited and not view.has_parts)):
+            return self._excused(frame, node, inputs)
         if shapes is None:
             step = Step(inputs, super()._outcome(frame, node, inputs))
-            is_excused = node in self.answers.keep or self.roles.is_set(node)
-            if is_excused:
-                step.outcome = super()._outcome(frame, node, tuple(map(_at_new_size, inputs)))
-            elif any(has_changed(dim) for dim in view.fact().dims or ()):
+            if any(has_changed(dim) for dim in view.fact().dims or ()):
                 step.questions = [Question("the axis can't be followed through it")]
             return step
         kinds = tuple(it and Fact(it.type and without_shape(it.type)) for it in inputs)
@@ -310,6 +314,28 @@ class RefittingWalk(ResizedWalk):
         if "walk" not in vars(view):
             self._known_steps[key] = step
         return step
+
+    def _excused(self, frame: Frame, node: Node, inputs: Inputs) -> Step:
+        """A node that stays as it is. Its readers were made for what it gave before."""
+        now = super()._outcome(frame, node, tuple(it and at_new_size(it) for it in inputs))
+        outputs = []
+        for name, fact in zip(node.outputs, now.outputs, strict=False):
+            olds = self.roles.former_dims(node.scope.find(name))
+            if fact.dims and olds and len(olds) == len(fact.dims):
+                sources = [dim for it in inputs if it for dim in it.dims or ()]
+                pairs = enumerate(zip(olds, fact.dims, strict=True))
+                dims = tuple(self._axis(*pair, sources, (node, axis)) for axis, pair in pairs)
+                fact = fact if dims == fact.dims else Fact(ValueType(fact.elem, dims))
+            outputs.append(fact)
+        return Step(inputs, Outcome(now.operator, inputs, outputs, now.failure))
+
+    def _axis(self, old: Dim, new: Dim, sources: list[Dim], key: Hashable) -> Dim:
+        """The axis that went from one size to another: one of the node's inputs', if one did."""
+        merged = (flattened(sources[at : at + 2]) for at in range(len(sources)))
+        for dim in filter(is_resized, (*sources, *merged)):
+            if old_size(dim) == old and same(new_size(dim), new) and not open_sizes_in(dim):
+                return dim
+        return resized(old, new, key) if isinstance(old, int) and new not in (old, None) else new
 
     def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
         facts = outcome.outputs
@@ -332,12 +358,6 @@ def _with_parts(fact: Fact, source: Dims) -> Fact:
     return fact._replace(type=ValueType(fact.elem, dims))
 
 
-def _at_new_size(fact: Fact | None) -> Fact | None:
-    if fact is None or not any(map(is_resized, fact.dims or ())):
-        return fact
-    return Fact(ValueType(fact.elem, tuple(map(new_size, fact.dims or ()))))
-
-
 class _Refit(Refit):
     def __init__(
         self, operator: Operator, facts: Inputs, walk: RefittingWalk, place: Place
@@ -345,6 +365,8 @@ class _Refit(Refit):
         super().__init__(operator, facts)
         self._walk, self._place, self._node = walk, place, place[1]
         self.questions: list[Question] = []
+        self.has_parts = False
+        """Whether it cuts an axis. One of the parts must change even if the node is kept."""
 
     @cached_property
     def walk(self) -> RefittingWalk:
@@ -381,20 +403,15 @@ class _Refit(Refit):
         return habit in self.walk.habits
 
     def open(self, key: Hashable, size: Dim, doubt: Doubt | None = None) -> Dim:
-        # Of the parts of an axis, one must change even if the node is kept.
-        is_kept = self._node in self.walk.answers.keep and not (doubt and doubt.siblings)
-        if (
-            is_kept
-            or self.walk.roles.is_set(self._node)
-            or not isinstance(size, int)
-            or not (doubt or self.is_followed(size))
-        ):
+        self.has_parts |= bool(doubt and doubt.siblings)
+        is_kept = self._node in self.walk.answers.keep and not self.has_parts
+        if is_kept or not isinstance(size, int) or not (doubt or self.is_followed(size)):
             return size
         return self.walk.open((self._place, key), size, self._node, doubt, is_constant=False)
 
     def ask(self, reason: str, *subjects: Dim, follow: str = "") -> bool:
         answers = self.walk.answers
-        is_kept = self._node in answers.keep or self.walk.roles.is_set(self._node)
+        is_kept = self._node in answers.keep
         if is_kept or not any(has_changed(dim) or open_sizes_in(dim) for dim in subjects):
             return False
         if not follow or self._node not in answers.follow:

@@ -193,6 +193,15 @@ def test_set_tensor_may_give_the_values(is_first):
     assert_gives(result, added(np.float32([[[5], [2], [7]]])))
 
 
+def test_a_target_that_the_patch_has_set_is_left_and_its_readers_follow():
+    def make(h, w):
+        body = "f = Reshape(x, flat) s = Softmax(f) y = Reshape(s, back)"
+        return model_of(f"float[1,1,{h},{w}] x", body, flat=[1, h * w], back=[h, w])
+
+    steps = 'set_tensor { name: "flat" values: [1, 24] }' + step_for([1, 1, 3, 8])
+    assert_gives(patched(make(4, 4), steps), make(3, 8))
+
+
 def test_sizes_change_twice_and_back():
     steps = [step_for([1, 1, 32, 8]), step_for([1, 1, 8, 24])]
     assert_gives(patched(pyramid(16, 16), " ".join(steps)), pyramid(8, 24))

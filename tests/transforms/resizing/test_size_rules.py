@@ -194,7 +194,8 @@ def one_frequency(n):
 
 
 def distances_cut_to_length(n):
-    body = "s = Sign(distances) c = Slice(s, zero, count) f = Cast<to=1>(c) y = MatMul(f, x)"
+    body = "s = Sign(distances) c = Slice(s, zero, count) f = Cast<to=1>(c)"
+    body += " m = MatMul(f, x) y = Add(m, x)"
     return tokens(n, body, distances=np.arange(n)[:, None] - np.arange(n), zero=[0], count=[n])
 
 
@@ -400,6 +401,14 @@ def test_a_kept_node_stays_as_it_is(body, constants):
 
     assert 'keep { name: "y" }' in refusal(make(8, 8), step_for([1, 2, 12, 16]))
     assert_resizes(make, (8, 8), (12, 16), answers='keep { name: "y" }')
+
+
+def test_a_kept_bound_is_a_limit():
+    def make(n):
+        body = "s = Slice(x, zero, most, one) y = Reshape(s, rows)"
+        return tokens(n, body, zero=[0], most=[10], one=[1], rows=[min(n, 10), 4])
+
+    assert_resizes(make, *LENGTHS, answers='keep { name: "s" }', to_symbols=False)
 
 
 def test_a_kept_cut_keeps_the_number_of_its_runs():
