@@ -9,7 +9,8 @@ TYPES = {"tensor(float)": "f", "tensor(float16)": "e", "tensor(int64)": "q", "te
 def realistic_feeds(model, session):
     random = np.random.default_rng(1)
     entries = [entry for entry in session.get_inputs() if entry.name != FLAG]
-    tables = [t.dims[0] for t in model.graph.initializer if len(t.dims) > 1 and t.dims[0] > 1000]
+    tables = [t.dims[0] for t in model.graph.initializer if len(t.dims) > 1 and t.dims[0] > 2000]
+    # A smaller table holds positions, or a toy vocabulary of 50 words or more.
     words = min(30000, max(tables, default=50))
     if any(entry.name.startswith("past") for entry in entries):
         return list(_generation(model, session, random, words))
