@@ -354,7 +354,7 @@ class _Comparison:
         indices = [index for it in faint for axis in it.indices for index in axis[:1]]
         used = [run.feed.recipe for run in self.runs]
         styles = list(VARIED) if faint else []
-        # Extreme data would magnify rounding, so it is tried only where there is none.
+        # Extreme data magnifies rounding, so it is only for changes that had no effect at all.
         if idle or (is_identical and self.changes.has_changed_nodes()):
             styles += EXTREME
             indices += [limit + 1 for limit in self.changes.limits()]

@@ -53,6 +53,14 @@ def test_a_changed_node_that_no_where_chose_is_named():
     assert onnxtext.verify(choosing("Neg", "Add(x, x)"), choosing("Neg", "Sum(x, x)"))
 
 
+def test_an_input_may_be_the_condition_of_a_where():
+    graph = "g (float[4] x, bool[4] c) => (float[4] y) {{ a = {}(x)  y = Where(c, x, a) }}"
+    old, new = (model(graph.format(operator)) for operator in ("Neg", "Abs"))
+    assert verdict(old, old) == "equal"
+    assert verdict(old, new) == "different"
+    assert verdict(old, new, inputs={"c": [True] * 4}) == "partly compared"
+
+
 @pytest.mark.parametrize("options", [{"tolerance": np.nan}, {"tolerance": -1}, {"seed": -1}])
 def test_senseless_settings_are_refused(options):
     with pytest.raises(onnxtext.Error, match="bad-inputs"):
