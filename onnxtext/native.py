@@ -60,6 +60,12 @@ def messages() -> ModuleType:
     return importlib.import_module(_MESSAGES)
 
 
+def other_messages() -> list[ModuleType]:
+    """Those of onnx-data.proto and onnx-operators.proto, which are no part of a model."""
+    complete_import()
+    return [importlib.import_module(f"onnx.onnx_{name}_pb2") for name in ("data", "operators_ml")]
+
+
 def _extension() -> Any:
     return importlib.import_module(_EXTENSION)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 import click
 
 from onnxtext.cli import terminal
 from onnxtext.diagnostics import AccessError, Error
-from onnxtext.files import CLOSED_PIPE
+from onnxtext.files import CLOSED_PIPE, read_text
 
 _COMMANDS = "decode encode patch check verify diff merge git edit show info tensor fmt schema lsp"
 _PROTOC_MODES = ("--decode", "--encode", "--decode_raw")
@@ -43,13 +44,25 @@ def program() -> None:
     """
 
 
+def _choose_command(arguments: Sequence[str]) -> tuple[click.Command, Sequence[str]]:
+    """Ours, or protoc's command line, in which `@FILE` stands for the lines of that file."""
+    if arguments and arguments[0] in _COMMANDS.split():
+        return program, arguments
+    words: list[str] = []
+    for word in arguments:
+        lines = read_text(Path(word[1:])).text.split("\n") if word.startswith("@") else None
+        words += [word] if lines is None else filter(None, (it.rstrip("\r") for it in lines))
+    if any(word.partition("=")[0] in _PROTOC_MODES for word in words):
+        from onnxtext.cli.protoc import command
+
+        return command, words
+    return program, arguments
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
-    command: click.Command = program
-    is_command = bool(arguments) and arguments[0] in _COMMANDS.split()
-    if not is_command and any(word.partition("=")[0] in _PROTOC_MODES for word in arguments):
-        from onnxtext.cli.protoc import command
     try:
+        command, arguments = _choose_command(arguments)
         result = command.main(arguments, "onnxtext", standalone_mode=False)
     except Error as error:
         if any(found.code == CLOSED_PIPE.name for found in error.diagnostics):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 import click
 
 from onnxtext.cli.arguments import open_standard_input
@@ -16,12 +19,18 @@ from onnxtext.files import Transaction
 @click.option("--decode_raw", is_flag=True, help="Any binary message to text, by field number.")
 @click.option("-I", "--proto_path", multiple=True, expose_value=False, help="Has no effect.")
 @click.option("--deterministic_output", is_flag=True, help="With --encode. It always is.")
+@click.option("--descriptor_set_in", default="", metavar="FILES", help="Must agree with onnx's.")
+@click.option(
+    "--error_format", type=click.Choice(["gcc", "msvs"]), expose_value=False, help="Has no effect."
+)
+@click.option("--fatal_warnings", is_flag=True, expose_value=False, help="There are no warnings.")
 def command(
     schemas: tuple[str, ...],
     decode: str | None,
     encode: str | None,
     decode_raw: bool,
     deterministic_output: bool,
+    descriptor_set_in: str,
 ) -> None:
     """Do what protoc does, with the schema of the installed onnx package, and no validation.
 
@@ -29,6 +38,7 @@ def command(
     Examples:
       onnxtext --decode onnx.ModelProto onnx.proto < model.onnx > model.txt
       onnxtext --encode=onnx.TensorProto onnx.proto < input.txt > input.pb
+      onnxtext @arguments.txt < model.onnx      (one argument on each line)
     """
     from onnxtext.codec.text import protoc_mode
 
@@ -36,17 +46,20 @@ def command(
         raise click.UsageError("give one of --decode, --encode and --decode_raw")
     if deterministic_output and encode is None:
         raise click.UsageError("--deterministic_output goes with --encode")
-    if bool(schemas) == decode_raw:
+    if schemas if decode_raw else not (schemas or descriptor_set_in):
         raise click.UsageError("name the schema, onnx.proto, unless with --decode_raw")
     if any(schema.endswith(".proto3") for schema in schemas):
         raise click.UsageError(
             "only onnx.proto and onnx-ml.proto are built in, not the proto3 forms"
         )
-    name, messages = decode or encode or "", protoc_mode.messages()
+    name = decode or encode or ""
+    messages = protoc_mode.messages(name)
     if name not in messages and not decode_raw:
         raise click.UsageError(
             f"there is no message {quoted(name)}. {did_you_mean(name, messages)}"
         )
+    for file in filter(None, descriptor_set_in.split(os.pathsep)):
+        protoc_mode.require_our_schema(Path(file))
     data = open_standard_input()
     with Transaction() as transaction, transaction.create(None) as stream:
         if encode:

@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import Any
 
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
-from onnxtext import native
 from onnxtext.protos import ModelProto
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
@@ -61,13 +61,18 @@ class FieldInfo:
         )
         self.wire_type = _WIRE_TYPES.get(self.kind, VARINT)
         self.packable = self.repeated and self.wire_type != DELIMITED
-        self.packed: bool = self.packable and descriptor.is_packed
+        self.packed: bool = self.packable and _is_packed(descriptor)
         self.tag = varint(self.number << 3 | self.wire_type)
         self.packed_tag = varint(self.number << 3 | DELIMITED)
         self.oneof: str = descriptor.containing_oneof.name if descriptor.containing_oneof else ""
         values = descriptor.enum_type.values if descriptor.enum_type else ()
         self.enum_names: dict[int, str] = {value.number: value.name for value in values}
         self.message = message_info(descriptor.message_type) if descriptor.message_type else None
+
+
+def _is_packed(field: Any) -> bool:
+    # protobuf 4 lacks `is_packed`, and reading the options costs a slow import.
+    return bool(field.is_packed if hasattr(field, "is_packed") else field.GetOptions().packed)
 
 
 class MessageInfo:
@@ -78,10 +83,8 @@ class MessageInfo:
         self.by_number: dict[int, FieldInfo] = {}
 
     def new(self) -> Message:
-        owner: Any = native.messages()
-        for part in self.name.split("."):
-            owner = getattr(owner, part)
-        return owner()  # type: ignore[no-any-return]
+        message: Message = GetMessageClass(self.descriptor)()
+        return message
 
     def reserved_names(self) -> list[str]:
         from google.protobuf.descriptor_pb2 import DescriptorProto

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import json
-import re
 from dataclasses import replace
 
 from onnxtext.codec.binary.reader import NOT_A_MODEL
@@ -12,6 +11,7 @@ from onnxtext.codec.file_kinds import EMPTY_FILE, EMPTY_HINT, OTHER_SYNTAX, top_
 from onnxtext.codec.schema import DELIMITED, MODEL, VARINT
 from onnxtext.codec.weights.storage import Storage
 from onnxtext.diagnostics import Code, Diagnostic, printable, quoted
+from onnxtext.possessive import re
 
 LFS_POINTER = Code(
     "lfs-pointer", "The file is a Git LFS pointer, not the model that it stands for."

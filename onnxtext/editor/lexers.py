@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from pygments.lexer import RegexLexer, include
 from pygments.token import Comment, Keyword, Name, Number, Punctuation, String, Whitespace
 
+from onnxtext.possessive import for_pygments
 from onnxtext.syntax.quick_parser import NAME, VALUE_WORD
 
 _FIELD = rf"{NAME}(?=\s*+[:\[{{<])"
@@ -27,6 +28,10 @@ _COMMON = [
 ]
 
 
+def _rules(*rules: tuple[Any, ...]) -> list[Any]:
+    return [(for_pygments(pattern), *action) for pattern, *action in rules]
+
+
 class ModelLexer(RegexLexer):
     """An ONNX model in protobuf text format."""
 
@@ -34,7 +39,7 @@ class ModelLexer(RegexLexer):
     aliases: ClassVar[list[str]] = ["onnxtext"]
     filenames: ClassVar[list[str]] = ["*.txtpb", "*.textproto"]
 
-    tokens: ClassVar[dict[str, list[Any]]] = {"root": _COMMON}
+    tokens: ClassVar[dict[str, list[Any]]] = {"root": _rules(*_COMMON)}
 
     @staticmethod
     def analyse_text(text: str) -> float:
@@ -49,12 +54,12 @@ class PatchLexer(RegexLexer):
     filenames: ClassVar[list[str]] = ["*.onnxpatch"]
 
     tokens: ClassVar[dict[str, list[Any]]] = {
-        "root": [(_FIELD, Keyword), include("fields")],
+        "root": [*_rules((_FIELD, Keyword)), include("fields")],
         "block": [(r"[}>]", Punctuation, "#pop"), include("fields")],
-        "fields": [
+        "fields": _rules(
             (r"[{<]", Punctuation, "block"),
             (rf"\${NAME}", Name.Variable),
             (rf'"@(?!@){_IN_DOUBLE_QUOTES}', Name.Variable),
             *_COMMON,
-        ],
+        ),
     }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import codecs
 import math
-import re
 import struct
 import warnings
 from contextlib import suppress
 from functools import cache
 from typing import Any
+
+from onnxtext.possessive import re
 
 _INTEGER = re.compile(r"(-?)(?:0[xX]([0-9a-fA-F]+)|(0[0-7]*)|([1-9][0-9]{0,30}))")
 _FLOAT = re.compile(

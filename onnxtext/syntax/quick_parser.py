@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Protocol
 
+from onnxtext.possessive import re
 from onnxtext.syntax.tree import Brackets, Comment, Field
 
 MAX_DEPTH = 100

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
 
 from onnxtext.diagnostics import Diagnostic, Related, Source, quoted
+from onnxtext.possessive import re
 from onnxtext.syntax.braces import balance
 from onnxtext.syntax.quick_parser import MAX_DEPTH, MAX_ERRORS, NAME, VALUE_WORD, Schema
 from onnxtext.syntax.slips import PUNCTUATION, SYNTAX, TOO_DEEP, UNEXPECTED_END, Slips

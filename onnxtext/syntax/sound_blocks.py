@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 
+from onnxtext.possessive import re
 from onnxtext.syntax.quick_parser import parse_if_sound
 from onnxtext.syntax.tree import Field, shift_fields
 

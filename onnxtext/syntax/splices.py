@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from onnxtext.possessive import re
 from onnxtext.syntax.tree import Comment, Field
 
 _REST_OF_LINE = re.compile(r"[ \t]*+(?:[,;][ \t]*+)?(?P<comment>\#[^\r\n]*+)?(?P<end>\r*\n|\Z)")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from typing import NamedTuple
 
 from onnxtext.diagnostics import Fix, Related
+from onnxtext.possessive import re
 from onnxtext.syntax.quick_parser import has_lone_carriage_returns
 from onnxtext.syntax.slips import (
     BAD_CHARACTER,

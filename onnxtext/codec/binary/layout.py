@@ -6,7 +6,6 @@ Such a message carries directives, in the spelling that they have in `#@` commen
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sized
 
 from onnxtext.codec.schema import DELIMITED, FieldInfo, MessageInfo, varint
@@ -20,6 +19,7 @@ from onnxtext.codec.wire import (
     records,
     unpack_run,
 )
+from onnxtext.possessive import re
 
 _PACKING = re.compile(r"packing (\w+)( packed| unpacked|(?: \[\d{1,10}\]| \d{1,10})++)", re.ASCII)
 _DATA_PACKING = re.compile(TOKEN + rb"packing \w+_data ")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sized
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from google.protobuf.message import DecodeError
 
+from onnxtext import native
 from onnxtext.codec.binary.reader import NOT_A_MODEL, Scanner
 from onnxtext.codec.binary.writer import message_pieces, write_pieces
 from onnxtext.codec.schema import MESSAGES, MODEL, MessageInfo, message_info
@@ -17,16 +18,46 @@ from onnxtext.codec.text.reader import Encoder
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.storage import Storage
 from onnxtext.codec.wire import WireError
-from onnxtext.diagnostics import Error, Source, raise_errors
+from onnxtext.diagnostics import AccessError, Code, Error, Source, raise_errors
+from onnxtext.files import read_bytes
 from onnxtext.syntax.parser import parse
+
+OTHER_SCHEMA = Code("other-schema", "A descriptor set is not ONNX's schema, which is built in.")
 
 _NAME = "input"
 
 
-def messages() -> dict[str, MessageInfo]:
+def messages(wanted: str) -> dict[str, MessageInfo]:
+    """By full name. Those outside onnx.proto are slow to load, and come only if one is wanted."""
     for descriptor in MODEL.descriptor.file.message_types_by_name.values():
         message_info(descriptor)
+    for module in native.other_messages() if wanted and wanted not in MESSAGES else ():
+        for descriptor in module.DESCRIPTOR.message_types_by_name.values():
+            message_info(descriptor)
     return MESSAGES
+
+
+def require_our_schema(descriptor_set: Path) -> None:
+    """Raise if a compiled schema would read ONNX's messages otherwise than the built-in one."""
+    from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+    def refuse(message: str) -> NoReturn:
+        raise AccessError(OTHER_SCHEMA(message, file=str(descriptor_set)))
+
+    try:
+        files = FileDescriptorSet.FromString(read_bytes(descriptor_set)).file
+    except DecodeError:
+        refuse("this is no FileDescriptorSet")
+    pending = [(file, file.package, message) for file in files for message in file.message_type]
+    for file, outer, message in pending:
+        name = f"{outer}.{message.name}"
+        pending += [(file, name, inner) for inner in message.nested_type]
+        if name in MESSAGES and file.syntax == "proto3":
+            refuse("only the proto2 form of ONNX's schema is built in")
+        for field in message.field if name in MESSAGES else ():
+            ours = MESSAGES[name].by_name.get(field.name)
+            if ours is None or (ours.number, int(ours.kind)) != (field.number, field.type):
+                refuse(f"the installed onnx does not have {name}.{field.name} in this form")
 
 
 def decode(message: MessageInfo | None, binary: Storage, stream: BinaryIO) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby
@@ -30,6 +29,7 @@ from onnxtext.codec.text.readable_style import (
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import Source
+from onnxtext.possessive import re
 from onnxtext.syntax.alignment import longest_increasing
 from onnxtext.syntax.splices import Editor, apply_splices
 from onnxtext.syntax.tree import Field, Tree

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from typing import NamedTuple
 
 from onnxtext.editor.lsp.open_text import Analysis
+from onnxtext.possessive import re
 from onnxtext.syntax.tree import Field
 
 _TOKEN = re.compile(

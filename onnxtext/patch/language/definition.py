@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, TypeVar, cast
 
 from onnxtext.diagnostics import Code, Diagnostic, Error, Span, nearest, quoted
 from onnxtext.patch.language.reader import Kind, Reader
@@ -75,7 +75,7 @@ class Block:
         """Where the values of each field stand."""
 
     @classmethod
-    def read(cls, reader: Reader, block: Field) -> Self:
+    def read(cls: type[B], reader: Reader, block: Field) -> B:
         if block.fields is None:
             raise ValueError("a block in braces")
         instance = cls(reader, block)

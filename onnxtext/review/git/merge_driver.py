@@ -26,7 +26,7 @@ def merge_for_git(files: Sides[Path], home: Path, *, of_bases: bool) -> tuple[Di
     in_lfs = files.map(lambda file: lfs.pointed_size(file) is not None)
     with writing(files.ours), TemporaryDirectory(prefix=".merge_", dir=files.ours.parent) as folder:
         revisions = []
-        for side, file, is_pointer in zip(files._fields, files, in_lfs, strict=True):
+        for side, file, is_pointer in zip(vars(files), files, in_lfs, strict=True):
             content = Path(folder, side) if is_pointer else file
             if is_pointer:
                 lfs.fetch(file, content)

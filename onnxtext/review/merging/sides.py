@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from onnxtext.codec.weights.equality import data_digest
 from onnxtext.codec.weights.storage import DataFile
@@ -18,10 +19,14 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-class Sides(NamedTuple, Generic[T]):
+@dataclass(frozen=True)
+class Sides(Generic[T]):
     base: T
     ours: T
     theirs: T
+
+    def __iter__(self) -> Iterator[T]:
+        return iter((self.base, self.ours, self.theirs))
 
     def map(self, function: Callable[[T], U]) -> Sides[U]:
         return Sides(function(self.base), function(self.ours), function(self.theirs))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.text.readable_style import HEADER, is_generated
+from onnxtext.possessive import re
 from onnxtext.syntax.alignment import align
 
 _CODE = re.compile(r"""(?:[^"'#]++|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')*+""")

@@ -73,7 +73,7 @@ def test_a_long_literal_beside_other_fields(other):
 
 
 def test_escaping_in_bulk():
-    every_pair = b"".join(pair.to_bytes(2) for pair in range(1 << 16))
+    every_pair = b"".join(pair.to_bytes(2, "big") for pair in range(1 << 16))
     for data in (every_pair, b"", b"\xff", b"\x00" * 70_001):
         assert b"".join(escape_in_bulk(data)).decode() == escape(data)
 
