@@ -153,8 +153,7 @@ def _check_structure(findings: Findings, scopes: list[Scope], refusal: str) -> N
     check_operators(findings, doubted)
     for scope in doubted:
         declaration_rules.check_data_types(findings, scope)
-    if refusal:
-        function_rules.check_functions(findings)
+    function_rules.check_functions(findings, is_refused=bool(refusal))
     function_rules.check_recursion(findings)
 
 

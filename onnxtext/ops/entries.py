@@ -105,7 +105,7 @@ def whole_axes(node: NodeView) -> list[Sequence[int]]:
 
 
 def broadcast_entries(fact: Fact, sizes: Sizes) -> Sequence[Entry]:
-    if fact.data is None or fact.dims is None:
+    if fact.data is None or fact.dims is None or len(fact.dims) > len(sizes):
         return [None] * prod(sizes)
     if fact.dims == sizes:
         return fact.data

@@ -14,6 +14,7 @@ from onnxtext.codec.tensors import make_tensor
 from onnxtext.ops.dims import Dim, as_size, at_most, is_resized
 from onnxtext.ops.entries import converted_entry
 from onnxtext.ops.entry import OperatorEntry
+from onnxtext.ops.old_crashes import crash_reason
 from onnxtext.ops.schemas import is_from_runtime
 from onnxtext.ops.table import entry_for
 from onnxtext.ops.types import (
@@ -102,6 +103,8 @@ def infer(operator: Operator, inputs: Inputs) -> Outcome:
 def infer_as_onnx(operator: Operator, inputs: Inputs) -> Outcome:
     if operator.schema is None:
         return Outcome(operator, inputs)
+    if reason := crash_reason(operator, inputs):
+        return Outcome(operator, inputs, failure=native.Refusal(ValueError(reason)))
     symbols: dict[Dim, str] = {}
 
     def as_declared(dim: Dim) -> Dim:

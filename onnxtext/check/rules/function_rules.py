@@ -72,7 +72,7 @@ def check_function_outputs(findings: Findings, function: Scope) -> None:
             )
 
 
-def check_functions(findings: Findings) -> None:
+def check_functions(findings: Findings, *, is_refused: bool) -> None:
     """Explain what onnx.checker refuses in functions, after the rules on their nodes have run."""
     model = findings.model
     functions = [root for root in model.roots if root.is_function]
@@ -80,11 +80,14 @@ def check_functions(findings: Findings) -> None:
         proto = function.proto
         assert isinstance(proto, FunctionProto)
         place, subject = Place(function, proto, ("name",)), subject_of(proto.name, proto.domain)
+        # Older checkers pass a duplicate.
         if model.functions[proto.domain, proto.name, proto.overload] is not function:
             message = f"the function {quoted(proto.name)} is defined again further down"
             findings.report(DUPLICATE_FUNCTION, message, place, subject)
-        elif function not in findings.faulty_roots and (
-            reason := findings.objection(model.main, "function", proto)
+        elif (
+            is_refused
+            and function not in findings.faulty_roots
+            and (reason := findings.objection(model.main, "function", proto))
         ):
             findings.report_refusal(reason, place, subject)
 

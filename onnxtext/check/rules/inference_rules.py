@@ -25,6 +25,7 @@ from onnxtext.graph.model import Node
 from onnxtext.ops.dims import exact_quotient, is_known, symbols_in
 from onnxtext.ops.families.reshape import CountMisfit
 from onnxtext.ops.inference import Outcome
+from onnxtext.ops.old_crashes import crash_reason, may_crash
 from onnxtext.ops.types import spell_dims
 from onnxtext.ops.view import Misfit, NodeView, Strictness
 from onnxtext.syntax.literals import spell_string
@@ -65,10 +66,7 @@ def check_inference(
     model, refusal, errors_before = findings.model, "", findings.error_count
     is_sound = wire is not None and not errors_before and not findings.masked
     if wire is not None and not errors_before:
-        try:
-            native.infer_shapes(wire)
-        except native.Refusal as error:
-            refusal = str(error)
+        refusal = _foreseen_crash(findings, {*opaque, *of_runtime}) or _refusal_of_inference(wire)
     for scope in model.main.walk() if refusal or is_partial or not is_sound else ():
         if findings.is_binding(scope):
             check_defaults(findings, scope)
@@ -95,6 +93,21 @@ def check_inference(
     for fault in notable:
         _warn_of_fixed_size(findings, fault)
     return proven
+
+
+def _refusal_of_inference(wire: bytes) -> str:
+    try:
+        native.infer_shapes(wire)
+    except native.Refusal as error:
+        return str(error)
+    return ""
+
+
+def _foreseen_crash(findings: Findings, unseen: set[Node]) -> str:
+    frames = OnnxView(findings, unseen).main.walk(unseen) if may_crash() else ()
+    outcomes = (outcome for frame in frames for outcome in frame.outcomes.values())
+    reasons = (crash_reason(it.operator, it.inputs) for it in outcomes if it.failure)
+    return next(filter(None, reasons), "")
 
 
 def _notable(analysis: Analysis, masked: Container[Node]) -> list[_Fault]:
