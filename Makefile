@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 ONNXTEXT := $(BIN)/onnxtext
@@ -7,7 +8,7 @@ BENCHMARKS ?= patch_speed computing_speed text_speed diff_speed editor_speed sca
 # The benchmarks share the tests' helpers.
 bench: export PYTHONPATH := tests/helpers
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test test-oldest test-windows lint bench docs
 
 demo: $(VENV)/.has-base
 	@mkdir -p out
@@ -20,6 +21,12 @@ demo: $(VENV)/.has-base
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n auto
+
+test-oldest: .venv-oldest/.has-test
+	env -u ONNXTEXT_CORPUS -u ONNXTEXT_REAL_MODELS .venv-oldest/bin/pytest -q -n auto
+
+test-windows:
+	tests/on_windows.sh -q
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -38,6 +45,11 @@ docs: $(VENV)/.has-base
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.$(if $(filter base,$*),,[$*])'
+	@touch $@
+
+.venv-oldest/.has-test: pyproject.toml tests/oldest_versions.txt
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install -q -c tests/oldest_versions.txt -e '.[test]'
 	@touch $@
 
 $(BIN)/python:

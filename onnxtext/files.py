@@ -155,8 +155,8 @@ class Transaction:
                     stack.enter_context(_locked(path))
                     self.snapshot.require_unchanged()
             for path in self.outdated:
-                with writing(path):
-                    path.unlink(missing_ok=True)
+                with writing(path), suppress(FileNotFoundError):
+                    os.unlink(path)
             for temporary, path in self._staged:
                 with writing(path):
                     os.replace(temporary, path)

@@ -1,7 +1,26 @@
 import os
+import re
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+# What a test may meet only in `make test-oldest` and `make test-windows`.
+WITHOUT_RUNTIME = re.compile(r"No module named 'onnxruntime'|no-runtime")
+WITH_OLD_RUNTIME = re.compile(r"Unsupported model IR version|only \*guarantees\* support")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        if WITHOUT_RUNTIME.search(str(error)) and not find_spec("onnxruntime"):
+            pytest.skip("needs onnxruntime")
+        if WITH_OLD_RUNTIME.search(str(error)) and sys.version_info < (3, 11):
+            pytest.skip("needs a newer onnxruntime than Python 3.10 has")
+        raise
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -106,3 +107,10 @@ def test_the_public_surface_is_the_pinned_one():
     """Lines may be added to the file. Changing or removing one breaks users."""
     pinned = (ROOT / "tests" / "public_surface.txt").read_text().splitlines()
     assert sorted(surface()) == pinned
+
+
+def test_the_oldest_versions_that_are_tested_are_the_ones_admitted():
+    required = re.search(r"(?ms)^dependencies = \[(.*?)^\]", (ROOT / "pyproject.toml").read_text())
+    floors = re.findall(r"(\w+)>=([\d.]+)", required[1])
+    tested = re.findall(r"(\w+)==([\d.]+)", (ROOT / "tests" / "oldest_versions.txt").read_text())
+    assert floors and set(floors) <= set(tested)

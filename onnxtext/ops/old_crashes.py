@@ -74,6 +74,17 @@ def _split(node: NodeView) -> str:
     return "split must be positive" if split.dims == () and split.data == (0,) else ""
 
 
+def _ellipses(node: NodeView) -> str:
+    equation = node.attribute("equation", b"")
+    terms = equation.partition(b"->")[0].split(b",") if isinstance(equation, bytes) else []
+    counts = {
+        len(dims) - len(term.translate(None, b". "))
+        for slot, term in enumerate(terms)
+        if b"..." in term and (dims := node.fact(slot).dims) is not None
+    }
+    return "each ellipsis must stand for as many axes as the others" if len(counts) > 1 else ""
+
+
 _STRIDES = _positive("strides")
 _GUARDS: dict[str, list[Guard]] = {
     **{name: [_STRIDES] for name in ("AveragePool", "LpPool", "MaxPool")},
@@ -82,6 +93,7 @@ _GUARDS: dict[str, list[Guard]] = {
     "QLinearConv": [_STRIDES, _weight(3)],
     "Attention": [_positive("kv_num_heads", "q_num_heads")],
     "ConstantOfShape": [_sizes(0)],
+    "Einsum": [_ellipses],
     "Expand": [_sizes(1)],
     "Reshape": [_sizes(1)],
     "GatherND": [_batch_dims],

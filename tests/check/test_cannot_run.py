@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from step_judge import random_feeds
-from support import build, cli, run
+from support import ONNX_VERSION, build, cli, run
 
 import onnxtext
 
@@ -46,8 +46,10 @@ FAULTS = {
 @pytest.mark.parametrize("model", FAULTS.values(), ids=FAULTS)
 def test_the_node_that_can_never_run_is_named(model):
     onnx.checker.check_model(model, full_check=True)
-    with pytest.raises(Exception, match="ONNXRuntimeError"):
-        run(model, x=random_feeds(model.graph)[0])
+    # The onnxruntime that goes with an old onnx takes a bias that is too long.
+    if model is not FAULTS["bias"] or ONNX_VERSION >= (1, 22):
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            run(model, x=random_feeds(model.graph)[0])
     (error,) = [item for item in onnxtext.load(model).check() if item.severity == "error"]
     assert '"it"' in error.where
 

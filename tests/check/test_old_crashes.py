@@ -13,6 +13,7 @@ NODES = [
     ("uint8[1, 3, 3] x, uint8[1, 1, 2, 2] w", "ConvInteger(x, w)", 17),
     (f"{IMAGE}, int64 i", "MaxUnpool<kernel_shape = [2, 2]>(x, i)", 17),
     (f"{IMAGE}, int64[2, 1] i", "GatherND<batch_dims = -9>(x, i)", 17),
+    ("float[3] x, float[3, 3] w", 'Einsum<equation = "...a,...a->...">(x, w)', 17),
     ("float x, float[1, 2, 2] w", "RNN<hidden_size = 2>(x, w, w)", 6),
     ("float[2, 4, 6] x", "Attention<kv_num_heads = 0, q_num_heads = 3>(x, x, x)", 23),
 ]

@@ -25,7 +25,7 @@ from faulty_samples import (
 )
 from onnx import helper, numpy_helper
 from slipped_models import checker_refusal, mutants, runtime_refusal, tally
-from support import build, cli, refusal
+from support import ONNX_VERSION, build, cli, refusal
 
 import onnxtext
 from onnxtext.check.validation import find_problems
@@ -274,7 +274,8 @@ def assert_agrees_with_the_checker(all_data):
         assert all(str(item) for item in found)
         assert document.to_bytes(check=False) == data
         ours = {item.code for item in found if item.severity == "error"}
-        assert ours if checker_refusal(data) else ours <= ONLY_OURS
+        # An old checker misses some of what a new one refuses.
+        assert ours if checker_refusal(data) else ours <= ONLY_OURS or ONNX_VERSION < (1, 22)
 
 
 def test_damaged_samples_are_refused_whenever_the_checker_refuses():
@@ -342,6 +343,7 @@ def assert_preloaded_verdicts_are_the_public_ones(all_data):
     assert {*verdicts} == {True, False}
 
 
+@pytest.mark.skipif(ONNX_VERSION < (1, 22), reason="an old checker crashes on some of these")
 def test_the_preloaded_extension_agrees_with_the_public_checker():
     assert_preloaded_verdicts_are_the_public_ones(list(damaged(samples(), 300, seed=1)))
 

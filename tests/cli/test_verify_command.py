@@ -7,13 +7,14 @@ import sys
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from support import build, noise
 from verify_support import model
 
 from onnxtext.cli import progress, run
 from onnxtext.running import runtime
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 NEGATE = 'insert { after: "y" node { op_type: "Neg" input: "@in" output: "@out" } }'
 TWO_PATHS = "g (float[2] a, float[2] b) => (float[2] y, float[2] z) { y = Neg(a)  z = Abs(b) }"

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import closing
 
 from lsprotocol import types as lsp
 from pygls.lsp.client import LanguageClient
@@ -14,7 +15,7 @@ class Editor:
 
     def __init__(self, capabilities=None):
         self._capabilities = capabilities or lsp.ClientCapabilities()
-        self._runner = asyncio.Runner()
+        self._loop = asyncio.new_event_loop()
         self._published = asyncio.Queue()
         self._version = 0
         self._client = LanguageClient("editor", "1")
@@ -32,7 +33,7 @@ class Editor:
         return self
 
     def __exit__(self, *_):
-        with self._runner:
+        with closing(self._loop):
             self._wait(self._client.shutdown_async(None))
             self._client.exit(None)
             self._wait(self._client.stop())
@@ -73,7 +74,7 @@ class Editor:
         return self._client.protocol.send_request(method, request)
 
     def answer(self, request):
-        return self._wait(asyncio.wrap_future(request, loop=self._runner.get_loop()))
+        return self._wait(asyncio.wrap_future(request, loop=self._loop))
 
     def _diagnostics(self):
         """Those of the latest version. A closed file has none, and no version."""
@@ -82,7 +83,7 @@ class Editor:
         return list(published.diagnostics)
 
     def _wait(self, pending):
-        return self._runner.run(asyncio.wait_for(pending, _PATIENCE))
+        return self._loop.run_until_complete(asyncio.wait_for(pending, _PATIENCE))
 
     async def _note_exit(self, process):
         self.status, self.log = process.returncode, (await process.stderr.read()).decode()

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 
 MODELS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
@@ -14,6 +13,8 @@ MODELS = {
 
 
 def download(name):
+    from huggingface_hub import hf_hub_download
+
     return Path(hf_hub_download(*MODELS[name]))
 
 

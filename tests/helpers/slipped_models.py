@@ -3,6 +3,8 @@
 Run this file with a folder of models to print the figures of docs/validation.md.
 """
 
+import faulthandler
+import os
 import random
 import sys
 from collections import Counter, defaultdict
@@ -11,7 +13,7 @@ from typing import NamedTuple
 
 import onnx
 from google.protobuf import text_format
-from support import session
+from support import ONNX_VERSION, session
 
 import onnxtext
 from onnxtext.diagnostics import Source
@@ -235,6 +237,25 @@ def mutants(paths, per_kind, seed=0):
 
 
 def checker_refusal(model):
+    if ONNX_VERSION < (1, 22):
+        return _in_a_fork(model)
+    return _refusal_of_checker(model)
+
+
+def _in_a_fork(model):
+    """An old checker crashes on some malformed models, which counts as a refusal."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        faulthandler.disable()
+        os.write(writing, _refusal_of_checker(model).encode(errors="replace"))
+        os._exit(0)
+    os.close(writing)
+    with open(reading, errors="replace") as pipe:
+        reason = pipe.read()
+    return "it crashes" if os.waitpid(child, 0)[1] else reason
+
+
+def _refusal_of_checker(model):
     try:
         onnx.checker.check_model(model, full_check=True)
     except Exception as error:

@@ -5,6 +5,7 @@ import pstats
 import subprocess
 import sys
 from pathlib import Path
+from unittest import SkipTest
 
 import numpy as np
 import onnx
@@ -20,7 +21,12 @@ ONNX_VERSION = tuple(map(int, onnx.__version__.split(".")[:2]))
 def build(graph, opset=17, ir_version=8, imports=""):
     """A model from a graph in ONNX's own compact syntax, which is independent of our parser."""
     header = f'<ir_version: {ir_version}, opset_import: ["" : {opset}{imports}]>'
-    return onnx.parser.parse_model(f"{header}\n{graph}")
+    try:
+        return onnx.parser.parse_model(f"{header}\n{graph}")
+    except onnx.parser.ParseError as error:
+        if ONNX_VERSION >= (1, 22):
+            raise
+        raise SkipTest("the parser of this onnx can't read the sample") from error
 
 
 def with_constants(model, **arrays):

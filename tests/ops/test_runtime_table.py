@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import onnx
-import onnxruntime
 import pytest
 from batch_oracle import assert_per_sample, rebatched
 from guarded_runtime import GuardedRuntime, RuntimeFailure
@@ -21,6 +20,8 @@ import onnxtext
 from onnxtext.ops import table
 from onnxtext.ops.runtime import listing, signatures
 from onnxtext.ops.schemas import RUNTIME_DOMAINS
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 ROUNDS = int(os.environ.get("ONNXTEXT_ROUNDS", "20"))
 

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import random
 import re
 import subprocess
@@ -141,7 +140,7 @@ def test_a_terminal_gets_colour_and_the_pager(tmp_path):
     environment["PATH"] = f"{tmp_path}{os.pathsep}{environment['PATH']}"
     (tmp_path / "less").write_text("#!/bin/sh\ncat > paged\n")
     (tmp_path / "less").chmod(0o755)
-    screen, terminal = pty.openpty()
+    screen, terminal = pytest.importorskip("pty").openpty()
     arguments = [sys.executable, "-m", "onnxtext", "show", "m.onnx"]
     subprocess.run(
         arguments, stdin=terminal, stdout=terminal, cwd=tmp_path, env=environment, check=True

@@ -3,6 +3,7 @@
 import random
 from pathlib import Path
 
+import google.protobuf
 import pytest
 from oracles import protoc
 
@@ -47,11 +48,13 @@ RESERVED = [
     "graph { ir_version: 3 }",
     'graph { producer_version: "1" name: "g" }',
     'graph { domain: "d" }',
-    'graph { domain: "d", name: "g" }',
     'graph { producer_tag { anything: [1, 2] } name: "g" }',
     attribute("v: 1"),
     "functions { since_version: 1 status: STABLE }",
 ]
+# The protoc that goes with protobuf 4 refuses a separator behind a reserved name.
+if not google.protobuf.__version__.startswith("4."):
+    RESERVED.append('graph { domain: "d", name: "g" }')
 ACCEPTED = {
     "blocks": [
         "graph {}",

@@ -3,13 +3,14 @@
 import os
 
 import onnx
-import onnxruntime
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import numpy_helper
 from support import build, cli, noise, run
 
 import onnxtext
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 X = noise(1, 64)
 

@@ -30,7 +30,8 @@ def converted(model, opset):
 def assert_same_numbers(model, result):
     feeds = feeds_for(model)
     for old, new in zip(run(model, **feeds), run(result, **feeds), strict=True):
-        np.testing.assert_allclose(new, old, rtol=1e-5, atol=1e-6, strict=True)
+        assert (new.shape, new.dtype) == (old.shape, old.dtype)
+        np.testing.assert_allclose(new, old, rtol=1e-5, atol=1e-6)
 
 
 def one_body(body, opset, constants="", rank=4):
