@@ -3,7 +3,7 @@ OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 ONNXTEXT := $(BIN)/onnxtext
-BENCHMARKS ?= patch_speed computing_speed text_speed diff_speed editor_speed scaling
+BENCHMARKS ?= patch_speed api_speed computing_speed text_speed diff_speed editor_speed scaling
 
 # The benchmarks share the tests' helpers.
 bench: export PYTHONPATH := tests/helpers
