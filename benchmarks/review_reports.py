@@ -14,9 +14,12 @@ CHANGES = {
     "scale": (lambda layer: setattr(layer.attention.self, "scaling", 0.75), "0.75"),
     "epsilon": (lambda layer: setattr(layer.output.LayerNorm, "eps", 0.125), "0.125"),
 }
+AXES = {0: "batch", 1: "length"}
+# With fixed sizes onnxslim does much more: it folds the embeddings and fuses each MatMul and Add.
+FORMS = {"optimised": "base", "static-optimised": "static", "exported": "base", "quantised": "base"}
 
 
-def export(path, change, *, dynamo):
+def export(path, change, *, dynamo, is_static=False):
     import torch
     from transformers import BertConfig, BertModel
 
@@ -43,7 +46,7 @@ def export(path, change, *, dynamo):
         path,
         input_names=names,
         output_names=["hidden"],
-        dynamic_axes={name: {0: "batch", 1: "length"} for name in [*names, "hidden"]},
+        dynamic_axes=None if is_static else dict.fromkeys([*names, "hidden"], AXES),
         dynamo=dynamo,
         opset_version=None if dynamo else 17,
         external_data=False,
@@ -61,6 +64,9 @@ def make_models(folder):
         export(folder / f"{name}-exported.onnx", change, dynamo=True)
         onnx.save(onnxslim.slim(onnx.load(edited)), folder / f"{name}-optimised.onnx")
         quantize_dynamic(edited, folder / f"{name}-quantised.onnx")
+        export(edited, change, dynamo=False, is_static=True)
+        onnx.save(onnxslim.slim(onnx.load(edited)), folder / f"{name}-static-optimised.onnx")
+    export(folder / "static.onnx", None, dynamo=False, is_static=True)
     export(folder / "base.onnx", None, dynamo=False)
 
 
@@ -72,8 +78,8 @@ def main():
         make_models(folder)
     print("| Change | Then | Its line | Lines |\n|---|---|---|---|")
     for name, (_, number) in CHANGES.items():
-        for form in ("optimised", "exported", "quantised"):
-            diff = onnxtext.diff(folder / "base.onnx", folder / f"{name}-{form}.onnx")
+        for form, base in FORMS.items():
+            diff = onnxtext.diff(folder / f"{base}.onnx", folder / f"{name}-{form}.onnx")
             lines = str(diff).splitlines()
             found = next((at for at, line in enumerate(lines, 1) if f"-> {number}" in line), None)
             print(f"| {name} | {form} | {found or 'not shown'} | {len(lines)} |")

@@ -86,6 +86,8 @@ class Constants:
         if way.old.name != new.name:
             target = f"{quoted(new.name)} {target}"
         digest = " ".join(sides.digest(value) for value in parts.values() if value)
+        # Equal values follow from the old weight, and need no checksum.
+        digest = digest if distance.different else ""
         types = type_name(before.data_type), type_name(after.data_type)
         yield Change(
             Section.WEIGHTS,

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxtext.codec import datatypes
+from onnxtext.codec.weights.arrays import array_of
 from onnxtext.diagnostics import AccessError, Error
 from onnxtext.graph.model import Value
 from onnxtext.review.diffing.counterparts import Counterparts
-from onnxtext.review.diffing.distance import Array, measure_arrays, values_in
+from onnxtext.review.diffing.distance import Array, measure_arrays
 from onnxtext.review.diffing.findings import Distance
 from onnxtext.review.fixed_values import FixedValues, is_real
 from onnxtext.review.pairing import reads_of
@@ -111,9 +112,9 @@ def _constants_near(sides: Counterparts, weight: Value) -> list[Value]:
 
 
 def _load(side: FixedValues, value: Value) -> Array:
-    tensor = side[value].tensor
-    values = values_in(tensor.data_type, b"".join(side.model.skeleton.raw_chunks(tensor)))
-    return values[: datatypes.element_count(tensor.dims)].reshape(tensor.dims)
+    values: Array = array_of(side.model.skeleton, side[value].tensor)
+    is_numpys_own = values.dtype.type.__module__ == "numpy"
+    return values if is_numpys_own else values.astype(np.float32)
 
 
 def _pieces(

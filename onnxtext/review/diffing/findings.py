@@ -119,4 +119,6 @@ def _likeness(change: Change) -> Hashable:
     # Which weights were trained is the news, so only numbered ones of one name are alike.
     is_trained = change.action == "changed" and distance_of(change) and not change.is_setting
     is_converted = any(detail.field == "type" for detail in change.details)
+    if change.action == "derived" and (distance := distance_of(change)):
+        return key, bool(distance.different)
     return (key, re.sub(r"\d+", "", change.name or "")) if is_trained and not is_converted else key

@@ -19,8 +19,9 @@ from onnxtext.review.spelling import listed
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "derived": "~", "unread": "?"}
 _SUMMED = {"renamed": "renamed", "reordered": "reordered", "stored": "stored differently"}
 _REAL = re.compile(r"(\w+ )?\[?-?\d+[.e]")
-_WIDTH = 100
+_WIDTH = 120
 _NAMES_SHOWN = 3
+_MOST_ANNOTATIONS = 20
 
 
 class Entry(NamedTuple):
@@ -107,8 +108,8 @@ def _interface(changes: list[Change]) -> Iterator[Entry]:
 def _metadata(changes: list[Change]) -> Iterator[Entry]:
     """Exporters annotate each node and value, so many such changes are only counted."""
     groups = grouped(changes)
-    many = [group for group in groups if group[0].name is not None and group[0].kind != "model"]
-    if len(many) <= _NAMES_SHOWN:
+    many = [group for group in groups if group[0].name is not None]
+    if sum(map(len, many)) <= _MOST_ANNOTATIONS:
         many = []
     counted_only = {id(group) for group in many}
     yield from (Entry(group, _lines(group)) for group in groups if id(group) not in counted_only)
@@ -152,6 +153,8 @@ def _lines(group: list[Change]) -> list[str]:
         else:
             head += f" {first.summary}" if first.summary else ""
             details = [_detail(detail) for detail in first.details]
+        if first.action == "derived" and not any(it.digest for it in first.details):
+            details = [", ".join(details)]
         if len(details) == 1 and len(head) + len(details[0]) < _WIDTH:
             lines = [f"{head}: {details[0]}"]
         else:
@@ -168,7 +171,7 @@ def _lines(group: list[Change]) -> list[str]:
             digests += map(_subject, group)
         lines.append(f"    likewise {len(group) - 1:,} more: {names}{_checksum(digests)}")
         distances = list(filter(None, map(distance_of, group)))
-        if distances and first.details[-1].old is None:
+        if any(it.different for it in distances) and first.details[-1].old is None:
             lines.append(f"    in all {len(group):,}: {_distance(_total(distances), 'up to ')}")
     return lines
 
