@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxtext.codec import datatypes
+from onnxtext.codec.weights.arrays import DTYPES
 from onnxtext.review.diffing.findings import Distance
 
 Array = NDArray[Any]
-
-_NUMPY_TYPES = {datatypes.FLOAT16: "<f2", datatypes.COMPLEX64: "<c8", datatypes.COMPLEX128: "<c16"}
 
 
 def measure(
@@ -68,8 +67,8 @@ def _gaps(old: Array, new: Array) -> Array:
 
 def values_in(data_type: int, raw: bytes) -> Array:
     form = datatypes.FORMATS[data_type]
-    if data_type in _NUMPY_TYPES or not datatypes.has_coded_entries(data_type):
-        return np.frombuffer(raw, _NUMPY_TYPES.get(data_type, "<" + form.code))
+    if data_type in DTYPES:
+        return np.frombuffer(raw, DTYPES[data_type])
     codes: Array = np.frombuffer(raw, "<" + form.code)
     if form.bits < 8:
         bits = np.unpackbits(codes, bitorder="little")

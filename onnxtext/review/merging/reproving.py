@@ -6,7 +6,7 @@ to each node in both, and nothing to the other side's new nodes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property, partial
 
 from onnxtext.codec.revision import Revision
@@ -95,7 +95,8 @@ class Reproof:
             if len(effects.keys() ^ touched) > fewest:
                 continue
             try:
-                again = _replayed(self._other, steps(self._others))
+                names = {new.name: old.name for old, new in self._others.values.items()}
+                again = _replayed(self._other, steps(self._others), names)
             except Error as error:
                 reason = error.diagnostics[0].message
                 yield "", f"{opening} with the other side's changes that is refused: {reason}"
@@ -109,7 +110,8 @@ class Reproof:
                 return
 
 
-def _replayed(model: Model, steps: str) -> Effects:
+def _replayed(model: Model, steps: str, names: Mapping[str, str] = {}) -> Effects:
+    """`names` are those that the model's values have in the base."""
     if not steps:
         raise Error()
     result = Draft(Revision(model.skeleton, "")).apply(read_patches([steps], {})).model
@@ -119,21 +121,29 @@ def _replayed(model: Model, steps: str) -> Effects:
         scope = scopes.get(node.scope.path)
         return scope.producers.get(next(filter(None, node.outputs), "")) if scope else None
 
-    return _effects(model, successor)
+    return _effects(model, successor, names)
 
 
-def _effects(model: Model, successor: Callable[[Node], Node | None]) -> Effects:
+def _effects(
+    model: Model, successor: Callable[[Node], Node | None], names: Mapping[str, str] = {}
+) -> Effects:
     found: Effects = {}
     # A constant counts where it is read.
     for node in (it for it in model.nodes() if it.inputs):
         after = successor(node)
-        effect = _described(after, node, {}) if after else "gone"
-        if effect != _described(node, node, {}):
+        effect = _described(after, node, names, {}) if after else "gone"
+        if effect != _described(node, node, names, {}):
             found[node] = effect
     return found
 
 
-def _described(node: Node, original: Node, known: dict[Node, Hashable], depth: int = 0) -> Hashable:
+def _described(
+    node: Node,
+    original: Node,
+    names: Mapping[str, str],
+    known: dict[Node, Hashable],
+    depth: int = 0,
+) -> Hashable:
     """A node and the new ones before it, in terms of the one that they stand for."""
     if node in known or depth > _DEEPEST:
         return known.get(node)
@@ -149,9 +159,9 @@ def _described(node: Node, original: Node, known: dict[Node, Hashable], depth: i
         elif (
             value and value.producer and (name in original.outputs or not original.scope.find(name))
         ):
-            arguments.append(_described(value.producer, original, known, depth + 1))
+            arguments.append(_described(value.producer, original, names, known, depth + 1))
         else:
-            arguments.append(name)
+            arguments.append(names.get(name, name))
     attributes = frozenset(node.form[3:]), frozenset(original.form[3:])
     is_same_operator = node.op_type == original.op_type
     changed = attributes[0] ^ attributes[1] if is_same_operator else attributes[0]

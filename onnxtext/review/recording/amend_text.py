@@ -42,6 +42,13 @@ class AmendWriter:
             body += [f"{verb} {{{opening}", *_indented(inner), "}"]
         return ["amend {", *_indented(body), "}"] if body else []
 
+    def assertion(self, path: Sequence[Link]) -> str:
+        """A step that changes nothing, but is refused unless the last entry is as it is now."""
+        *outer, (field, entry, _) = path
+        block = self._guards.block(field, self._guard(entry, True))
+        lines = ["at {", *_indented([*map(reference, outer), *block]), "}", "old { } new { }"]
+        return "\n".join(["amend { set {", *_indented(lines), "} }"])
+
     def _setting(self, change: Setting) -> list[str]:
         message = type_of(change.old)
         old, new = (_only(entry, change.names) for entry in (change.old, change.new))
@@ -110,16 +117,16 @@ def reference(link: Link) -> str:
 
 def replaces_weights(changes: Sequence[Amendment]) -> bool:
     """Whether weights both go and come, so that the new ones may be made from the old."""
+    return concerns_weights(changes, "drop") and concerns_weights(changes, "add")
 
-    def concerns_weights(verb: str) -> bool:
-        found = (c for c in changes if isinstance(c, Placement) and c.verb == verb)
-        entries = [link.entry for change in found for link in change.entries]
-        if verb == "add":
-            settings = (c for c in changes if isinstance(c, Setting))
-            entries += [c.new for c in settings if not STORAGE.isdisjoint(c.names)]
-        return any(is_weight(tensor) for entry in entries for tensor in tensors_in(entry))
 
-    return concerns_weights("drop") and concerns_weights("add")
+def concerns_weights(changes: Sequence[Amendment], verb: str) -> bool:
+    found = (c for c in changes if isinstance(c, Placement) and c.verb == verb)
+    entries = [link.entry for change in found for link in change.entries]
+    if verb == "add":
+        settings = (c for c in changes if isinstance(c, Setting))
+        entries += [c.new for c in settings if not STORAGE.isdisjoint(c.names)]
+    return any(is_weight(tensor) for entry in entries for tensor in tensors_in(entry))
 
 
 def is_weight(tensor: TensorProto) -> bool:

@@ -81,18 +81,6 @@ def producer_guards(situation: Situation) -> Iterator[str]:
             yield f"expect {{ match {_selector(nodes[0], [], *output)} }}"
 
 
-def constant_guards(situation: Situation) -> Iterator[str]:
-    """A node that goes or stops reading a constant may have had it copied or folded."""
-    lost = [name for proto in situation.entries("drop", "node") for name in proto.input]
-    for _, old, new, _ in situation.settings("node"):
-        lost += [name for name in old.input if name not in new.input]
-    for value in filter(None, map(situation.model.main.find, dict.fromkeys(lost))):
-        tensor = constant_of(value)
-        is_guarded = not situation.target.main.defines(value.name)
-        if tensor is not None and not is_guarded and not is_weight(tensor):
-            yield _expect_data(value, tensor)
-
-
 def opset_changes(situation: Situation) -> Iterator[tuple[str, list[str]]]:
     """Each step that converts nodes, with the guards that must do where it is refused."""
     from onnxtext.transforms.opsets.versions import is_affected
@@ -162,9 +150,7 @@ def _removed_nodes(situation: Situation) -> Iterator[str]:
         if node.inputs and node.outputs and not node.subgraphs:
             values = filter(None, map(node.scope.find, node.inputs))
             constants = ((value, constant_of(value)) for value in values)
-            guards = [
-                _expect_data(v, t) for v, t in constants if t is not None and not is_weight(t)
-            ]
+            guards = [expect_data(v, t) for v, t in constants if t is not None and not is_weight(t)]
             attributes = _defaults(node) | {item.name: item for item in node.proto.attribute}
             inputs = f"input: {_list(map(spell_name, node.inputs))}"
             step = f"remove {{ match {_selector(node, attributes.values(), inputs)} }}"
@@ -305,7 +291,7 @@ def _changed_constants(situation: Situation) -> Iterator[str]:
             fields.append(f"data_type: {datatypes.type_name(new.data_type)}")
         if old.dims != new.dims:
             fields.append(f"dims: {_list(map(str, new.dims))}")
-        yield f"{_expect_data(Value(main, name), old)}\nset_tensor {{ {' '.join(fields)} }}"
+        yield f"{expect_data(Value(main, name), old)}\nset_tensor {{ {' '.join(fields)} }}"
 
 
 def _changed_metadata(situation: Situation) -> Iterator[str]:
@@ -326,7 +312,7 @@ def _key_and_value(entry: Entry) -> str:
     return f"key: {spell_string(entry.key)} value: {spell_string(entry.value)}"
 
 
-def _expect_data(value: Value, tensor: TensorProto) -> str:
+def expect_data(value: Value, tensor: TensorProto) -> str:
     kind, dims = datatypes.type_name(tensor.data_type), _list(map(str, tensor.dims))
     values = _values(value.scope.model, tensor)
     return f"expect {{ name: {spell_name(value.name)} type: {kind} dims: {dims} values: {values} }}"

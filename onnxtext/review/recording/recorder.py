@@ -17,10 +17,10 @@ from onnxtext.patch.engine import Draft
 from onnxtext.patch.language.program import FORMAT_VERSION, read_patches
 from onnxtext.review.recording.amend_text import AmendWriter
 from onnxtext.review.recording.amendments import amendments, facets
+from onnxtext.review.recording.premises import copy_guards, shape_guards
 from onnxtext.review.recording.proposals import (
     FAMILIES,
     Situation,
-    constant_guards,
     opset_changes,
     producer_guards,
 )
@@ -75,9 +75,12 @@ class Recording:
             self._trials += 2
             if not self._try([step], lambda after, before: True):
                 self._try(fallback, operator.eq)
-        for find_guards in (producer_guards, constant_guards):
-            guards = find_guards(Situation(self._state.model, target, self._left))
-            self._try(list(islice(guards, _MOST_STEPS_OF_A_KIND)), operator.eq)
+        situation = Situation(self._state.model, target, self._left)
+        self._try(list(islice(producer_guards(situation), _MOST_STEPS_OF_A_KIND)), operator.eq)
+        for guards in (list(copy_guards(situation)), list(shape_guards(situation))):
+            # A replay without these could be wrong, so they never go short of a trial.
+            self._trials += bool(guards)
+            self._try(guards, operator.eq)
         for family in FAMILIES:
             steps = list(dict.fromkeys(family(Situation(self._state.model, target, self._left))))
             if len(steps) <= _MOST_STEPS_OF_A_KIND:

@@ -136,6 +136,14 @@ def test_independent_edits_merge(first, second):
     assert agree(numbers(merged(base, first, second)), expected, 1e-6)
 
 
+def test_a_new_batch_merges_with_a_renamed_input():
+    base = build("""g (float[1,2] x) => (float[1,4] y)
+        <int64[2] size = {1, 2}, float k = {2}>
+        { e = Expand(k, size)  y = Concat<axis = 1>(x, e) }""")
+    steps = 'set_batch { to: "N" }', 'rename { from: "x" to: "image" }'
+    assert agree(numbers(merged(base, *steps)), numbers(applied(base, "".join(steps))), 0)
+
+
 def test_two_random_steps_conflict_or_give_their_numbers_in_sequence():
     outcomes = {seed: judge(seed) for seed in SEEDS}
     assert {seed: it.steps for seed, it in outcomes.items() if it.kind == "wrong"} == {}

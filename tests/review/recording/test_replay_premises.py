@@ -38,6 +38,47 @@ def test_a_folded_constant_must_still_be_the_same(tmp_path):
     assert '"k"' in refusal(model(3), text)
 
 
+@pytest.mark.parametrize("size", [2, 40])
+@pytest.mark.parametrize("source", ["w", "n"])
+def test_a_folded_weight_that_stays_must_still_be_the_same(tmp_path, size, source):
+    def model(seed):
+        ends = f"(float[1,{size}] x) => (float[1,{size}] y)"
+        nodes = f"n = Neg(w)  t = Transpose({source})  a = MatMul(x, n)  y = MatMul(a, t)"
+        result = build(f"g {ends} {{ {nodes} }}")
+        result.graph.initializer.append(numpy_helper.from_array(noise(size, size, seed=seed), "w"))
+        return result
+
+    new = model(0)
+    del new.graph.node[1]
+    folded = (noise(size, size) if source == "w" else -noise(size, size)).T
+    new.graph.initializer.append(numpy_helper.from_array(folded, "t"))
+    assert_law(model(0), new, tmp_path)
+    assert "differs in its data" in refusal(model(1), tmp_path / "edit.onnxpatch")
+
+
+def test_a_folded_shape_must_still_be_the_same(tmp_path):
+    def model(size):
+        nodes = "s = Shape(x)  y = Expand(z, s)"
+        return build(f"g (float[{size}] x, float[1] z) => (float[?] y) {{ {nodes} }}")
+
+    text = assert_law(model(2), patched(model(2), "fold { }"), tmp_path)
+    assert "not [2]" in refusal(model(3), text)
+
+
+def test_an_inlined_function_that_stays_must_still_be_the_same(tmp_path):
+    def model(operator):
+        return build(
+            f"""g (float[2] x) => (float[2] y) {{ a = local.F(x)  y = local.F(a) }}
+            <domain: "local", opset_import: ["": 17]>
+            F (i) => (o) {{ m = Sin(i) o = {operator}(m) }}""",
+            imports=', "local": 1',
+        )
+
+    new = patched(model("Neg"), 'inline { match { output: "a" } }')
+    text = assert_law(model("Neg"), new, tmp_path)
+    assert "differs in its node" in refusal(model("Abs"), text)
+
+
 @pytest.mark.parametrize("is_external", [(True, False), (False, True), (True, True)])
 def test_ignore_storage_records_the_edit_alone(tmp_path, is_external):
     def save(folder, alpha, seed, external):
