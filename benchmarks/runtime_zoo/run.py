@@ -128,7 +128,7 @@ def count_slips(model, runtime, rounds, counts, misses):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("zoo", type=Path)
-    parser.add_argument("--rounds", type=int, default=15, help="slips of each kind in each model")
+    parser.add_argument("--rounds", type=int, default=10, help="slips of each kind in each model")
     arguments = parser.parse_args()
     rows, counts, misses = [], defaultdict(Counter), []
     with GuardedRuntime() as runtime:

@@ -33,9 +33,18 @@ from onnxtext.check.rules.tensor_rules import (
     tensors_in,
 )
 from onnxtext.check.rules.weight_rules import weight_problems
-from onnxtext.diagnostics import Code, Diagnostic, Span, counted, did_you_mean, listed
+from onnxtext.diagnostics import (
+    Code,
+    Diagnostic,
+    Span,
+    counted,
+    did_you_mean,
+    listed,
+    near_miss,
+    quoted,
+)
 from onnxtext.graph.model import Form, Model, Node, Scope
-from onnxtext.ops.schemas import is_from_runtime, runtime_names, schema_of
+from onnxtext.ops.schemas import RUNTIME_DOMAINS, is_from_runtime, schema_of
 from onnxtext.protos import AttributeProto, TensorProto
 
 UNCHECKED = Code(
@@ -193,13 +202,14 @@ def _check_foreign_operators(
         first = unchecked[0]
         names = listed(list(dict.fromkeys(node.op_type for node in unchecked)))
         siblings = [name for domain, name, _ in model.functions if domain == first.domain]
+        home = isinstance(first.domain, str) and near_miss(first.domain, RUNTIME_DOMAINS[1:])
         findings.report(
             UNCHECKED,
             f"onnx has no schema for {names}, so it can't check {counted(len(unchecked), 'node')}",
             place_of(first, "op_type"),
             first.op_type,
-            hint=did_you_mean(first.op_type, [*siblings, *runtime_names(first.domain)])
-            if first.domain
-            else "",
+            hint=f"did you mean the domain {quoted(home)}?"
+            if home and home != first.domain
+            else did_you_mean(first.op_type, siblings),
         )
     return opaque + unchecked, of_runtime

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import rename_keys
@@ -18,6 +17,7 @@ from onnxtext.transforms.correspondence import Correspondence
 from onnxtext.transforms.declarations import declare, update_declarations
 from onnxtext.transforms.sizes import SizeChanges
 from onnxtext.transforms.stale_declarations import correct_declarations
+from onnxtext.transforms.symbols import FormerDims
 from onnxtext.transforms.tidying import tidy
 
 
@@ -37,8 +37,7 @@ class Edit:
         """The declared values behind a changed input of an unknown operator, with its node."""
         self.has_inferred = False
         """Whether any step so far may have changed a declared type."""
-        self.former_dims: dict[str, list[Any]] = {}
-        """The dims that were declared as an expression which a step has rewritten, by its text."""
+        self.former_dims = FormerDims()
 
     def settle(self) -> None:
         """Tidy up. This happens after each step, or sooner on request."""

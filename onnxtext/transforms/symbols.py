@@ -9,7 +9,7 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import has_default
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
-from onnxtext.ops.dims import Dim, Expression, substitute
+from onnxtext.ops.dims import Dim, Expression, differ, substitute
 from onnxtext.ops.types import set_dim
 from onnxtext.protos import TypeProto
 from onnxtext.transforms.refusals import refuse
@@ -32,10 +32,32 @@ def symbolic_dims(model: Model) -> Iterator[Any]:
                 yield from (dim for axis in axes for dim in axis.simple_sharding if dim.dim_param)
 
 
+class FormerDims(dict[str, list[Any]]):
+    """The dims that were declared as an expression which a step has rewritten, by its text."""
+
+    def __init__(self) -> None:
+        self._bound: dict[str, tuple[Dim, Dim]] = {}
+        """The expressions that were bound as a whole: what each has become, and must equal."""
+
+    def note(self, mapping: Mapping[str, Dim], symbols: set[str]) -> None:
+        """Refuse a binding that contradicts that of an expression, whichever came first."""
+        bound = {
+            text: (substitute(meaning, mapping), substitute(size, mapping))
+            for text, (meaning, size) in self._bound.items()
+        }
+        for text, size in mapping.items():
+            if isinstance(meaning := meaning_of(text, symbols), Expression):
+                bound[text] = substitute(meaning, mapping), size
+        for text, (meaning, size) in bound.items():
+            if isinstance(size, int) and differ(meaning, size):
+                refuse(f"the dim {quoted(text)} is bound to {size}, and would be {meaning}")
+        self._bound = bound
+
+
 def substitute_symbols(
     model: Model,
     mapping: Mapping[str, Dim],
-    former: dict[str, list[Any]] | None = None,
+    former: FormerDims | None = None,
     *,
     in_expressions: bool = True,
 ) -> int:
@@ -46,6 +68,8 @@ def substitute_symbols(
     if not mapping:
         return 0
     symbols, places = input_symbols(model), 0
+    if former is not None and in_expressions:
+        former.note(mapping, symbols)
     for dim in list(symbolic_dims(model)):
         text = dim.dim_param
         meaning = meaning_of(text, symbols) if in_expressions else text

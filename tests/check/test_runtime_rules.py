@@ -75,6 +75,19 @@ def test_the_first_releases_texts_are_not_locked_by_these_rules():
     assert onnxtext.loads(text.replace("#@ rules 2\n", "")).to_bytes()
 
 
+def test_a_false_shape_behind_them_is_a_warning_whose_hint_mends_it():
+    text = DECODER.replace("dim_value: 12", "dim_value: 13")
+    (warning,) = found_in("", "", text)
+    assert warning.code == "stale-shape" and '"logits"' in warning.message
+    assert not found_in("", "", onnxtext.loads(text).patch(warning.hint.partition(": ")[2]).text)
+
+
+def test_a_misspelt_domain_is_named():
+    graph = "g (float[2] x) => (float[2] y) { y = com.microsft.FastGelu(x) }"
+    (warning,) = onnxtext.load(build(graph, imports=', "com.microsft": 1')).check()
+    assert warning.hint == 'did you mean the domain "com.microsoft"?'
+
+
 def test_an_attribute_from_a_newer_onnxruntime_turns_the_rules_off():
     graph = "g (float[1,4] x) => (float[1,4] y) { y = com.microsoft.QuickGelu<along = 0>(x) }"
     assert "no rule" in refusal(build(graph, imports=VENDORS), 'set_batch { to: "N" }')

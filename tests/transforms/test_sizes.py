@@ -149,6 +149,13 @@ def test_a_sum_can_not_be_bound_against_its_symbol():
     assert "past + 1" in refusal(build(CACHE), steps)
 
 
+def test_a_symbol_can_not_be_bound_against_its_sum():
+    steps = 'set_dim { symbol: "past + 1" to: 9 } set_dim { symbol: "past" to: %d }'
+    assert "bound to 9, and would be 8" in refusal(build(CACHE), steps % 7)
+    assert dims(patched(build(CACHE), steps % 8).graph.output[0]) == [9, 2]
+    assert "past + 1" in refusal(build(CACHE), 'set_dim { symbol: "past + 1" to: 0 }')
+
+
 VENDOR = ', "acme" : 1'
 FLAT = ", int64[2] t = {-1, 32}"
 

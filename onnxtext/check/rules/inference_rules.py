@@ -13,6 +13,7 @@ from onnxtext.check.rules.checked_walks import MaskedWalk, OnnxView
 from onnxtext.check.rules.type_rules import (
     check_defaults,
     check_types,
+    check_unseen_shapes,
     input_notes,
     report_conflict,
     report_failure,
@@ -90,6 +91,8 @@ def check_inference(
                 failed.add(fault.outermost)
                 report = _report_count if _is_miscounted(fault) else _report_misfit
                 report(findings, fault, proven, rules=2)
+    if of_runtime and not misfits:
+        check_unseen_shapes(findings, proven)
     for fault in notable:
         _warn_of_fixed_size(findings, fault)
     return proven

@@ -18,7 +18,7 @@ from onnxtext.check.findings import (
 )
 from onnxtext.check.rules.checked_walks import as_checked
 from onnxtext.codec.datatypes import NAMES, type_name
-from onnxtext.diagnostics import Code, Related, joined, quoted
+from onnxtext.diagnostics import Code, Related, counted, joined, quoted
 from onnxtext.graph.hints import selector_of, set_node_step, within_clause
 from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.ops.schemas import allows, histories, schema_of
@@ -36,6 +36,9 @@ WRONG_TYPE = Code("wrong-type", "An operator does not allow the data type of an 
 INFERENCE = Code("inference", "A node's inputs and attributes do not fit, as in a bad broadcast.")
 TYPE_CONFLICT = Code("type-conflict", "A declared data type is not the one that the value has.")
 SHAPE_CONFLICT = Code("shape-conflict", "A declared shape is not the one that the value has.")
+STALE_SHAPE = Code(
+    "stale-shape", "A shape declared behind one of onnxruntime's operators is false.", "warning"
+)
 
 _MAX_INPUT_NOTES = 6
 _MOST_CONFLICT_HINTS = 10
@@ -115,6 +118,31 @@ def check_types(findings: Findings, node: Node, types: Analysis) -> bool:
         if actual and _contradicting(value, without_shape(actual)) is not None:
             report_conflict(findings, value, actual, types, types)
     return False
+
+
+def check_unseen_shapes(findings: Findings, proven: Analysis) -> None:
+    """onnx's inference can't refute these declarations, and onnxruntime only warns of them."""
+    main = findings.model.main
+    reported = {it.subject for it in findings.diagnostics if it.severity == "error"}
+    values = (
+        Value(main, it) for it in main.declared if it in main.producers and it not in reported
+    )
+    stale = [
+        (value, actual, entry)
+        for value in values
+        if (actual := proven.type_of(value))
+        and (entry := _contradicting(value, actual)) is not None
+    ]
+    for value, actual, entry in stale[:1]:
+        more = Related(f"the same holds for {counted(len(stale) - 1, 'more value')}")
+        findings.report(
+            STALE_SHAPE,
+            f"{quoted(value.name)} is declared as {as_checked(entry)}, but is {actual}",
+            Place(main, entry, ("type", "tensor_type", "shape")),
+            value.name,
+            related=[more] if len(stale) > 1 else [],
+            hint=_conflict_hint(value, None, actual, proven),
+        )
 
 
 def input_notes(node: Node, types: Analysis, slots: list[int] | None = None) -> list[Related]:

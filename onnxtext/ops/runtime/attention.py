@@ -87,7 +87,7 @@ def _group_query(node: NodeView) -> Shapes:
     node.require(node.has_input(7) or node.attribute("do_rotary") != 1, "do_rotary needs cos_cache")
     _rotary_tables(node, 7, head)
     has_scores = node.operator.output_count < 4 or node.attribute("qk_output")
-    node.require(has_scores, "a fourth output needs qk_output")
+    node.require(has_scores or not node.has_input(3), "a fourth output needs qk_output")
     _score_bias(node, 10, batch, heads, length)
     node.shaped(11, (heads,))
     for slot in (14, 15):

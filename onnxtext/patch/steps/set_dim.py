@@ -51,7 +51,8 @@ class SetDim(ShapeStep):
             if sizes_differ(read_dim(dim), self.to):
                 self.refuse(f"an earlier step has made {quoted(symbol)} {read_dim(dim)}", "to")
             if isinstance(read_dim(dim), str):
-                places += substitute_symbols(edit.model, {dim.dim_param: self.to}) - 1
+                rest = {dim.dim_param: self.to}
+                places += substitute_symbols(edit.model, rest, edit.former_dims) - 1
             places += 1
         self.note_resized(edit, [n for n in types if types[n] != declared_type(main.declared[n])])
         if not places:

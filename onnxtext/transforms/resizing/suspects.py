@@ -14,6 +14,7 @@ from onnxtext.graph.model import Node, Value
 from onnxtext.ops.dims import Dim, Dims, at_most, is_known, is_resized, new_size, old_size, product
 from onnxtext.ops.entries import as_dim
 from onnxtext.ops.refitting import has_changed, parts_of
+from onnxtext.ops.table import is_opaque
 from onnxtext.ops.types import UNKNOWN, Fact
 from onnxtext.transforms.resizing.walk import Question, RefittingWalk, Step
 
@@ -153,7 +154,7 @@ class Suspects:
             was = self._before.fact_of(value).dims
             pairs = zip(was or (), fact.dims or [None] * len(was or ()), strict=False)
             is_lost = any(is_known(old) and new is None for old, new in pairs)
-            if value.readers and (is_lost or step.outcome.operator.schema is None):
+            if value.readers and (is_lost or is_opaque(step.outcome.operator.schema)):
                 yield Question("the axis can't be followed through it, to what lies behind")
                 return
         for slot, name in enumerate(() if has_rule else node.inputs):
