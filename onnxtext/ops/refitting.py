@@ -144,6 +144,18 @@ class Refit(NodeView):
             elif not any(map(is_resized, lengths)):
                 self.ask(f"its {self.input_name(slot)} are fixed", steps)
 
+    def doubt_ones(self) -> None:
+        """A size of 1 fits anywhere, so constants don't show what they make of such an axis."""
+        parts = list(filter(is_resized, self.fact().dims or ()))
+        for part in parts:
+            parts += filter(is_resized, {*parts_of(part)} - {part})
+        ones = [part for part in parts if old_size(part) == 1 and has_changed(part)]
+        if ones and not any(
+            is_resized(it) for fact in self.facts if fact for it in fact.data or ()
+        ):
+            reason = "an axis that had shrunk to 1 grows, and its sizes don't show where that lies"
+            self.ask(reason, *ones, follow="the axis goes where a 1 was")
+
     def needs_room(self, needed: Dim, room: Dim) -> None:
         self.demand(minimum(needed, room), needed, 0, strictness=Strictness.LIMIT)
 

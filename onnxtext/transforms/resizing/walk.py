@@ -284,6 +284,8 @@ class RefittingWalk(ResizedWalk):
         view = _Refit(operator, inputs, self, (frame.calls, node))
         assert entry.refit
         assert entry.shape
+        if entry.size_slots or entry.index_slot:
+            view.doubt_ones()
         try:
             shapes = entry.refit(view) or entry.shape(view)
         except Misfit:

@@ -313,6 +313,11 @@ def patches(h, w):
     return image(h, w, "y = Reshape(x, cut)", cut=[2, h // 2, 2, w // 2, 2])
 
 
+def shrunk_to_one(h, w):
+    body = "p = MaxPool<kernel_shape=[2,2], strides=[8,8]>(x) y = Reshape(p, flat)"
+    return image(h, w, body, flat=[1, 2, -1])
+
+
 def last_token(_, n):
     return tokens(n, "y = Gather<axis=1>(x, last)", last=n - 1)
 
@@ -359,6 +364,7 @@ def behind_a_cache(_, n):
         whole_pool,
         doubled,
         patches,
+        shrunk_to_one,
         last_token,
         halves,
         mean_by_division,
