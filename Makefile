@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 ONNXTEXT := $(BIN)/onnxtext
 BENCHMARKS ?= patch_speed api_speed computing_speed text_speed diff_speed editor_speed scaling
 
+# Tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 # The benchmarks share the tests' helpers.
 bench: export PYTHONPATH := tests/helpers
 

@@ -14,6 +14,8 @@ ONNXTEXT = Path(sys.executable).with_name("onnxtext")
 
 # pip compiles what it installs, the peers included, but not an editable checkout.
 compileall.compile_dir(Path(__file__).parent.parent / "onnxtext", quiet=1)
+# uv compiles nothing, which the warm-up round makes good.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # A child's peak memory starts at its parent's, so a small process does the spawning.
 _LAUNCHER = """

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +31,18 @@ if TYPE_CHECKING:
     from onnxtext.running.report import Report
 
 PathName = str | os.PathLike[str]
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Indexing a model makes many objects and no garbage, and each collection would visit all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Document:
@@ -85,18 +99,21 @@ class Document:
         chunks = self._draft.revision.render(Destination(), self._draft.inherited())
         return decode_text(b"".join(chunks), "").text
 
+    @_without_collecting()
     def patch(self, patch: Path | str, params: Mapping[str, object] | None = None) -> Document:
         """Apply a patch file, given as a Path, or steps given as a str. Saving validates."""
         from onnxtext.patch.language.program import read_patches
 
         return Document(self._draft.apply(read_patches([patch], params or {})))
 
+    @_without_collecting()
     def check(self) -> list[Diagnostic]:
         """All errors and warnings. Problems that the model came with count as errors here."""
         draft = self._draft
         damaged = [] if draft.has_errors else weight_problems(draft.revision.skeleton, digests=True)
         return [*draft.warnings, *draft.problems, *damaged]
 
+    @_without_collecting()
     def save(
         self,
         path: PathName,
@@ -114,6 +131,7 @@ class Document:
         )
         return [*warnings, *more]
 
+    @_without_collecting()
     def to_bytes(self, *, check: bool = True) -> bytes:
         """Validate, and give the binary model. External data stays a reference."""
         saving.validate(self._draft, check=check)
@@ -129,6 +147,7 @@ class Document:
         return stream.getvalue()
 
 
+@_without_collecting()
 def load(source: PathName | bytes | ModelProto) -> Document:
     """Read a binary or text file, or a binary model in memory."""
     if isinstance(source, str | os.PathLike):
@@ -138,6 +157,7 @@ def load(source: PathName | bytes | ModelProto) -> Document:
     return _from_memory(bytes(data), as_text=False)
 
 
+@_without_collecting()
 def loads(text: str) -> Document:
     """Read a model's text. Locations in it are relative to the current folder."""
     return _from_memory(encode_text(text), as_text=True)

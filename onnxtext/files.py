@@ -162,6 +162,8 @@ class Transaction:
                     os.replace(temporary, path)
 
     def make_folder(self, folder: Path) -> None:
+        if folder.exists():
+            return
         for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
             with writing(missing):
                 missing.mkdir(exist_ok=True)

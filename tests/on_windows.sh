@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 
 home=${WINDOWS_HOME:-$PWD/.venv-windows}
 export WINEPREFIX=$home/wine WINEDEBUG=-all
+unset PYTHONDONTWRITEBYTECODE
 
 if [ ! -f "$home/ready" ]; then
   # Wine 8 lacks functions that Python 3.12, a newer numpy and onnxruntime call.

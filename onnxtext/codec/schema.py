@@ -55,6 +55,7 @@ class FieldInfo:
         self.name: str = descriptor.name
         self.number: int = descriptor.number
         self.kind = Kind(descriptor.type)
+        self.is_string = self.kind is Kind.STRING
         # protobuf 7 dropped `label`, and early versions of 6 lack `is_repeated`.
         self.repeated: bool = (
             descriptor.is_repeated if hasattr(descriptor, "is_repeated") else descriptor.label == 3

@@ -6,6 +6,7 @@ import codecs
 import math
 import struct
 import warnings
+from array import array
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -36,7 +37,6 @@ _LONG_LITERAL = 1024
 _PAIRS_AT_ONCE = 1 << 15
 
 _FLOAT32 = struct.Struct("<f")
-_BITS32 = struct.Struct("<I")
 _FLOAT32_MAX = 3.4028234663852886e38
 _FLOAT32_ROUNDS_TO_MAX = 3.4028235677973366e38
 _FLOAT32_SMALLEST_NORMAL = 1.1754943508222875e-38
@@ -179,12 +179,20 @@ def spell_string(value: bytes | str) -> str:
 
 
 def spell_float32(bits: int) -> str:
-    packed = _BITS32.pack(bits)
-    (value,) = _FLOAT32.unpack(packed)
-    short = f"{value:.6g}"
-    if 0 < abs(value) < _FLOAT32_SMALLEST_NORMAL or pack_float32(float(short)) != packed:
-        return f"{value:.9g}"
-    return short
+    return spell_floats32([bits])[0]
+
+
+def spell_floats32(patterns: list[int]) -> list[str]:
+    """As protoc does: with 6 digits if those give the number back, and else with 9."""
+    values = array("f", struct.pack(f"{len(patterns)}I", *patterns))
+    shorts = [f"{value:.6g}" for value in values]
+    read_back = array("f", map(float, shorts))
+    return [
+        short
+        if again == value and not 0 < abs(value) < _FLOAT32_SMALLEST_NORMAL
+        else f"{value:.9g}"
+        for value, short, again in zip(values, shorts, read_back, strict=True)
+    ]
 
 
 def spell_float64(bits: int) -> str:

@@ -36,6 +36,8 @@ def check_context(findings: Findings, node: Node) -> None:
 
 def little_used_files(skeleton: Skeleton) -> list[Diagnostic]:
     """A data file goes along whole, which is a waste for a part that was cut out of a model."""
+    if not any(isinstance(weight, DataFile) for weight in skeleton.weights.values()):
+        return []
     used: dict[DataFile, dict[object, int]] = {}
     for tensor, file in skeleton.weighty_tensors():
         if isinstance(file, DataFile) and (data := skeleton.data_of(tensor)) is not None:

@@ -6,11 +6,19 @@ from collections.abc import Callable, Sized
 from typing import BinaryIO
 
 from onnxtext.codec.binary.layout import assemble
-from onnxtext.codec.schema import DATA_LOCATION, EXTERNAL_DATA, MODEL, TENSOR, MessageInfo
+from onnxtext.codec.schema import (
+    DATA_LOCATION,
+    DELIMITED,
+    EXTERNAL_DATA,
+    MODEL,
+    TENSOR,
+    MessageInfo,
+    varint,
+)
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import Embedded, Weight
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.codec.wire import MAX_MESSAGE_SIZE, TOKEN, Parts
+from onnxtext.codec.wire import MAX_MESSAGE_SIZE, TOKEN, Parts, records
 from onnxtext.diagnostics import Code, Error
 
 TOO_LARGE = Code("too-large", "The model would be over protobuf's limit of 2 GiB.")
@@ -59,6 +67,8 @@ def lay_out(
     """Apply the layout directives in a message, and `restore` to each tensor with a handle."""
     if not proto3 and TOKEN not in wire:
         return [wire]
+    if not proto3 and message is not TENSOR and (pieces := _spliced(message, wire, restore)):
+        return pieces
     parts = Parts(message, wire)
     for number, values in parts.values.items():
         inner = message.by_number[number].message
@@ -74,3 +84,24 @@ def lay_out(
             if inner := TENSOR.by_number[number].message:
                 parts.values[number] = [lay_out(inner, value, False, None) for value in values]
     return assemble(message, parts, proto3)
+
+
+def _spliced(
+    message: MessageInfo, wire: bytes, restore: Callable[[Parts], None] | None
+) -> list[Sized] | None:
+    """A message that has no directives of its own, of which only the marked parts change."""
+    marked = [
+        (message.by_number.get(number), value, start, end)
+        for number, wire_type, value, start, end in records(wire)
+        if wire_type == DELIMITED and TOKEN in value
+    ]
+    if not all(field and field.message for field, *_ in marked):
+        return None
+    pieces: list[Sized] = []
+    position = 0
+    for field, value, start, end in marked:
+        assert field and field.message
+        inner = lay_out(field.message, value, False, restore)
+        pieces += [wire[position:start] + field.tag + varint(sum(map(len, inner))), *inner]
+        position = end
+    return [*pieces, wire[position:]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from onnxtext.codec import datatypes
@@ -15,6 +15,7 @@ from onnxtext.codec.schema import (
     DIMS,
     EXTERNAL_DATA,
     FIXED32,
+    FIXED64,
     MODEL,
     RAW_DATA,
     TENSOR,
@@ -32,7 +33,7 @@ from onnxtext.codec.weights.handles import THRESHOLD, Embedded, Weight, can_hold
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import Memory
 from onnxtext.codec.wire import MASK64, TOKEN, Parts, pack_run, signed
-from onnxtext.syntax.literals import escape, spell_string
+from onnxtext.syntax.literals import escape, spell_floats32, spell_string
 
 HEADER = ("# proto-file: onnx.proto", "# proto-message: onnx.ModelProto")
 RULES = "#@ rules 2"
@@ -70,6 +71,11 @@ def field_order(message: MessageInfo) -> dict[FieldInfo, bool]:
     head = _HEADS[message.name].split() if message.name in _HEADS else scalars
     names = [*head, *_FIRST.get(message.name, "").split(), *message.by_name]
     return {message.by_name[name]: name in head for name in names if name in message.by_name}
+
+
+@lru_cache(maxsize=1024)
+def _present_fields(message: MessageInfo, *numbers: int) -> list[tuple[FieldInfo, bool]]:
+    return [pair for pair in field_order(message).items() if pair[0].number in numbers]
 
 
 def list_lines(name: str, tokens: list[str]) -> list[str]:
@@ -136,6 +142,8 @@ class ReadablePrinter(Printer):
     def __init__(self, weights: dict[str, Weight], destination: Destination) -> None:
         super().__init__(weights, destination)
         self._printed: dict[tuple[FieldInfo, bytes], list[str]] = {}
+        # Most names stand in the text twice or more.
+        self._spell_string = cache(spell_string)
 
     def print(self, skeleton: Skeleton, known: Iterable[tuple[str, str]] = ()) -> str:
         header = [
@@ -166,9 +174,13 @@ class ReadablePrinter(Printer):
 
     def scalars(self, field: FieldInfo, values: list[Any]) -> list[str]:
         """The lines of a scalar field."""
-        if len(values) == 1:
-            return [f"{field.name}: {self.token(field, values[0])}"]
-        return list_lines(field.name, [self.token(field, value) for value in values])
+        if field.is_string:
+            tokens = list(map(self._spell_string, values))
+        elif field.wire_type != FIXED32 or "nan" in (tokens := spell_floats32(values)):
+            tokens = [self.token(field, value) for value in values]
+        return (
+            [f"{field.name}: {tokens[0]}"] if len(tokens) == 1 else list_lines(field.name, tokens)
+        )
 
     def show(self, message: MessageInfo, wire: bytes) -> Shown:
         shown = Shown(parts := Parts(message, wire))
@@ -177,7 +189,7 @@ class ReadablePrinter(Printer):
         if message is TENSOR or message is ATTRIBUTE:
             for number, values in parts.values.items():
                 field = message.by_number[number]
-                if field.kind is Kind.FLOAT or field.kind is Kind.DOUBLE:
+                if field.wire_type in (FIXED32, FIXED64):
                     nans = [bits for bits in values if is_nan(field, bits)]
                     if not _QUIET_NANS.issuperset(nans):
                         patterns = " ".join(f"{bits:x}" for bits in nans)
@@ -198,10 +210,8 @@ class ReadablePrinter(Printer):
         head: list[str] = []
         body: list[str] = []
         head_comment = ""
-        for field, in_head in field_order(message).items():
+        for field, in_head in _present_fields(message, *values):
             number = field.number
-            if number not in values:
-                continue
             if field.message:
                 for value in values[number]:
                     body += self.block(field, value)

@@ -16,11 +16,14 @@ from onnxtext.codec import datatypes
 from onnxtext.codec.binary import layout
 from onnxtext.codec.binary.reader import Scanner
 from onnxtext.codec.schema import (
+    DELIMITED,
+    FIXED32,
     MODEL,
     RAW_DATA,
     TENSOR,
     TYPE_ATTRIBUTES,
     TYPE_FIELDS,
+    VARINT,
     FieldInfo,
     Kind,
     MessageInfo,
@@ -43,6 +46,8 @@ _RANGES = {
     Kind.INT64: range(-(2**63), 2**63),
     Kind.UINT64: range(2**64),
 }
+_REPETITIVE = ("attribute", "type")
+_LONGEST_REMEMBERED = 400
 _STAND_IN = bytes(THRESHOLD + 1)
 _KNOWN = re.compile(r"known ([\w-]+)(?: (.+))?")
 
@@ -140,9 +145,9 @@ class Encoder:
                     continue
                 given[key] = item
             if item.fields is not None and field.message:
-                pieces.append(delimited(field.tag, self.encode(field.message, item)))
-            elif len(item.text) < 200 and (field, item.text) in cached:
-                pieces.append(cached[field, item.text])
+                pieces.append(self._encode_block(field, item))
+            elif len(item.text) < 200 and (record := cached.get((field, item.text))):
+                pieces.append(record)
             elif field.name == "raw_data" and item.text in self._literals:
                 pieces.append(delimited(field.tag, _STAND_IN))
             elif not item.is_empty_list:
@@ -159,6 +164,20 @@ class Encoder:
             if "raw_data" in given and given["raw_data"].text in self._literals:
                 self._attach_literal(given["raw_data"].text, wire)
         return wire
+
+    def _encode_block(self, field: FieldInfo, item: Field) -> bytes:
+        """Most attributes and types of a model repeat an earlier one, letter for letter."""
+        assert field.message
+        is_short = field.name in _REPETITIVE and item.end - item.value_start < _LONGEST_REMEMBERED
+        if not is_short or self.substitute:
+            return delimited(field.tag, self.encode(field.message, item))
+        key = field, self.source.text[item.value_start : item.end]
+        if not (record := self._records.get(key)):
+            record = delimited(field.tag, self.encode(field.message, item))
+            # A fault must be reported in each place, and a handle is for one tensor.
+            if not self.diagnostics and not HANDLE.search(record):
+                self._records[key] = record
+        return record
 
     def _attach_literal(self, token: str, tensor: bytes) -> None:
         """If the stand-in for a hollow text's literal became a weight, give that the real data."""
@@ -266,16 +285,18 @@ class Encoder:
 
 def encode_value(field: FieldInfo, token: str) -> bytes:
     """One record. Raises ValueError, with what was wanted, for a token that does not suit."""
-    kind = field.kind
-    if kind is Kind.STRING or kind is Kind.BYTES:
-        return delimited(field.tag, literals.parse_string(token))
-    if kind is Kind.MESSAGE:
+    if field.message:
         raise ValueError("a block in braces")
-    if kind is Kind.FLOAT or kind is Kind.DOUBLE:
+    kind, wire_type = field.kind, field.wire_type
+    if wire_type == DELIMITED:
+        return delimited(field.tag, literals.parse_string(token))
+    if wire_type != VARINT:
         number = literals.parse_float(token)
         if math.isnan(number):
             number = math.copysign(math.nan, -1 if token.startswith("-") else 1)
-        packed = literals.pack_float32(number) if kind is Kind.FLOAT else struct.pack("<d", number)
+        packed = (
+            literals.pack_float32(number) if wire_type == FIXED32 else struct.pack("<d", number)
+        )
         return field.tag + packed
     if kind is Kind.ENUM:
         for value, name in field.enum_names.items():

@@ -194,7 +194,8 @@ class Destination:
     def _target(self, location: str) -> Path:
         assert self.path
         target = resolve_location(self.path, location)
-        if target == Path(os.path.realpath(self.path.parent)) / self.path.name:
+        is_namesake = os.path.normcase(target.name) == os.path.normcase(self.path.name)
+        if is_namesake and target.parent == Path(os.path.realpath(self.path.parent)):
             message = f"the output would take the place of its own data file {quoted(location)}"
             raise Error(
                 DATA_EXISTS(message, file=self.path.name, hint="give the two different names")
