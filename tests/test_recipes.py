@@ -132,3 +132,31 @@ def test_decoding_step(tmp_path):
 def test_integer_interface(tmp_path):
     [old] = follow("integer-interface", tmp_path, "quantised")
     decoders.judge_integers(old, onnx.load(tmp_path / "out/integers.onnx"))
+
+
+def test_static_model(tmp_path):
+    [old] = follow("static-model", tmp_path, "model")
+    new, image = onnx.load(tmp_path / "out/static.onnx"), noise(1, 3, 8, 8)
+    assert dims(new.graph.output[0]) == [1, 64, 2]
+    assert_array_equal(run(new, image=image), run(old, image=image))
+
+
+def test_float16(tmp_path):
+    [old] = follow("float16", tmp_path, "model")
+    feeds = {"scores": noise(1, 4), "padding": np.float32([[0, 0, 1, 1]])}
+    assert_allclose(run(tmp_path / "out/half.onnx", **feeds), run(old, **feeds), atol=1e-2)
+
+
+def test_fewer_classes(tmp_path):
+    [old] = follow("fewer-classes", tmp_path, "model")
+    (expected,) = run(old, features=noise(3, 4))
+    (found,) = run(tmp_path / "out/classes.onnx", features=noise(3, 4))
+    assert_allclose(found, expected[:, [4, 1]], atol=1e-6)
+
+
+def test_bgr_weights(tmp_path):
+    [old] = follow("bgr-weights", tmp_path, "model")
+    bgr = np.random.default_rng(0).integers(256, size=(1, 3, 6, 6)).astype("f")
+    mean, deviation = np.float32([[123.7, 116.3, 103.5], [58.4, 57.1, 57.4]])[..., None, None]
+    expected = run(old, image=(bgr[:, ::-1] - mean) / deviation)
+    assert_allclose(run(tmp_path / "out/bgr.onnx", image=bgr), expected, atol=1e-4)
