@@ -143,7 +143,7 @@ def test_static_model(tmp_path):
 
 def test_float16(tmp_path):
     [old] = follow("float16", tmp_path, "model")
-    feeds = {"scores": noise(1, 4), "padding": np.float32([[0, 0, 1, 1]])}
+    feeds = {"scores": noise(1, 4), "padding": np.bool_([[0, 0, 1, 1]])}
     assert_allclose(run(tmp_path / "out/half.onnx", **feeds), run(old, **feeds), atol=1e-2)
 
 

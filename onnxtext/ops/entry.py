@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from onnxtext.codec.datatypes import INT32
 from onnxtext.ops.batching.changes import BatchRule
 from onnxtext.ops.conversion import Conversion
 from onnxtext.ops.dims import Dim, Dims
@@ -104,6 +105,8 @@ class OperatorEntry(NamedTuple):
     type_attribute: str = ""
     """The attribute that sets the output's type, as a number or by a tensor."""
     scaling: Scaling = Scaling.KEPT
+    takes_type: Callable[[NodeView, int], bool] = lambda node, elem: True
+    """Whether the node also works in another type that its schema allows."""
     mask_slot: int | None = None
     """The input in which one huge negative number is as good as another."""
     variance_slot: int | None = None
@@ -115,6 +118,10 @@ class OperatorEntry(NamedTuple):
     "mixing" for what lets each sample depend on the others, wherever the batch is."""
     commutes: bool = False
     is_random: bool = False
+
+
+def not_in_int32(node: NodeView, elem: int) -> bool:
+    return elem != INT32
 
 
 def never(node: NodeView) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Node, Value
@@ -42,6 +42,24 @@ def move_value(value: Value, name: str) -> None:
         proto.output[producer.outputs.index(value.name)] = name
     for reader in readers:
         reader.rewire(value.name, name)
+
+
+def rename_namesakes(edit: Edit, clash: Callable[[Value, Value], bool]) -> None:
+    """Rename each value of a subgraph that clashes with an outer one of the same name."""
+    model = edit.model
+    moves = {
+        Value(scope, name): model.fresh_name(name)
+        for scope in model.scopes()
+        if scope.parent
+        for name in scope.names()
+        if name not in scope.input_names
+        if any(
+            outer.defines(name) and clash(Value(scope, name), Value(outer, name))
+            for outer in scope.ancestry[1:]
+        )
+    }
+    if moves:
+        edit.rename(moves)
 
 
 def bypass_obstacle(node: Node) -> tuple[str, str] | None:

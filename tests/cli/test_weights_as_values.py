@@ -1,5 +1,7 @@
 """tensor, --embed, and where computed weights go."""
 
+import sys
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -8,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import build, cli, noise, run, with_constants
 
 import onnxtext
+from onnxtext import cli as commands
+from onnxtext.cli import progress
 
 HALVE = "set_precision { from: FLOAT to: FLOAT16 }"
 X, W, V = noise(1, 40), noise(40, 40, seed=1), noise(40, 40, seed=2)
@@ -101,6 +105,15 @@ def test_what_is_computed_from_a_data_file_goes_into_one(folder, steps):
     succeed(folder, "patch", "m.onnx", "-e", steps, "-o", "ship/out.onnx", "--verify")
     assert (folder / "ship/out.onnx").stat().st_size < 1500
     assert_runs(folder / "ship/out.onnx", 1e-2)
+
+
+def test_a_long_conversion_shows_progress(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(progress, "_PATIENCE", -1)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert not commands.run(["patch", "m.onnx", "-e", HALVE, "-o", "out.onnx"])
+    shown = capsys.readouterr().err
+    assert "patching" in shown and "writing" in shown and "100%" in shown
 
 
 def test_converting_in_place_keeps_the_old_data_file(folder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from onnxtext.codec.datatypes import BFLOAT16, FLOAT16
 from onnxtext.ops.batching.changes import Offset, Option, Repeat, Size
 from onnxtext.ops.batching.lanes import Lane, along, axes_beside, lanes, shifted
 from onnxtext.ops.batching.layout import PREPENDED, Batch, Layout
@@ -24,7 +25,7 @@ from onnxtext.ops.dims import (
     symbols_in,
 )
 from onnxtext.ops.entries import Sizes, as_dim, pick, whole_axes
-from onnxtext.ops.entry import OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import OperatorEntry, Shapes, not_in_int32, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView, Strictness, replaced
@@ -281,8 +282,16 @@ def _one_hot_axis(node: NodeDraft) -> None:
 
 _GATHER = OperatorEntry(moved_slots=[0], index_slot=1, any_type_slot=1)
 _WORDS = {"reduction": "none add mul max min"}
+
+
+def _scatters_type(node: NodeView, elem: int) -> bool:
+    """onnxruntime reduces no narrow floats."""
+    return node.attribute("reduction", b"none") == b"none" or elem not in (FLOAT16, BFLOAT16)
+
+
 _SCATTER = OperatorEntry(
     _elements_shape,
+    takes_type=_scatters_type,
     refit=_refit_elements,
     batch=_by_element,
     index_slot=1,
@@ -320,6 +329,7 @@ ROWS = [
             _scatter_nd_shape,
             refit=_refit_nd,
             batch=_scatter_nd,
+            takes_type=_scatters_type,
             options=_WORDS,
             downgrades={18: _scatter_reduction},
         ),
@@ -331,6 +341,7 @@ ROWS = [
             _one_hot_shape,
             refit=_refit_one_hot,
             batch=_one_hot,
+            takes_type=not_in_int32,
             size_slots=[1],
             downgrades={11: _one_hot_axis},
         ),
@@ -339,5 +350,6 @@ ROWS = [
         "Compress 9-28",
         OperatorEntry(family="mixing", moved_slots=[0], downgrades={11: no_negative_axes}),
     ),
-    *rows("NonZero 9-13, Unique 11-28, NonMaxSuppression 10-11", OperatorEntry(family="mixing")),
+    *rows("NonZero 9-13, NonMaxSuppression 10-11", OperatorEntry(family="mixing")),
+    *rows("Unique 11-28", OperatorEntry(family="mixing", takes_type=not_in_int32)),
 ]

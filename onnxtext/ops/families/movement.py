@@ -53,7 +53,7 @@ from onnxtext.ops.dims import (
     subtract,
 )
 from onnxtext.ops.entries import Sizes, broadcast_entries, pick, whole_axes
-from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, rows
+from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, not_in_int32, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView, Strictness, counted_from_front
@@ -361,6 +361,8 @@ ROWS = [
             refit=_refit_pad,
             batch=_pad,
             size_slots=[1, 3],
+            # onnx's inference reads the axes as INT64, whatever the schema says.
+            takes_type=lambda node, elem: elem != INT32 or not node.has_input(3),
             moved_slots=[0, 2],
             moved_types={*_FLOATS, UINT8, INT32, INT64},
             options={"mode": "constant reflect edge wrap"},
@@ -382,5 +384,5 @@ ROWS = [
         "ReverseSequence 10-28",
         _MOVER._replace(shape=_reversed_shape, refit=_refit_reversed, batch=_reverse_sequence),
     ),
-    *rows("CenterCropPad 18", OperatorEntry(size_slots=[1])),
+    *rows("CenterCropPad 18", OperatorEntry(size_slots=[1], takes_type=not_in_int32)),
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxtext.codec.datatypes import DOUBLE
+from onnxtext.codec.datatypes import DOUBLE, FLOAT
 from onnxtext.ops.batching.lanes import (
     Lane,
     aligned,
@@ -225,7 +225,12 @@ ROWS = [
     *rows(
         "MeanVarianceNormalization 9-29",
         OperatorEntry(
-            same_shape, batch=_mean_variance, family="reduction", scaling=Scaling.BOUNDED
+            same_shape,
+            batch=_mean_variance,
+            family="reduction",
+            scaling=Scaling.BOUNDED,
+            # Its definition adds an epsilon of this type.
+            takes_type=lambda node, elem: elem == FLOAT,
         ),
     ),
     *rows("LpNormalization 1-22", _ALONG_AN_AXIS._replace(scaling=Scaling.BOUNDED)),

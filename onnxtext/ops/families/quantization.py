@@ -12,6 +12,7 @@ from onnxtext.ops.conversion import NodeDraft, NotConvertible
 from onnxtext.ops.dims import differ
 from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.view import NodeView
+from onnxtext.protos import TensorProto
 
 
 def _scaled(node: NodeView) -> Shapes:
@@ -42,6 +43,13 @@ def _one_scale(node: NodeDraft) -> None:
     node.attributes.pop("axis", None)
 
 
+def _holds_the_levels(node: NodeView, elem: int) -> bool:
+    """A narrow float can't tell the levels of integers with over 8 bits apart."""
+    elems = {node.fact().elem, node.fact(2).elem, node.attribute("output_dtype")}
+    is_fine = not elems.isdisjoint([TensorProto.INT16, TensorProto.UINT16, TensorProto.INT32])
+    return not is_fine or elem not in (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
 ROWS = [
     *rows(
         "DequantizeLinear 10-28, QuantizeLinear 10-28",
@@ -50,6 +58,7 @@ ROWS = [
             batch=_quantization,
             family="elementwise",
             type_attribute="output_dtype",
+            takes_type=_holds_the_levels,
             scaling=Scaling.QUANTIZATION,
             downgrades={13: _one_scale},
         ),

@@ -22,7 +22,7 @@ from onnxtext.transforms.folding.evaluation import Constant, Results
 from onnxtext.transforms.folding.lookahead import Lookahead
 from onnxtext.transforms.inlining import inline_decided
 from onnxtext.transforms.liveness import outputs_of
-from onnxtext.transforms.rewiring import bypass, bypass_obstacle, is_result
+from onnxtext.transforms.rewiring import bypass, bypass_obstacle, is_result, rename_namesakes
 
 _USUAL_ROUNDS = 3
 """Up to here, a second analysis would cost more than it saves."""
@@ -115,22 +115,10 @@ class Folding:
         stored = [value for values in reversed(going.values()) for value in values]
         for value in stored:
             self._store(value, found.values[value])
-        self._free_names(set(stored))
+        # A subgraph may write a name that a later node writes too, but not an initializer's.
+        initializers = set(stored)
+        rename_namesakes(self._edit, lambda _, outer: outer in initializers)
         return bool(going)
-
-    def _free_names(self, values: set[Value]) -> None:
-        """A subgraph may write a name that a later node writes too, but not an initializer's."""
-        model = self._model
-        moves = {
-            Value(scope, name): model.fresh_name(name)
-            for scope in model.main.walk()
-            if scope.parent
-            for name in scope.names()
-            if name not in scope.input_names
-            if any(Value(outer, name) in values for outer in scope.ancestry[1:])
-        }
-        if moves:
-            self._edit.rename(moves)
 
     def _store(self, value: Value, constant: Constant) -> None:
         assert isinstance(constant, TensorProto)

@@ -21,7 +21,7 @@ from onnxtext.transforms.constant_data import set_constant
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.precision.plan import Plan
 from onnxtext.transforms.refusals import refuse
-from onnxtext.transforms.rewiring import bypass, bypass_obstacle
+from onnxtext.transforms.rewiring import bypass, bypass_obstacle, rename_namesakes
 
 _MOST_COPIED_ENTRIES = 1 << 12
 """A larger constant that is read in both types is stored once, and cast."""
@@ -77,6 +77,8 @@ class Conversion:
             self._rewire()
             added = self._add_casts()
             self._declare()
+        # onnx's inference takes an outer declaration for that of an inner value with its name.
+        rename_namesakes(self._edit, lambda *pair: len({it in self._converted for it in pair}) > 1)
         for node, elem in self._cast_inputs.items():
             if node.is_attached and cast_target(node) == elem and not bypass_obstacle(node):
                 bypass(self._edit, node)

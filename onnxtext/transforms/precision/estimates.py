@@ -94,7 +94,10 @@ class Estimates:
             extremes = extremes._replace(least=math.inf)
         signs = _BOUNDS.get(entry.scaling, ())
         idle = {-1, 1} if slot in entry.end_slots else set(signs[slot : slot + 1])
-        is_mask = extremes.lowest < -self.room.huge and bool(self._uses.masking(node, slot))
+        # A term that is huge everywhere hides nothing, and only shifts the scores.
+        is_shift = entry.scaling is Scaling.SUM and extremes.highest < -self.room.huge
+        is_mask = extremes.lowest < -self.room.huge and not is_shift
+        is_mask = is_mask and bool(self._uses.masking(node, slot))
         is_term = entry.scaling in ADDING or (entry.scaling is Scaling.CONTRACTION and slot > 1)
         return self._clamped(extremes, value.name, idle, is_mask=is_mask, is_term=is_term)
 

@@ -174,6 +174,7 @@ class Plan:
             for name, value in view.operator.attributes.items()
         )
         lacks_kernel = self.new == INT32 and INT32 not in (entry.moved_types or [INT32])
+        lacks_kernel = lacks_kernel or not entry.takes_type(view, self.new)
         return Why.SCHEMA if holds_tensor or lacks_kernel or entry.scaling is Scaling.BITS else None
 
     def _types(self, values: Iterable[Value | None]) -> list[ValueType | None]:

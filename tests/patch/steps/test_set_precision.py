@@ -105,6 +105,11 @@ TRAPS = {
     "an exponent": ("a = Mul(x, c)  e = Exp(a)  y = Log(e)", {"c": 12.0}),
     "a power": ("a = Mul(x, d)  p = Pow(a, c)  y = Log(p)", {"c": 12.0, "d": 2.0}),
     "a mask that reaches the output": ("y = Add(x, c)", {"c": np.float32([0, 0, 0, -1e9])}),
+    "a shift that is no mask": ("a = Add(x, c)  y = Softmax(a)", {"c": -4e4}),
+    "a reduction that onnxruntime lacks": (
+        'y = ScatterElements<reduction="add">(x, i, x)',
+        {"i": np.zeros((2, 4), "i8")},
+    ),
     "a factor in an attribute": ("a = Gemm<alpha=1e6>(x, w)  y = Relu(a)", {"w": noise(4, 4)}),
     "a slope in an attribute": ("a = LeakyRelu<alpha=1e6>(x)  y = Neg(a)", {}),
     "a filling": (
