@@ -374,10 +374,9 @@ def _drop_count(node: NodeDraft) -> None:
             reason = "the size that it splits is unknown, and may not divide evenly"
             raise NotConvertible(reason, hint)
         part = -(-size // count)
-        last = size - part * (count - 1)
-        # With a negative part it can't run, as in a branch for another rank. It must still load.
-        if last >= 0:
-            node.set_input(1, node.constant("split", [part] * (count - 1) + [last]))
+        # Too short an axis can't be split, as in a branch for another rank. It must still load.
+        parts = [min(part, max(size - part * index, 0)) for index in range(count)]
+        node.set_input(1, node.constant("split", parts))
 
 
 ROWS = [
