@@ -132,7 +132,7 @@ class _Attributes(Mapping[str, Any]):
 
             return stored_array(self._node.scope.model, value, name)
         if isinstance(value, GraphProto):
-            return Graph(next(scope for scope in self._node.subgraphs if scope.proto is value))
+            return next((Graph(it) for it in self._node.subgraphs if it.proto is value), None)
         if isinstance(value, TypeProto):
             return str(read_type(value))
         return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value

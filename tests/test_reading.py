@@ -89,3 +89,9 @@ def test_a_patched_document_shows_the_result_and_leaves_the_original(document):
 def test_wrong_names(document, method, name, message):
     with pytest.raises(onnxtext.Error, match=message):
         getattr(document, method)(name)
+
+
+def test_a_graph_attribute_without_its_graph():
+    model = build("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    model.graph.node[0].attribute.add(name="body", type=onnx.AttributeProto.GRAPH)
+    assert onnxtext.load(model).nodes[0].attrs == {"body": None}

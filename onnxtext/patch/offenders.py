@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.frames import Frame
+from onnxtext.analysis.walk import Analysis
 from onnxtext.diagnostics import Code, Diagnostic, Related, Span, counted, quoted
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.dims import Symbol, symbols_in
@@ -88,9 +89,9 @@ def newer_opsets(model: Model, limit: int) -> Iterator[Offender]:
             yield Offender("import", f"an opset above {limit}", message, scope.path, span)
 
 
-def free_sizes(model: Model) -> Iterator[Offender]:
+def free_sizes(analysis: Analysis) -> Iterator[Offender]:
     """The inputs that are not static, and the values where another free size first appears."""
-    main, origins = Claims.of(model).main, _Origins()
+    model, main, origins = analysis.model, analysis.main, _Origins()
     for name in model.main.input_names:
         found = (main.facts[name] or UNKNOWN).type
         if not _is_static(found):

@@ -1,4 +1,4 @@
-"""Nodes that crash the inference of an old onnx are errors with every onnx."""
+"""What an old onnx crashes on, or passes, is an error with every onnx."""
 
 import pytest
 from support import build
@@ -32,3 +32,12 @@ def test_within_a_function():
         Pool (a) => (b) { b = MaxPool<kernel_shape = [2], strides = [0]>(a) }"""
     found = onnxtext.load(build(graph, imports=', "local" : 1')).check()
     assert any(item.severity == "error" for item in found)
+
+
+def test_one_of_two_functions_with_one_name_can_go():
+    graph = "g (float[1] x) => (float[1] y) { a = local.F(x)  y = Neg(a) }"
+    function = '<domain: "local", opset_import: ["" : 17]> F (a) => (b) { b = Relu(a) }'
+    document = onnxtext.load(build(graph + 2 * function, imports=', "local" : 1'))
+    assert "duplicate-function" in [item.code for item in document.check()]
+    left = document.patch('remove { match { op_type: "F" } }').check()
+    assert "duplicate-function" not in [item.code for item in left]

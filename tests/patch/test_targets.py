@@ -65,6 +65,12 @@ def test_a_size_that_grows_in_a_loop_is_not_static():
     assert list(offenders(build(graph), "expect { static: true }")) == ["a"]
 
 
+def test_a_size_that_is_static_only_by_declaration_is_a_warning():
+    graph = "g (float[4] x) => (int64[1, 3] y) { y = NonZero(x) }"
+    [warning] = onnxtext.load(build(graph)).patch("expect { static: true }").check()
+    assert (warning.code, warning.severity) == ("unproven-expectation", "warning")
+
+
 def test_a_hint_is_given_only_where_its_step_helps():
     found = offenders(build(FLATTEN), 'expect { only_ops: "Reshape" }')
     assert found.pop("y") == ""

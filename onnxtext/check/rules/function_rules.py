@@ -81,7 +81,10 @@ def check_functions(findings: Findings, *, is_refused: bool) -> None:
         assert isinstance(proto, FunctionProto)
         place, subject = Place(function, proto, ("name",)), subject_of(proto.name, proto.domain)
         # Older checkers pass a duplicate.
-        if model.functions[proto.domain, proto.name, proto.overload] is not function:
+        if (
+            model.functions.get((proto.domain, proto.name, proto.overload), function)
+            is not function
+        ):
             message = f"the function {quoted(proto.name)} is defined again further down"
             findings.report(DUPLICATE_FUNCTION, message, place, subject)
         elif (

@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from onnxtext.analysis.claims import Claims
+from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import STRING, type_name
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
@@ -125,7 +126,11 @@ class Expect(Step):
         if self.has("only_ops"):
             yield "only_ops", list(other_operators(model, set(self.only_ops)))
         if self.static:
-            yield "static", list(free_sizes(model))
+            yield "static", (free := list(free_sizes(Claims.of(model))))
+            if not free and (doubtful := list(free_sizes(Analysis.of(model)))):
+                first = quoted(doubtful[0].subject)
+                message = f"only a declaration, which may be stale, says that {first} is static"
+                edit.warnings.append(UNPROVEN(message, self.span("static")))
         if self.max_opset is not None:
             yield "max_opset", list(newer_opsets(model, self.max_opset))
 
