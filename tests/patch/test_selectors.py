@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from support import build, cli, dims, patched, refusal, run
 
+import onnxtext
+
 CHAIN = "g (float[2] x) => (float[2] y) { h0 = Relu(x)  h1 = Neg(h0)  h2 = Abs(h1)  y = Tanh(h2) }"
 
 
@@ -81,3 +83,12 @@ def test_rename_reports_a_pattern_and_set_batch_takes_one(tmp_path):
     said = cli("patch", path, "-e", steps, "--in-place").stderr
     assert 'rename: "p{0..3}_{k,v}" to "past{0..3}_{k,v}"' in said
     assert 'to 2 in "past{0..3}_{k,v}"' in said
+
+
+def test_diff_says_once_what_happened_to_every_cache():
+    steps = 'rename { regex: "^p" to: "past." } set_type { name { regex: "^q" } to: FLOAT16 }'
+    said = str(onnxtext.diff(layers(), patched(layers(), steps)))
+    assert '~ input "past.{0..3}_{k,v}": name: "p{0..3}_{k,v}" -> "past.{0..3}_{k,v}"' in said
+    assert said.count("= Cast(") == 1
+    swapped = patched(layers(), 'rename { regex: "^p([12])" to: "past.\\\\1\\\\1" }')
+    assert '"p2_v" -> "past.22_v"' in str(onnxtext.diff(layers(), swapped))

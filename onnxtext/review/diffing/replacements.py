@@ -252,7 +252,12 @@ class Replacements:
             parts += [node.form[:2], *spell_attributes(node)]
             parts += [old_place(value, node) for value in reads_of(node)]
             parts += [old_place(Value(node.scope, name)) for name in node.outputs]
-        parts += [(it.reader and it.reader.op_type, it.slot) for it in group.exits]
+        # The model's outputs go by their names, so the same change at each cache is one entry.
+        is_main = anchor.scope is anchor.scope.model.main
+        parts += [
+            (it.reader and it.reader.op_type, it.slot if it.reader or not is_main else None)
+            for it in group.exits
+        ]
         parts += [old_place(it.old, it.reader) for it in group.exits]
         for node in group.added:
             parts += [operator(node), *spell_attributes(node), *map(new_place, reads_of(node))]

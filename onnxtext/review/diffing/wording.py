@@ -14,11 +14,12 @@ from onnxtext.name_groups import fold_names
 from onnxtext.review.diffing.counterparts import PARAMETERS, Counterparts
 from onnxtext.review.diffing.findings import Change, Detail, Distance, Section, distance_of, grouped
 from onnxtext.review.diffing.summary import Numbers, summarise, summary_rows
-from onnxtext.review.spelling import listed
+from onnxtext.review.spelling import as_text, listed
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "derived": "~", "unread": "?"}
 _SUMMED = {"renamed": "renamed", "reordered": "reordered", "stored": "stored differently"}
 _REAL = re.compile(r"(\w+ )?\[?-?\d+[.e]")
+_NUMBERED = re.compile(r"([^0-9]*)([0-9].*)")
 _WIDTH = 120
 _NAMES_SHOWN = 3
 _MOST_ANNOTATIONS = 20
@@ -94,15 +95,45 @@ class Findings:
 
 def _interface(changes: list[Change]) -> Iterator[Entry]:
     """Nothing is left out here: a pattern stands for exactly its names."""
-    for group in grouped(change._replace(gist=None) for change in changes):
+    for group in grouped(_with_renames_folded(changes)):
         by_name = {change.name or "": change for change in group}
         if len(by_name) < len(group):
             yield from (Entry([change], _lines([change])) for change in group)
             continue
         for pattern, names in fold_names(by_name).items():
-            first = by_name[names[0]]
-            shown = first._replace(name=pattern) if names[1:] else first
-            yield Entry([by_name[name] for name in names], _lines([shown]))
+            members = [by_name[name] for name in names]
+            shown = members[0]._replace(name=pattern) if names[1:] else members[0]
+            yield Entry(members, _lines([_as_renamed(shown) if names[1:] else shown]))
+
+
+class _NewStart(NamedTuple):
+    """A rename that replaces what stands before the first number in a name."""
+
+    old: str
+    new: str
+
+
+def _with_renames_folded(changes: list[Change]) -> Iterator[Change]:
+    for change in changes:
+        details = list(change.details)
+        for index, detail in enumerate(details):
+            if detail.field == "name" and isinstance(detail.gist, tuple):
+                old, new = (_NUMBERED.fullmatch(as_text(it)) for it in detail.gist)
+                if old and new and old[2] == new[2]:
+                    details[index] = detail._replace(gist=_NewStart(old[1], new[1]))
+        yield change._replace(gist=None, details=tuple(details))
+
+
+def _as_renamed(change: Change) -> Change:
+    """A change whose name is a pattern, with the pattern that it had before."""
+    name = change.name or ""
+    details = (
+        it._replace(old=quoted(it.gist.old + name.removeprefix(it.gist.new)), new=quoted(name))
+        if isinstance(it.gist, _NewStart)
+        else it
+        for it in change.details
+    )
+    return change._replace(details=tuple(details))
 
 
 def _metadata(changes: list[Change]) -> Iterator[Entry]:
