@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from onnxtext.diagnostics import quoted
-from onnxtext.ops.dims import Dim, Dims, new_size, old_size, resized_in, same, substitute
+from onnxtext.ops.dims import Dim, Dims, multiply, new_size, old_size, resized_in, same, substitute
 from onnxtext.ops.refitting import has_changed
 from onnxtext.ops.view import Demand, Strictness
 
@@ -31,6 +31,8 @@ class FittingSizes:
         uneven, beyond = self._clash(dim, is_limit=False), self._clash(dim, is_limit=True)
         if beyond(new):
             limit = _last_fitting(beyond, old, new)
+            if beyond(old - 1) and beyond(old + 1):
+                return f"in place of {new}, no near size fits but the old {old}"
             return f"in place of {new}, use {'at most' if old < new else 'at least'} {limit}"
         if not (clash := uneven(new)):
             return ""
@@ -59,17 +61,23 @@ class FittingSizes:
 
     def _clash(self, dim: Dim, *, is_limit: bool) -> _Clash:
         (atom,) = resized_in(dim)
+
+        def sizes_at(pair: Dims, size: Dim) -> Dims:
+            return tuple(old_size(substitute(it, {atom: size})) for it in pair)
+
+        # A multiple of the old size meets any demand for evenness, so what it breaks is a limit.
+        far = multiply(old_size(dim), 1 << 16)
         pairs = [
             (left, right)
             for left, right, limits in self._demands
-            if limits == is_limit
-            and atom in (*resized_in(left), *resized_in(right))
+            if atom in (*resized_in(left), *resized_in(right))
             and same(old_size(left), old_size(right))
+            and is_limit == (limits or not same(*sizes_at((left, right), far)))
         ]
 
         @cache
         def at(size: int) -> Dims:
-            found = (tuple(old_size(substitute(it, {atom: size})) for it in pair) for pair in pairs)
+            found = (sizes_at(pair, size) for pair in pairs)
             return next((sizes for sizes in found if not same(*sizes)), ())
 
         return at

@@ -43,6 +43,8 @@ class Refusal:
         answer = (
             f"add {answers}" if offers else "give it new values with set_tensor, before this step"
         )
+        if offers == ["interpolate"]:
+            answer += " to resample it, or give it new values with set_tensor"
         reason = f"{given} can't do that" if given else "has no exact pattern"
         self.notes[node, f"{_need(value, dims)}, and {reason}; {answer}"] = None
 

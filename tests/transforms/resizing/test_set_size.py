@@ -124,6 +124,12 @@ def test_near_sizes_are_offered():
     assert "use at most 18" in refusal(positions(10), step_for([1, 30, 4]))
 
 
+def test_the_end_of_a_table_that_the_model_slices_itself_is_named():
+    body = "n = Shape<start=1, end=2>(x) p = Slice(table, zero, n) y = Add(x, p)"
+    model = model_of("float[1,10,4] x", body, table=noise(20, 4), zero=[0])
+    assert "use at most 20" in refusal(model, step_for([1, 900, 4]))
+
+
 def test_a_dense_layer_takes_no_other_grid_of_as_many_cells():
     model = model_of("float[1,1,4,4] x", "f = Flatten(x) y = MatMul(f, w)", w=noise(16, 3))
     assert "another order" in refusal(model, step_for([1, 1, 2, 8]))
