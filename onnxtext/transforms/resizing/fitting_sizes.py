@@ -6,8 +6,18 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from onnxtext.diagnostics import quoted
-from onnxtext.ops.dims import Dim, Dims, multiply, new_size, old_size, resized_in, same, substitute
-from onnxtext.ops.refitting import has_changed
+from onnxtext.ops.dims import (
+    Dim,
+    Dims,
+    minimum,
+    multiply,
+    new_size,
+    old_size,
+    resized_in,
+    same,
+    substitute,
+)
+from onnxtext.ops.refitting import has_changed, parts_of
 from onnxtext.ops.view import Demand, Strictness
 
 _FARTHEST = 256
@@ -22,6 +32,13 @@ class FittingSizes:
         self._demands = dict.fromkeys(
             (it.left, it.right, it.strictness is Strictness.LIMIT) for it in demands
         )
+
+    def forbid_growth(self, dim: Dim) -> None:
+        """For the axis of a constant that is cropped."""
+        parts = parts_of(dim)
+        for part in parts if len(parts) > 1 else ():
+            self.forbid_growth(part)
+        self._demands[minimum(dim, old_size(dim)), dim, True] = None
 
     def advice(self, dim: Dim) -> str:
         """What is wrong with a new size, and which near ones would do."""

@@ -151,6 +151,8 @@ class _Resizer:
         offers = {} if array is None else {word: it(array, dims) for word, it in methods.items()}
         given = next((word for word in methods if value.name in getattr(self.answers, word)), "")
         recipe = offers.get(given)
+        for dim in filter(has_changed, dims) if given == "crop" else ():
+            self.refusal.fitting.forbid_growth(dim)
         if not given and array is not None and (recipe := constants.by_pattern(array, dims)):
             seeds = (it.seed for it in recipe.walk() if it.seed is not None)
             hidden = next(filter(None, (self.suspects.size_among(it, dims) for it in seeds)), 0)

@@ -173,6 +173,8 @@ def test_the_report_lists_constants_and_the_sizes_that_a_symbol_may_take(tmp_pat
     said = report_of(positions(10), step_for([1, "T", 4]), tmp_path)
     assert '"ids" is made anew from [10] to [T]: counting' in said
     assert '"T" should be at most 18' in said
+    said = report_of(added(noise(1, 10, 4)), step_for([1, "T", 4], 'crop: "table"'), tmp_path)
+    assert '"T" should be at most 10' in said
 
 
 def test_verify_runs_the_new_size_and_compares_where_it_can(tmp_path):
