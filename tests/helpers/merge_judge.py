@@ -63,12 +63,14 @@ def steps_for(rng, model, tag):
     binary = [it.output[0] for it in data if it.op_type in ("Add", "Sub", "Mul")] or [""]
     with_axis = [it for it in data if any(item.name == "axis" for item in it.attribute)] or [node]
     imports = next(it.version for it in model.opset_import if not it.domain)
-    onnx.save(build("g (float[?,?,?] a) => (float[?,?,?] b) { b = Tanh(a) }", imports), "o.onnx")
+    kind = f"float[{','.join('?' * len(dims))}]"
+    joined = f"g ({kind} {tag}_in) => ({kind} {tag}_out) {{ {tag}_out = Tanh({tag}_in) }}"
+    onnx.save(build(joined, imports), f"{tag}_part.onnx")
     steps = [
         f'add_input {{ name: "{tag}" type: FLOAT dims: 3 }}',
         f"add_output {{ name: {main} }}",
         f'amend {{ set {{ at {{ graph {{ }} }} old {{ }} new {{ doc_string: "{tag}" }} }} }}',
-        f'append {{ model: "o.onnx" prefix: "{tag}" connect {{ from: {result} to: "a" }} }}',
+        f'append {{ model: "{tag}_part.onnx" connect {{ from: {result} to: "{tag}_in" }} }}',
         f"expect {{ name: {source} type: FLOAT }} sort {{ }}",
         f"extract {{ outputs: {main} }}",
         f"extract {{ inputs: {json.dumps([it.name for it in inputs])[:-1]}, {main}] }}",
@@ -83,7 +85,7 @@ def steps_for(rng, model, tag):
         f"insert {{ after: {rng.choice([value, source])} {mixing} }}",
         f"insert {{ after: {rng.choice([value, source])} {flat} }}",
         f'insert {{ before {{ output: {value} }} input: 0 node {{ op_type: "Cos" {ports} }} }}',
-        f'prepend {{ model: "o.onnx" prefix: "{tag}" connect {{ from: "b" to: {source} }} }}',
+        f'prepend {{ model: "{tag}_part.onnx" connect {{ from: "{tag}_out" to: {source} }} }}',
         f"prune {{ duplicates: {rng.choice(['true', 'false'])} }}",
         f"remove {{ {match} }}",
         'remove_input { name: "z" }',
@@ -181,18 +183,13 @@ def draw_sides(seed):
 
 
 def meet_new_nodes(*steps):
-    """Whether a step selects a value's writer or all its readers, and the other brings one."""
+    """Whether a step takes over a value's name or all its readers, and the other names it too."""
+    verdicts = []
     for step, other in (steps, steps[::-1]):
-        selected = re.match(
-            r'(?:insert|set_type|prepend|append) .*?(?:after|name|connect).*?: ("[^"]+")', step
-        )
-        if (
-            selected
-            and selected[1] in other
-            and re.match("insert|add_output|set_node|remove ", other)
-        ):
-            return True
-    return False
+        selected = re.findall(r'(?:after|name|from|to): ("[^"]+")', step)
+        if re.match("insert|set_type|prepend|append", step) and any(it in other for it in selected):
+            verdicts.append(re.match("insert|add_output|set_node|remove ", other))
+    return any(verdicts)
 
 
 def restate_sizes(*steps):

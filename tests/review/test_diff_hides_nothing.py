@@ -50,6 +50,8 @@ def test_models_that_compute_differently_read_differently(seed, monkeypatch):
     monkeypatch.setattr(page, "can_draw", lambda: False)
     rng = random.Random(seed)
     base, model = rewritten(rng)
+    while numbers(model.SerializeToString()) is None:
+        base, model = rewritten(rng)
     seen, compared = {}, 0
     for variant in [model, *(with_fault(model, rng) for _ in range(30))]:
         if (found := numbers(variant.SerializeToString())) is None:

@@ -1,13 +1,17 @@
 """A merge guards what an edit relied on. ONNXTEXT_SEQUENCES sets how many seeds are tried."""
 
 import os
+import random
 from pathlib import Path
 
 import pytest
-from merge_judge import agree, applied, judge, numbers
+from merge_judge import agree, applied, judge, numbers, steps_for
+from nested_graphs import Generator
 from support import build
 
 from onnxtext.cli import run
+from onnxtext.patch.language.program import read_patches
+from onnxtext.patch.language.reference import all_steps
 
 SEEDS = range(int(os.environ.get("ONNXTEXT_SEQUENCES", "120")))
 CALLS = """g (float[2] x) => (float[2] y) { a = local.F(x)  y = local.F(a) }
@@ -142,6 +146,12 @@ def test_a_new_batch_merges_with_a_renamed_input():
         { e = Expand(k, size)  y = Concat<axis = 1>(x, e) }""")
     steps = 'set_batch { to: "N" }', 'rename { from: "x" to: "image" }'
     assert agree(numbers(merged(base, *steps)), numbers(applied(base, "".join(steps))), 0)
+
+
+def test_the_random_steps_span_the_language():
+    rng = random.Random(0)
+    drawn = read_patches(steps_for(rng, Generator(rng).model(), "ours"), {})
+    assert {step.block.name for step in drawn} >= set(all_steps()) - {"include"}
 
 
 def test_two_random_steps_conflict_or_give_their_numbers_in_sequence():
