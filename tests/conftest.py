@@ -10,6 +10,8 @@ import pytest
 WITHOUT_RUNTIME = re.compile(r"No module named 'onnxruntime'|no-runtime")
 WITH_OLD_RUNTIME = re.compile(r"Unsupported model IR version|only \*guarantees\* support")
 
+collect_ignore = [] if find_spec("onnxruntime") else ["running"]
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():

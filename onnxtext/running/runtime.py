@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -26,6 +27,9 @@ from onnxtext.files import Transaction, writing
 from onnxtext.graph.builder import make_node
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.table import entry_of
+
+_FIRST_WITH_SAFE_VIEWS = (1, 32)
+"""The oldest onnxruntime of which that is known."""
 
 NO_RUNTIME = Code("no-runtime", "Comparing outputs needs onnxruntime, which is not installed.")
 BAD_RUNTIME = Code("bad-runtime", "onnxruntime can't use a provider or a library of operators.")
@@ -151,7 +155,10 @@ class Runner:
     def run(self, feeds: Mapping[str, Any]) -> Outputs:
         named = {self._carried.get(name, name): data for name, data in feeds.items()}
         with _as_cannot_run():
-            values = map(_dense, self._session.run(None, named))
+            values = list(map(_dense, self._session.run(None, named)))
+            # Up to 1.23 at least, an output may be a view of an input that it does not keep alive.
+            if _has_unsafe_views():
+                values = deepcopy(values)
             return dict(zip(self._outputs, values, strict=True))
 
     def unreached(self) -> list[Scope]:
@@ -284,3 +291,8 @@ def _carry_as_float(skeleton: Skeleton) -> dict[str, str]:
         else:
             graph.node.append(make_node("Cast", [name], [entry.name], to=datatypes.FLOAT))
     return carried
+
+
+def _has_unsafe_views() -> bool:
+    major, minor = require_runtime().__version__.split(".")[:2]
+    return (int(major), int(minor)) < _FIRST_WITH_SAFE_VIEWS

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import build, noise
+from support import ONNX_VERSION, build, noise
 from verify_support import model
 
 from onnxtext.cli import progress, run
@@ -200,6 +200,7 @@ def test_half_precision_gets_its_tolerance_or_a_hint(command):
     assert command("verify", "dense.onnx", "half.onnx", "--tolerance", "0.01", "--strict")[0] == 0
 
 
+@pytest.mark.skipif(ONNX_VERSION < (1, 22), reason="onnxruntime 1.23 computes this in FLOAT")
 def test_the_keep_that_the_trace_offers_mends_an_overflow(command):
     graph = """g (float[2, 8] x) => (float[2, 8] y) { a = MatMul(x, w)  b = Mul(a, a)
         m = ReduceMean<axes=[1]>(b)  r = Sqrt(m)  y = Div(a, r) }"""

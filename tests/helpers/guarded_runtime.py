@@ -3,6 +3,8 @@
 import multiprocessing
 from contextlib import suppress
 
+from support import require_runtime
+
 PATIENCE_SECONDS = 120
 
 
@@ -23,6 +25,7 @@ class GuardedRuntime:
     def run(self, model, feeds):
         """The outputs of a serialized model. `feeds` go to its required inputs by position."""
         if self._process is None:
+            require_runtime()
             context = multiprocessing.get_context("spawn")
             self._pipe, theirs = context.Pipe()
             self._process = context.Process(target=_serve, args=(theirs,), daemon=True)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from unittest import SkipTest
 
 from grpc_tools import protoc as grpc_protoc
 from support import ROOT
@@ -11,6 +12,8 @@ from support import ROOT
 
 def protoc(mode, data, message="onnx.ModelProto"):
     """protoc's output, or None if it refuses. It runs in this process, which is far quicker."""
+    if sys.platform == "win32":
+        raise SkipTest("there protoc has its own standard streams, which can't be redirected")
     arguments = ["protoc", f"-I{ROOT}", f"--{mode}={message}", "onnx.proto"]
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as target:
         source.write(data)
@@ -30,4 +33,7 @@ def protoc(mode, data, message="onnx.ModelProto"):
 
 def protoc_process(*arguments, input):
     command = [sys.executable, "-m", "grpc_tools.protoc", *arguments]
-    return subprocess.run(command, input=input, cwd=ROOT, capture_output=True, check=True).stdout
+    output = subprocess.run(command, input=input, cwd=ROOT, capture_output=True, check=True).stdout
+    # On Windows, protoc ends the lines of a text in CRLF.
+    is_text = any(argument.startswith("--decode") for argument in arguments)
+    return output.replace(b"\r\n", b"\n") if is_text else output

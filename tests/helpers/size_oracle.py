@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import onnx
-from support import build, dims, noise, run
+from support import assert_close, build, dims, noise, run
 
 import onnxtext
 
@@ -40,7 +40,7 @@ def step_for(shape, answers=""):
 def assert_gives(model, wanted):
     feeds = feeds_of(wanted)
     for actual, expected in zip(run(model, **feeds), run(wanted, **feeds), strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, strict=True)
+        assert_close(actual, expected, rtol=1e-4, atol=1e-5)
 
 
 def assert_resizes(make, old, *others, answers="", to_symbols=True):

@@ -4,6 +4,8 @@ import cProfile
 import pstats
 import subprocess
 import sys
+from copy import deepcopy
+from importlib.util import find_spec
 from pathlib import Path
 from unittest import SkipTest
 
@@ -36,7 +38,21 @@ def with_constants(model, **arrays):
     return model
 
 
+def require_runtime():
+    """Skips in a way that `except Exception` does not take for a refusal of the runtime."""
+    if not find_spec("onnxruntime"):
+        import pytest
+
+        pytest.skip("needs onnxruntime")
+
+
+def assert_close(actual, expected, rtol, atol=0):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, rtol, atol)
+
+
 def session(model):
+    require_runtime()
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -49,7 +65,8 @@ def session(model):
 
 def run(model, **feeds):
     """The outputs of a proto, bytes or a path in onnxruntime."""
-    return session(model).run(None, feeds)
+    # An old onnxruntime gives views of inputs that it does not keep alive.
+    return deepcopy(session(model).run(None, feeds))
 
 
 def noise(*shape, seed=0):

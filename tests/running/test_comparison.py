@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import ONNX_VERSION, build
+from support import build
 
 from onnxtext.codec.binary.reader import read_binary
 from onnxtext.codec.weights.storage import Memory
@@ -265,9 +265,6 @@ def test_indices_stay_within_their_table():
     assert compared(model, model).lines[0].endswith("0 to 2")
 
 
-@pytest.mark.skipif(
-    ONNX_VERSION < (1, 22), reason="onnxruntime 1.23 garbles a sequence that passes"
-)
 def test_strings_and_sequences_are_fed_and_compared():
     def model(index):
         return f"""g (seq(float[2]) s, string[3] words) => (seq(float[2]) rest, string[3] same)

@@ -117,8 +117,8 @@ def test_declarations_move_to_the_interface_or_go():
 
 
 def test_an_unknown_type_asks_for_set_shape():
-    graph = "g (float[2] x) => (float[2] y) { t = com.microsoft.Gelu(x) y = Neg(t) }"
-    model = build(graph, imports=', "com.microsoft" : 1')
+    graph = "g (float[2] x) => (float[2] y) { t = acme.Gelu(x) y = Neg(t) }"
+    model = build(graph, imports=', "acme" : 1')
     assert 'set_shape { name: "t" type: FLOAT' in refusal(model, 'extract { inputs: "t" }')
     result = patched(model, 'set_shape { name: "t" type: FLOAT dims: 2 } extract { inputs: "t" }')
     assert run(result, t=np.float32([1, 2]))[0].tolist() == [-1, -2]

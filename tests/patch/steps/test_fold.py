@@ -8,7 +8,18 @@ from guarded_runtime import GuardedRuntime
 from numpy.testing import assert_array_equal
 from onnx import numpy_helper
 from random_nodes import KINDS, RandomNode
-from support import build, calls_made, cli, noise, patched, refusal, reports, run, with_constants
+from support import (
+    assert_close,
+    build,
+    calls_made,
+    cli,
+    noise,
+    patched,
+    refusal,
+    reports,
+    run,
+    with_constants,
+)
 
 import onnxtext
 
@@ -21,7 +32,7 @@ def folded(model, steps="fold { }", **feeds):
     result = patched(model, steps)
     assert patched(result, steps[steps.index("fold") :]) == result
     for old, new in zip(run(model, **feeds), run(result, **feeds), strict=True):
-        np.testing.assert_allclose(new, old, 1e-6, strict=True)
+        assert_close(new, old, 1e-6)
     return result
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import onnx.reference
 import pytest
-from support import build, dims, noise, patched, refusal, run, session
+from support import ONNX_VERSION, assert_close, build, dims, noise, patched, refusal, run, session
 
 import onnxtext
 from onnxtext import native
@@ -30,8 +30,7 @@ def converted(model, opset):
 def assert_same_numbers(model, result):
     feeds = feeds_for(model)
     for old, new in zip(run(model, **feeds), run(result, **feeds), strict=True):
-        assert (new.shape, new.dtype) == (old.shape, old.dtype)
-        np.testing.assert_allclose(new, old, rtol=1e-5, atol=1e-6)
+        assert_close(new, old, rtol=1e-5, atol=1e-6)
 
 
 def one_body(body, opset, constants="", rank=4):
@@ -108,6 +107,8 @@ CASES = [
 
 @pytest.mark.parametrize(("body", "constants", "opset", "route"), CASES)
 def test_numbers_stay(body, constants, opset, route):
+    if "float[1,6] w" in constants and ONNX_VERSION < (1, 22):
+        pytest.skip("onnxruntime 1.23 does not broadcast this scale")
     model = result = one_body(body, opset, constants)
     for target in route:
         result = converted(result, target)
@@ -293,6 +294,7 @@ def test_an_unknown_opset_is_rejected():
     assert "there are opsets 1 to" in refusal(one_body("y = Relu(x)", 13), "set_opset { to: 999 }")
 
 
+@pytest.mark.skipif(ONNX_VERSION < (1, 22), reason="an old checker refuses the result")
 def test_a_split_that_can_not_run_in_an_untaken_branch_still_loads():
     graph = """g (float[5] x, bool c) => (float[?] y) {
         y = If(c) <then_branch = t () => (float[?] a) { a, p, q, r = Split <num_outputs = 4> (x) },
