@@ -99,7 +99,7 @@ class Equations:
         sides = [
             (size, other)
             for dim, other in ((left, right), (right, left))
-            if (size := as_open_size(dim)) and size not in open_sizes_in(other)
+            if (size := as_open_size(dim)) and not _is_made_from(other, size)
         ]
         if not sides:
             return False
@@ -129,6 +129,14 @@ class Equations:
         if (value := as_size(floor_divide(rest, slope))) is not None:
             self.settle(size, value)
         return value is not None
+
+
+def _is_made_from(dim: Dim, size: OpenSize) -> bool:
+    """Also true for the parts into which that size is cut, which must wait for it."""
+    return any(
+        it is size or (it.doubt is not None and size in open_sizes_in(it.doubt.subject))
+        for it in open_sizes_in(dim)
+    )
 
 
 def _is_linear(dim: Any) -> bool:

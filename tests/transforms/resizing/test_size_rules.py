@@ -70,6 +70,13 @@ def windows_with_a_bias(h, w):
     return image(h, w, body, cut=cut, rows=rows, bias=noise(4))
 
 
+def cut_twice(h, w):
+    body = """a = Reshape(x, pairs) b = Add(a, two) c = ReduceSum<keepdims=0>(b, last)
+        d = Reshape(c, again) y = Add(d, two)"""
+    pairs, again = [1, 2, h, w // 2, 2], [1, 2, h, w // 4, 2]
+    return image(h, w, body, pairs=pairs, again=again, two=noise(2), last=[-1])
+
+
 def transposed_convolution(h, w):
     body = f"y = ConvTranspose<strides=[2,2], output_shape=[{2 * h},{2 * w}]>(x, kernel)"
     return image(h, w, body, kernel=noise(2, 1, 2, 2))
@@ -107,6 +114,7 @@ def shifted_windows(h, w):
         skip_connection,
         pooled_and_scaled_back,
         windows_with_a_bias,
+        cut_twice,
         assignment_to_a_slice,
         sampling_grid,
         cell_centres,
