@@ -41,7 +41,7 @@ def stored_array(model: Model, stored: Stored, name: str) -> Any:
             numbers
         )
         return dense
-    except (ValueError, IndexError, TypeError) as reason:
+    except (ValueError, IndexError, TypeError, MemoryError) as reason:
         _fail(f"{quoted(name)} can't be read: {reason}", "onnxtext check says more")
 
 

@@ -58,9 +58,6 @@ def patches_for(graph):
         "add_output": f"add_output {{ name: {middle} }}",
         "insert, then remove": f"insert {{ after: {middle} {identity} }}"
         'remove { match { name: "swept" } }',
-        "prune duplicates": "prune { duplicates: true }",
-        "inline": "inline { }",
-        "fold": "fold { }",
         **opset_patches(),
     }
 

@@ -194,6 +194,10 @@ def _short_mask(node: NodeDraft) -> None:
             raise NotConvertible("its mask may be shorter than the keys, and would not be padded")
 
 
+def _is_plain_attention(node: NodeView) -> bool:
+    return node.operator.output_count < 4 and not node.has_attribute("softmax_precision")
+
+
 _LAYER = OperatorEntry(family="layer")
 _PRODUCT = _LAYER._replace(scaling=Scaling.CONTRACTION)
 _MATMUL = _PRODUCT._replace(shape=_matmul_shape, batch=_matmul)
@@ -228,7 +232,7 @@ ROWS = [
             refit=_refit_attention,
             position_slots=[3],
             batch=_attention,
-            trusts_reference=never,
+            trusts_reference=_is_plain_attention,
             mask_slot=3,
             downgrades={24: _short_mask},
         ),

@@ -22,7 +22,7 @@ from onnxtext.ops.dims import (
     old_size,
 )
 from onnxtext.ops.entries import Sizes, ValueRule, as_dim
-from onnxtext.ops.entry import OperatorEntry, Shapes, never, rows
+from onnxtext.ops.entry import OperatorEntry, Shapes, rows
 from onnxtext.ops.refitting import Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView, counted_from_front, replaced
@@ -184,7 +184,9 @@ ROWS = [
     *rows(
         "NegativeLogLikelihoodLoss 12-22, SoftmaxCrossEntropyLoss 12-13",
         OperatorEntry(
-            shape=_loss_shape, trusts_reference=never, options={"reduction": "none sum mean"}
+            shape=_loss_shape,
+            trusts_reference=lambda node: not node.has_input(2),
+            options={"reduction": "none sum mean"},
         ),
     ),
 ]
