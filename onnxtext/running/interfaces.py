@@ -150,7 +150,7 @@ class Interfaces:
         if inner := next((name for name in known.frozen if name not in self.old_inputs), None):
             return f"the inner value {quoted(inner)} is a constant now"
         for slot in slots:
-            if slot.new and not slot.old:
+            if slot.new and not slot.old and slot.new.value.is_used:
                 return f"the input {quoted(slot.name)} is new"
             if slot.old and slot.new and not _takes_same_data(slot.old, slot.new, slot.batch_axis):
                 if slot.old.name in known.resized:

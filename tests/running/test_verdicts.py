@@ -27,6 +27,13 @@ def test_an_input_whose_values_are_not_read_is_no_gap(body):
     assert onnxtext.verify(graph, graph)
 
 
+def test_a_weight_that_an_optimiser_left_as_an_unused_input_is_no_obstacle():
+    graph = "g (float[4] x, float[4] w) => (float[4] y) {{ y = Mul(x, {}) }}"
+    old, new = model(graph.format("w"), w=noise(4)), model(graph.format("v"), v=noise(4))
+    assert onnxtext.verify(old, new)
+    assert verdict(old, model(graph.format("w"))) == "not compared"
+
+
 def rare_branch(operator):
     return model(f"""g (float[4] x) => (float[4] y) <float far = {{1e6}}> {{
         s = ReduceSum<keepdims=0>(x)  c = Greater(s, far)
