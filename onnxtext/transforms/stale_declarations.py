@@ -20,17 +20,21 @@ from onnxtext.transforms.liveness import Needs, downstream
 
 
 def correct_declarations(model: Model, inputs: Collection[Value]) -> bool:
-    """Of the inner values behind these inputs, and all that they meet. Says if any was stale."""
-    if not any(scope.graph.value_info for scope in model.main.walk()):
+    """Of the values behind these inputs, and all that they meet. Says if any was stale."""
+    outputs = (entry.type.tensor_type.shape for entry in model.main.graph.output)
+    has_negative = any(dim.dim_value < 0 for shape in outputs for dim in shape.dim)
+    if not (has_negative or any(scope.graph.value_info for scope in model.main.walk())):
         return False
     proven, symbols, has_changed = Analysis.of(model), input_symbols(model), False
     for value in Needs(downstream(model.main, inputs)).values:
         is_public = value.scope is model.main and value.is_output
-        if not value.producer or is_public or value in model.stated:
+        if not value.producer or value in model.stated:
             continue
         for declaration in value.declarations:
             tensor = declaration.type.tensor_type
-            if tensor.HasField("shape"):
+            if is_public:
+                has_changed |= _fill_negative(tensor.shape, proven.fact_of(value).dims or ())
+            elif tensor.HasField("shape"):
                 has_changed |= _correct(tensor.shape, proven.fact_of(value).dims, symbols)
     return has_changed
 
@@ -58,6 +62,15 @@ def _renew(shape: TensorShapeProto, proven: Dims) -> None:
     for dim, size in zip(shape.dim, proven, strict=True):
         if is_known(size) and not dim.dim_param:
             set_dim(dim, written(size))
+
+
+def _fill_negative(shape: TensorShapeProto, proven: Dims) -> bool:
+    """An output's -1 passes only until onnx, too, can infer the number that it stands for."""
+    pairs = zip(shape.dim, proven, strict=True) if len(shape.dim) == len(proven) else ()
+    filled = [(dim, size) for dim, size in pairs if dim.dim_value < 0 and isinstance(size, int)]
+    for dim, size in filled:
+        dim.dim_value = size
+    return bool(filled)
 
 
 def _correct(shape: TensorShapeProto, proven: Dims | None, symbols: Container[object]) -> bool:

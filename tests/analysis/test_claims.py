@@ -133,3 +133,11 @@ def test_an_old_recording_leaves_expressions_as_its_release_did():
         { y = Concat <axis = 0> (cache, x) }""")
     steps = '# Recorded from a.onnx\nrename { kind: DIM from: "P" to: "past" }'
     assert dims(patched(model, steps).graph.output[0]) == ["P + 1"]
+
+
+def test_an_output_of_minus_one_gets_the_size_that_onnx_now_infers():
+    graph = """g (float[q, 6] x) => (float[q, q] y) <int64[1] six = {6}, int64[1] one = {1}>
+        { n = Shape <end = 1> (x) m = Div(n, one) t = Concat <axis = 0> (m, six)
+          y = Reshape(x, t) }"""
+    new = patched(unnamed(build(graph), -1), 'set_shape { name: "x" dims: [2, 6] }')
+    assert dims(new.graph.output[0]) == [2, 6]
