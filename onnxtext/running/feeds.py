@@ -24,6 +24,8 @@ from onnxtext.running.runtime import travels_as_float
 from onnxtext.running.size_solver import Need, Sizes, needs_of, solve
 
 _MAX_ELEMENTS = 1 << 30
+_MAX_CHOSEN = 1 << 22
+"""For the product of an input's free sizes. Contradictory demands may ask for more."""
 _MOST_COMBINATIONS = 32
 _MOST_SIZES_TRIED = 4
 _MOST_RUNS, _BUDGET = 24, 10**8
@@ -96,6 +98,7 @@ class Feeder:
         self.roles = {model: Roles(self.axes.trace(model)) for model in models}
         self.needs = self.axes.needs + needs_of(self.roles[models[0]].trace)
         self._kinds = self.axes.kinds(self.needs)
+        self._solutions: dict[tuple[object, ...], Sizes] = {}
         self.changed_rows: Callable[[int], list[int]] = lambda _: []
         """The rows in which tables of some length differ between the models."""
         self._roles = [self._role_of(slot) for slot in slots]
@@ -152,7 +155,7 @@ class Feeder:
         tried = []
         is_final = recipe.is_aimed or len(self.given) == len(self.slots)
         for each in [recipe] if is_final else self._tamer(recipe):
-            sizes = solve([*each.needs, *self.needs], self._preferred(each))
+            sizes = self._solve(each.needs, self._preferred(each))
             key = sizes, each.floats, each.integer, each.is_padded
             if key not in tried:
                 tried.append(key)
@@ -173,9 +176,14 @@ class Feeder:
                 other = np.where(array > 0, array.astype(float) - 1, 1).astype(array.dtype)
             yield other
 
+    def _solve(self, needs: tuple[Need, ...], preferred: Sizes) -> Sizes:
+        if (key := (needs, *preferred.items())) not in self._solutions:
+            self._solutions[key] = solve([*needs, *self.needs], preferred)
+        return self._solutions[key]
+
     def _work(self, recipe: Recipe) -> int:
         """About how many numbers a run reads. An unknown size counts as the largest one."""
-        sizes = solve([*recipe.needs, *self.needs], self._preferred(recipe))
+        sizes = self._solve(recipe.needs, self._preferred(recipe))
         sites = next(iter(self.roles.values())).trace.sites
         shapes = [tensor.fact.dims for site in sites for tensor in site.inputs if tensor]
         counts = [None if dims is None else substitute(product_of(dims), sizes) for dims in shapes]
@@ -226,7 +234,7 @@ class Feeder:
         if recipe.number % 2 and not recipe.is_aimed:
             # Else a size that the graph forces up would come out the same in every run.
             first = self._preferred(_RECIPES[0])
-            for name, size in solve(self.needs, first).items():
+            for name, size in self._solve((), first).items():
                 if size > first[name] and size >= sizes[name] > 1 and self._kinds[name] != "batch":
                     sizes[name] = size + size // 2
         return sizes
@@ -273,7 +281,8 @@ class Feeder:
             if slot.rank is None or not all(t in datatypes.NAMES and t for t in types):
                 kind = slot.sides[0].type
                 raise NoData(f"no data can be made up for {quoted(slot.name)} ({kind})")
-            if math.prod(shape) > _MAX_ELEMENTS or len(shape) > 32:
+            chosen = math.prod(sizes[d] for d in self.axes.shapes[index] if isinstance(d, str))
+            if math.prod(shape) > _MAX_ELEMENTS or chosen > _MAX_CHOSEN or len(shape) > 32:
                 raise NoData(f"{quoted(slot.name)} is too large to make up data for")
         # Each input has its own stream, so that giving one leaves the others as they were.
         stream = zlib.crc32(ascii(slot.sides[-1].name).encode())

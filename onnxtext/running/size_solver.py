@@ -16,6 +16,8 @@ from onnxtext.ops.view import Misfit, Unknown
 Sizes = dict[str, int]
 
 _LARGEST = 1 << 20
+_ROOMY = 3
+"""An axis of this length has a middle. That is wished for, and not needed."""
 _MOST_STEPS = 1100
 """Enough to reach the next multiple of 1,024."""
 
@@ -62,7 +64,7 @@ def needs_of(trace: Trace) -> list[Need]:
         if entry.keeps_order and source and shapes and shapes[0]:
             # The -1 of a Reshape must come out whole.
             needs.append(Need(product(source), product(shapes[0])))
-    needs += [Need(dim, least, is_exact=False) for least in (1, 3) for dim in computed]
+    needs += [Need(dim, least, is_exact=False) for least in (1, _ROOMY) for dim in computed]
     return [need for need in dict.fromkeys(needs) if need.is_solvable]
 
 
@@ -73,6 +75,21 @@ def solve(
     allows: Callable[[str, int], bool] = lambda _symbol, _size: True,
 ) -> Sizes:
     """Sizes near the preferred ones. A need that can't be met is passed over: the run will tell."""
+    needs = list(needs)
+    strict = [need for need in needs if need.is_exact or need.right != _ROOMY]
+    found = _solved(needs, preferred, pinned, allows)
+    if len(strict) == len(needs) or all(need.holds(found) for need in strict):
+        return found
+    options = found, _solved(strict, preferred, pinned, allows)
+    return max(options, key=lambda sizes: sum(need.holds(sizes) for need in strict))
+
+
+def _solved(
+    needs: list[Need],
+    preferred: Sizes,
+    pinned: Mapping[str, int],
+    allows: Callable[[str, int], bool],
+) -> Sizes:
     defined: dict[str, Dim] = dict(pinned)
     left_over = []
     for need in needs:

@@ -67,6 +67,17 @@ def test_sizes_are_multiples_of_what_a_skip_connection_needs():
     assert all(h % 7 == w % 7 == 0 and h != w for *_, h, w in shapes_fed(report)["x"])
 
 
+def test_free_dims_shrink_to_the_few_patches_that_a_table_has():
+    patches = model(
+        """g (float[n, 1, h, w] x) => (float[n, 1, ?] y)
+        { p = MaxPool<kernel_shape=[16, 16], strides=[16, 16]>(x)
+        f = Reshape(p, s)  y = MatMul(f, t) }""",
+        s=[0, 1, -1],
+        t=noise(4, 2),
+    )
+    assert onnxtext.verify(patches, patches)
+
+
 LOOKUPS = [
     "y = Gather(table, ids)",
     "t = Mul(table, two)  y = Gather(t, ids)",
