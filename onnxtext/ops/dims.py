@@ -512,8 +512,12 @@ def _is_never_negative(dim: Dim, depth: int) -> bool:
 
 def _spell_atom(atom: Symbol) -> str:
     if isinstance(atom, str):
-        return atom
+        # Twice the symbol `a+b` is not `2*a+b`.
+        return f"({atom})" if any(sign in atom for sign in "+-*/%") else atom
     if atom.kind != "//":
         return f"{atom.kind}({', '.join(sorted(map(str, atom.arguments)))})"
-    operands = (str(it) if isinstance(it, int | str) else f"({it})" for it in atom.arguments)
+    operands = (
+        _spell_atom(it) if isinstance(it, str) else str(it) if isinstance(it, int) else f"({it})"
+        for it in atom.arguments
+    )
     return f"({'//'.join(operands)})"

@@ -77,7 +77,7 @@ def substitute_symbols(
             new = mapping[text]
         elif isinstance(meaning, Expression) and not meaning.symbols.isdisjoint(mapping):
             new = substitute(meaning, mapping)
-            if isinstance(new, int) and new < 0:
+            if isinstance(new, int) and not 0 <= new < 1 << 63:
                 refuse(f"the dim {quoted(text)} would be {new}")
             if former is not None:
                 former.setdefault(text, []).append(dim)

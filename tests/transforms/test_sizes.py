@@ -156,6 +156,24 @@ def test_a_symbol_can_not_be_bound_against_its_sum():
     assert "past + 1" in refusal(build(CACHE), 'set_dim { symbol: "past + 1" to: 0 }')
 
 
+TWICE = """g (float[n] x, float[a, b] other) => (float["2*n"] y) { y = Concat <axis = 0> (x, x) }"""
+
+
+@pytest.mark.parametrize(
+    "step", ['set_dim { symbol: "n" to: "a+b" }', 'rename { kind: DIM from: "n" to: "a+b" }']
+)
+def test_a_sum_in_place_of_a_factor_keeps_its_meaning(step):
+    sizes = 'set_dim { symbol: "a" to: 1 } set_dim { symbol: "b" to: 2 }'
+    new = patched(patched(build(TWICE), step), sizes)
+    assert (
+        dims(new.graph.output[0]) == [6] == list(run(new, x=noise(3), other=noise(1, 2))[0].shape)
+    )
+
+
+def test_a_product_that_no_dim_can_hold_is_refused():
+    assert "would be" in refusal(build(TWICE), f'set_dim {{ symbol: "n" to: {1 << 62} }}')
+
+
 VENDOR = ', "acme" : 1'
 FLAT = ", int64[2] t = {-1, 32}"
 
