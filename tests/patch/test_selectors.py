@@ -55,6 +55,22 @@ def test_a_pattern_looks_only_at_what_the_field_takes():
     assert "no input matches" in refusal(layers(), 'remove_input { name { regex: "^q" } }')
 
 
+def test_the_weights_of_an_old_model_are_no_inputs_to_a_pattern():
+    text = "g (float[1,2] x, float[2] w) => (float[1,2] y) <float[2] w = {1, 2}> { y = Add(x, w) }"
+    model = build(text, opset=8)
+    model.ir_version = 3
+    steps = 'set_batch { to: 3 input { regex: "." } } set_type { name { regex: "." } to: DOUBLE }'
+    assert_allclose(run(patched(model, steps), x=np.zeros((3, 2)))[0], [[1, 2]] * 3)
+
+
+def test_a_name_that_is_not_utf8_is_not_passed_over():
+    document = onnxtext.load(build(CHAIN).SerializeToString().replace(b"h1", b"h\xff"))
+    assert len(document.patch('add_output { name { regex: "h[02]" } }').outputs) == 3
+    for pattern in ('regex: "^h"', "match { }"):
+        with pytest.raises(onnxtext.Error, match="not UTF-8"):
+            document.patch(f"add_output {{ name {{ {pattern} }} }}")
+
+
 def test_a_step_with_one_name_is_repeated():
     node = 'node { op_type: "Add" input: ["@in", "@in"] output: "@out" }'
     model = patched(build(CHAIN), f'insert {{ after {{ regex: "^h[12]" }} {node} }}')

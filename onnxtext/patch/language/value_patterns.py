@@ -48,12 +48,21 @@ class ValuePattern(Block):
             slots = slice(self.output, None if self.output is None else self.output + 1)
             written = {name for node in here for name in node.outputs[slots]}
             found = [name for name in found if name in written]
-        texts = [name for name in found if isinstance(name, str)]
-        selected = [name for name in texts if not self.regex or self.regex.search(name)]
+        selected = [name for name in found if not self.regex or self.regex.search(_text(name))]
         if not selected:
-            hint = f"it was tried on {listed(texts, 8)}" if texts else ""
-            self.miss(f"no {kind.noun} matches this pattern", hint=hint)
+            tried = [*map(_text, found)]
+            hints = [f"it was tried on {listed(tried, 8)}"] if tried else []
+            if any(node.subgraphs for scope in scopes for node in scope.nodes):
+                hints.append("it does not look into subgraphs, unless within names their owner")
+            self.miss(f"no {kind.noun} matches this pattern", hint="; ".join(hints))
+        for name in selected:
+            if not isinstance(name, str):
+                self.refuse(f"the pattern selects {quoted(name)}, which is not UTF-8")
         return selected
+
+
+def _text(name: str | bytes) -> str:
+    return name.decode(errors="replace") if isinstance(name, bytes) else name
 
 
 class Names(Kind[str]):
@@ -82,11 +91,16 @@ def _constants(scope: Scope) -> list[str]:
     return [it.name for it in values if it.initializer or stored_constant(it) is not None]
 
 
+def _inputs(scope: Scope) -> list[str]:
+    """Without the weights, which IR 3 lists among the inputs."""
+    return [name for name in scope.input_names if stored_constant(Value(scope, name)) is None]
+
+
 VALUES = Names("value", _values)
 CONSTANTS = Names("constant", _constants)
-INPUT_NAMES = Names("input", lambda scope: scope.input_names)
+INPUT_NAMES = Names("input", _inputs)
 OUTPUT_NAMES = Names("output", lambda scope: scope.output_names)
-PORTS = Names("input or output", lambda scope: [*scope.input_names, *scope.output_names])
+PORTS = Names("input or output", lambda scope: [*_inputs(scope), *scope.output_names])
 
 
 def spelled_out_steps(step: S, edit: Edit) -> list[S]:
