@@ -46,7 +46,10 @@ def _per_feature(node: NodeView, *slots: int) -> Dims:
 
 
 def _norm(node: NodeView) -> Shapes:
-    return [shape_as(_LAYER_NORM, node, 0, 1, 2), None, None]
+    dims = shape_as(_LAYER_NORM, node, 0, 1, 2)
+    # Over several axes, onnxruntime's inference and its kernel disagree on the statistics.
+    statistics = (*dims[:-1], 1) if node.axis(-1) == len(dims) - 1 else None
+    return [dims, statistics, statistics]
 
 
 def _skip_norm(node: NodeView) -> Shapes:
@@ -55,7 +58,8 @@ def _skip_norm(node: NodeView) -> Shapes:
         skip = node.dims(1, 2, len(dims))
         node.shaped(1, (*skip[:-2], *dims[-2:]))
         node.broadcast_to(1, dims)
-    return [_per_feature(node, 2, 3, 4), None, None, dims]
+    statistics = (*dims[:-1], 1)
+    return [_per_feature(node, 2, 3, 4), statistics, statistics, dims]
 
 
 @lanes

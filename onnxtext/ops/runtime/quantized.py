@@ -14,7 +14,7 @@ from onnxtext.ops.batching.lanes import (
     shifted,
 )
 from onnxtext.ops.batching.sites import Site
-from onnxtext.ops.dims import Dim, Dims, at_most, ceil_divide, multiply, product
+from onnxtext.ops.dims import Dim, Dims, at_most, ceil_divide, differ, multiply, product
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes
 from onnxtext.ops.families import convolution, movement, quantization, recurrent
 from onnxtext.ops.runtime.fused import CONV, GEMM, MATMUL, channels_first, channels_last
@@ -257,7 +257,8 @@ def _convolution(node: NodeView) -> Shapes:
 
 
 def _scaled(node: NodeView) -> Shapes:
-    holds(node, 1, 1, node.dims()[node.axis(1)] if node.rank() > 1 else product(node.dims()))
+    if differ(product(node.dims(1)), 1):
+        holds(node, 1, node.dims()[node.axis(1)] if node.rank() > 1 else product(node.dims()))
     holds(node, 2, product(node.dims(1)), source=1)
     return node.dims()
 
