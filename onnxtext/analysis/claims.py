@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from onnxtext.analysis.frames import Frame
+from onnxtext.analysis.origins import Origins
 from onnxtext.analysis.walk import Analysis, in_all, rename_keys, with_unknowns
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.graph.model import Model, Node, Pinned, Scope, Value
@@ -73,7 +74,12 @@ class Claims(Analysis):
         """Values whose unknown sizes may have changed."""
         self._behind_opaque: dict[Value, _Doubt] = {}
         self._round: dict[Value, Renewal | None] = {}
+        self._origins = Origins()
+        self._follows_origins = self.reviews_all = not model.replays_old_recording and any(
+            node.proto.domain and is_opaque(ruling_schema(node)) for node in model.nodes()
+        )
         super().__init__(model)
+        self._origins.settle()
 
     def fact_of(self, value: Value) -> Fact:
         fact = super().fact_of(value)
@@ -111,6 +117,7 @@ class Claims(Analysis):
 
     def _rename(self, moves: Mapping[Value, str], pending: dict[Value, None]) -> None:
         super()._rename(moves, pending)
+        self._origins.rename(moves)
         for table in (self.renewals, self._assumed, self._pinned):
             rename_keys(table, moves)
 
@@ -139,9 +146,12 @@ class Claims(Analysis):
         self._round.clear()
         self._doubted.clear()
         self._behind_opaque.clear()
+        self._origins.settle()
 
     def _is_doubted(self, value: Value) -> bool:
-        return value in self._doubted or value in self._behind_opaque
+        return any(
+            value in it for it in (self._doubted, self._behind_opaque, self._origins.changed)
+        )
 
     def _former_frame(self, frame: Frame) -> Frame | None:
         frames = None if self._former is None or frame.calls else self._former.get(frame.scope)
@@ -156,6 +166,9 @@ class Claims(Analysis):
         return fact
 
     def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
+        if self._follows_origins and not frame.calls:
+            is_unknown = is_opaque(outcome.operator.schema) and not self.model.function_of(node)
+            self._origins.note(node, outcome.operator, is_unknown=is_unknown)
         if self._former is None or frame.calls:
             return super()._outputs(frame, node, outcome)
         former = self._former_frame(frame)
@@ -174,6 +187,9 @@ class Claims(Analysis):
             present = super()._outputs(frame, node, outcome)
             return [old or fact for old, fact in zip(olds, present, strict=False)]
         loss = _loss_of_inputs(last, outcome) if last else Loss.NONE
+        for slot in self._origins.changed_slots(node):
+            if last and (was := last.inputs[slot]) and _hides_sizes(was):
+                loss = Loss.RANK
         if self._doubted and not loss:
             values = [*map(node.scope.find, node.inputs)]
             values += [body.find(name) for body in node.subgraphs for name in body.output_names]

@@ -588,6 +588,8 @@ class Model:
         self.former_subjects: dict[str, str] = {}
         """The same for renamed nodes, whose names are often those of values too."""
         self.main: Scope
+        self.replays_old_recording = False
+        """Such a patch counts on the declarations that the first release kept."""
         self.stated: set[Value] = set()
         """The inner values and outputs whose shape a patch has set."""
         self.reindex()

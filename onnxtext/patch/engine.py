@@ -77,6 +77,7 @@ class Draft:
             model.stated = {
                 Value(model.main, n) for s, n in self.model.stated if s is self.model.main
             }
+        model.replays_old_recording = any(step.reader.is_old_recording for step in steps)
         edit = Edit(model, result.correspondence)
         if any(step.changes_sizes for step in steps):
             edit.sizes.begin()
@@ -97,7 +98,7 @@ class Draft:
             result.reports += [f"{step.block.name}: {report}", *(f"  {d}" for d in edit.details)]
             edit.details.clear()
         edit.update_declarations()
-        if edit.has_inferred and any(step.reader.is_old_recording for step in steps):
+        if edit.has_inferred and model.replays_old_recording:
             # It was recorded against declarations that followed each step in another way.
             renew_changed_declarations(model, self.model)
         if is_whole:

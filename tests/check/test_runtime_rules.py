@@ -132,6 +132,62 @@ def test_declarations_behind_an_unknown_operator_are_loosened_aloud(indices, exp
     assert dims(onnx.load(tmp_path / "m.onnx").graph.output[0]) == expected
 
 
+PLUGINS = build(
+    """g (float[2,8] x) => (float[2,16] y)
+    { t = acme.Mix(x)  u = Relu(t)  v = ReduceMax<axes = [0]>(u)  y = acme.Widen(v) }""",
+    opset=17,
+    imports=VENDORS,
+)
+BEHIND_MIX = 'insert { after: "t" node { op_type: "%s" input: "@in" output: "@out" } }'
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_in_doubt"),
+    [
+        (BEHIND_MIX % "Transpose", True),
+        ('remove { match { op_type: "Mix" } }', True),
+        ('set_node { match { op_type: "Relu" } op_type: "Transpose" }', True),
+        ('set_node { match { op_type: "ReduceMax" } attrs { keepdims: 0 } }', True),
+        ('set_node { match { op_type: "Widen" } input: "u" }', True),
+        (BEHIND_MIX % "Tanh", False),
+        ('rename { from: "u" to: "w" } remove { match { op_type: "Relu" } }', False),
+        ('set_shape { name: "t" type: FLOAT dims: [2, 8] }', False),
+        ("set_opset { to: 21 }", False),
+    ],
+)
+def test_an_edit_between_unknown_operators_is_seen_without_types(steps, is_in_doubt, tmp_path):
+    result = onnxtext.load(PLUGINS).patch(steps)
+    codes = [it.code for it in result.save(tmp_path / "m.onnx")]
+    assert ("uncertain-shape" in codes) == is_in_doubt
+    assert result.outputs[0].dims == ((None, None) if is_in_doubt else (2, 16))
+
+
+def test_an_old_recording_keeps_the_declarations_that_it_counts_on():
+    steps = """# Recorded from "a.onnx" to "b.onnx".
+version: 1
+set_node { match { op_type: "ReduceMax" } attrs { axes: [1] } }"""
+    assert dims(patched(PLUGINS, steps).graph.output[0]) == [2, 16]
+
+
+def test_one_scale_for_a_whole_tensor_needs_no_axis():
+    model = build(
+        """g (uint8[1,2] x) => (float[1,2] y) <float s = {0.5}>
+        { y = com.microsoft.DequantizeLinear<axis = 3>(x, s) }""",
+        imports=VENDORS,
+    )
+    assert not onnxtext.load(model).check()
+
+
+def test_a_norm_that_gives_its_statistics_is_rebatched():
+    model = build(
+        """g (float[1,3,2] x) => (float[1,3,2] y, float[1,3,1] deviation) <float[2] w = {1, 2}>
+        { y, deviation = SimplifiedLayerNormalization(x, w) }"""
+    )
+    new, samples = patched(model, "set_batch { to: 4 }"), noise(4, 3, 2)
+    assert dims(new.graph.output[1]) == [4, 3, 1]
+    assert (run(new, x=samples)[1][3:] == run(model, x=samples[3:])[1]).all()
+
+
 def test_binding_a_symbol_casts_no_doubt(tmp_path):
     result = onnxtext.load(UNKNOWN).patch('set_dim { symbol: "s" to: 3 }')
     assert [it.code for it in result.save(tmp_path / "m.onnx")] == ["unchecked-operator"]
