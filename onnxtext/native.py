@@ -38,6 +38,11 @@ def preload() -> None:
     package = None if "onnx" in sys.modules else importlib.util.find_spec("onnx")
     if package is None:
         return
+    if sys.platform == "win32":
+        # The wheel keeps the extension's libraries here, which only its package tells Windows.
+        for folder in package.submodule_search_locations or ():
+            if os.path.isdir(libraries := folder + ".libs"):
+                os.add_dll_directory(libraries)
     for name in (_MESSAGES, _EXTENSION):
         spec = PathFinder.find_spec(name, package.submodule_search_locations)
         if spec and spec.loader and name not in sys.modules:

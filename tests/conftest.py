@@ -1,6 +1,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -23,6 +24,20 @@ def pytest_runtest_call():
         if WITH_OLD_RUNTIME.search(str(error)) and sys.version_info < (3, 11):
             pytest.skip("needs a newer onnxruntime than Python 3.10 has")
         raise
+
+
+@pytest.fixture(autouse=sys.platform == "win32")
+def _skipping_without_symlinks(monkeypatch):
+    """Windows wants a privilege for a symlink, and Wine only pretends to make one."""
+    make = os.symlink
+
+    def symlink(target, link, *arguments, **options):
+        with suppress(OSError):
+            make(target, link, *arguments, **options)
+        if not os.path.islink(link):
+            pytest.skip("needs symlinks")
+
+    monkeypatch.setattr(os, "symlink", symlink)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or file names")
 
 
 def contents(folder):

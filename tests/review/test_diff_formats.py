@@ -3,6 +3,7 @@ import re
 
 import pytest
 from diff_support import HOSTILE_NAMES, exported_chain, model_of
+from faults import posix
 from markdown_it import MarkdownIt
 from onnx import helper
 
@@ -47,6 +48,7 @@ def test_hostile_names_stay_text(name):
     assert not re.search("direction |#36;#36;|#58;fa|#92;n", picture)
 
 
+@posix
 def test_a_hostile_file_name_stays_code(tmp_path):
     path = tmp_path / "`<b>``.onnx"
     path.write_bytes(exported_chain(["Abs"]).SerializeToString())

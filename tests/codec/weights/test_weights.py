@@ -146,12 +146,13 @@ def test_a_location_may_not_leave_the_folder(location, suffix, tmp_path):
     text = onnxtext.load(with_data_file(tmp_path)).text
     inner = tmp_path / "inner"
     inner.mkdir()
-    (inner / "link").symlink_to(tmp_path / "m.data")
-    location = location.format(outside=tmp_path / "m.data")
+    if location == "link":
+        (inner / "link").symlink_to(tmp_path / "m.data")
+    location = location.format(outside=(tmp_path / "m.data").as_posix())
     (inner / "m.txtpb").write_text(text.replace('"m.data"', f'"{location}"'))
     with pytest.raises(onnxtext.Error, match="weights-location"):
         onnxtext.load(inner / "m.txtpb").save(inner / f"out{suffix}", check=False)
-    assert sorted(os.listdir(inner)) == ["link", "m.txtpb"]
+    assert set(os.listdir(inner)) - {"link"} == {"m.txtpb"}
 
 
 def test_a_model_cache_of_symlinks_is_read_and_never_written_through(tmp_path):
