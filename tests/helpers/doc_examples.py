@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import SkipTest
 
 from support import FIXTURES, ROOT
 
@@ -21,6 +22,8 @@ def run_page(page, folder):
     Output that the page shows must be the real one; `...` stands for any text. A command may fail
     only where the page shows its output. Returns how many commands ran.
     """
+    if os.name != "posix":
+        raise SkipTest("the examples are written for bash")
     shutil.copytree(FIXTURES, folder / "fixtures", dirs_exist_ok=True)
     shutil.copy(ROOT / "onnx.proto", folder)
     (folder / "out").mkdir(exist_ok=True)
