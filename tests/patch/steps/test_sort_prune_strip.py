@@ -153,3 +153,23 @@ def test_ir_3_needs_its_initializer_inputs():
 def test_a_tidy_model_keeps_its_bytes(step):
     model = unary(f"y = {branch('u = Neg(x)')}", "<bool c = {1}>")
     assert patched(model, step).SerializeToString() == model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("declared", "nodes"),
+    [
+        ("<int64[1] n>", "y = Neg(r)  r = {branch}  n = Shape(r)"),
+        ("", "r = {branch}  n = Exp(x)  a = Abs(n)  y = Neg(r)"),
+    ],
+)
+def test_sort_renames_an_inner_value_that_would_be_taken_for_an_outer_one(declared, nodes):
+    source = "x" if declared else "a"
+    branch = f"""If(c) <then_branch = t () => (float[2] u) {{ n = Neg({source})  u = Neg(n) }},
+                        else_branch = e () => (float[2] v) {{ v = Abs(x) }}>"""
+    body = nodes.format(branch=branch)
+    result = patched(
+        build(f"g (float[2] x, bool c) => (float[2] y) {declared} {{ {body} }}"), "sort {}"
+    )
+    onnx.checker.check_model(result, full_check=True)
+    expected = -X if declared else -np.exp(X)
+    np.testing.assert_allclose(run(result, x=X, c=np.array(True))[0], expected, 1e-5)
