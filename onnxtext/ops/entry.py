@@ -107,6 +107,8 @@ class OperatorEntry(NamedTuple):
     scaling: Scaling = Scaling.KEPT
     takes_type: Callable[[NodeView, int], bool] = lambda node, elem: True
     """Whether the node also works in another type that its schema allows."""
+    jumps: bool = False
+    """Whether the last digit of an operand can change the result by a whole step."""
     mask_slot: int | None = None
     """The input in which one huge negative number is as good as another."""
     variance_slot: int | None = None

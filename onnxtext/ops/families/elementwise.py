@@ -352,8 +352,8 @@ def _binary(function: Callable[..., Entry], **fields: Any) -> OperatorEntry:
 ROWS = [
     *rows(
         "Acosh 9-22, Asin 7-22, Asinh 9-22, Atan 7-22, Atanh 9-22, BitwiseNot 18, Celu 12-28,"
-        "Elu 1-22, IsInf 10-20, IsNaN 9-20, LeakyRelu 1-16, RegexFullMatch 20, Round 11-22,"
-        "Shrink 9, Softplus 1-22, ThresholdedRelu 10-22",
+        "Elu 1-22, IsInf 10-20, IsNaN 9-20, LeakyRelu 1-16, RegexFullMatch 20, Shrink 9,"
+        "Softplus 1-22, ThresholdedRelu 10-22",
         _UNARY,
     ),
     *rows(
@@ -381,8 +381,9 @@ ROWS = [
         "Sqrt 1-13",
         _unary(lambda it: sqrt(it) if is_number(it) and it >= 0 else None, Scaling.ROOT),
     ),
-    *rows("Ceil 1-13", _UNARY._replace(value=_rounding(math.ceil, ceil_divide))),
-    *rows("Floor 1-13", _UNARY._replace(value=_rounding(math.floor, floor_divide))),
+    *rows("Round 11-22", _UNARY._replace(jumps=True)),
+    *rows("Ceil 1-13", _UNARY._replace(value=_rounding(math.ceil, ceil_divide), jumps=True)),
+    *rows("Floor 1-13", _UNARY._replace(value=_rounding(math.floor, floor_divide), jumps=True)),
     *rows(
         "Identity 1-25",
         _UNARY._replace(value=unchanged_entries, moved_slots=[0], keeps_order=True),
@@ -430,7 +431,7 @@ ROWS = [
     *rows("Sub 1-14", _binary(_arithmetic(operator.sub, subtract), scaling=Scaling.SUM)),
     *rows("Mul 1-14", _binary(_product, commutes=True, scaling=Scaling.PRODUCT)),
     *rows("Div 1-14", _BINARY._replace(value=_quotients, scaling=Scaling.QUOTIENT)),
-    *rows("Mod 10-28", _binary(_remainder, downgrades={28: _floored_floats})),
+    *rows("Mod 10-28", _binary(_remainder, jumps=True, downgrades={28: _floored_floats})),
     *rows("Pow 1-15", _BINARY._replace(scaling=Scaling.POWER)),
     *rows("StringConcat 20", _BINARY),
     *rows("BitShift 11-28", _BINARY._replace(options={"direction": "LEFT RIGHT"})),

@@ -68,7 +68,15 @@ class Estimates:
         tensor = self._uses.constant_of(value) if value.producer else stored_initializer(value)
         if tensor is None:
             return ORDINARY
-        return _magnitude(self._survey(value, tensor), value.name)
+        found = _magnitude(self._survey(value, tensor), value.name)
+        return found._replace(is_delicate=self._is_next_to_one(value))
+
+    def _is_next_to_one(self, value: Value) -> bool:
+        """As `1 - epsilon` is, in which the epsilon is what counts."""
+        fact = self._uses.fact_of(value)
+        numbers: Any = fact.data or ()
+        is_single = fact.elem == self._old and len(numbers) == 1 and is_number(numbers[0])
+        return is_single and self.room.blurs(numbers[0])
 
     def reading(self, node: Node, slot: int) -> Reading:
         value, entry = node.input(slot), self._uses.entry_of(node)
@@ -90,6 +98,8 @@ class Estimates:
             and extremes.least + attribute_value(node, "epsilon", 0) < self.room.tiny / 4
         ):
             return Reading(_magnitude(extremes, value.name), fits=False)
+        if self._is_next_to_one(value):
+            return Reading(self.value(value), fits=False)
         if is_variance:
             extremes = extremes._replace(least=math.inf)
         signs = _BOUNDS.get(entry.scaling, ())
@@ -137,11 +147,15 @@ class Estimates:
                     found = found._replace(is_delicate=True)
             if value in self._uses.angles and self._is_large_angle(value, fact.elem, found):
                 found = found._replace(is_delicate=True)
-            if found.is_count and fact.data and all(map(is_number, fact.data)):
-                found = _magnitude(_of_numbers(fact.data), "")
+            is_counted = found.is_count or fact.elem == self._old == INT64
+            if is_counted and fact.data and all(map(is_number, fact.data)):
+                found = _magnitude(_of_numbers(fact.data), "" if found.is_count else found.cause)
+            if self._is_next_to_one(value):
+                found = found._replace(is_delicate=True)
+            found = self._with_attributes(node, view, found)
             if not found.cause and self.room.is_wide(found):
                 found = found._replace(cause=node.subject)
-            self.of[value] = self._with_attributes(node, view, found)
+            self.of[value] = found
 
     def _is_large_angle(self, value: Value, elem: int, found: Magnitude) -> bool:
         """One that is made of integers, such as positions, may be of any size."""
@@ -218,11 +232,18 @@ class Estimates:
 
     def _with_attributes(self, node: Node, view: NodeView, found: Magnitude) -> Magnitude:
         """A number in an attribute, such as Pad's filling, may get into the result."""
-        if self._uses.entry_of(node).scaling is not Scaling.KEPT or is_from_runtime(view.schema):
+        entry = self._uses.entry_of(node)
+        if entry.scaling not in (Scaling.KEPT, Scaling.CLIP) or is_from_runtime(view.schema):
             return found
         numbers = [abs(it) for it in view.operator.attributes.values() if isinstance(it, float)]
+        is_bound = entry.scaling is Scaling.CLIP
+        for number in filter(None, numbers) if is_bound or entry.moved_slots else ():
+            found = found._replace(
+                epsilon=min(number, found.epsilon),
+                is_delicate=found.is_delicate or self.room.blurs(number),
+            )
         high = max(filter(math.isfinite, numbers), default=0)
-        is_huge = high > self.room.huge
+        is_huge = high > self.room.huge and not is_bound
         return widest([found, Magnitude(high, cause=node.subject)]) if is_huge else found
 
     def _passed(self, value: Value) -> Magnitude:
@@ -253,6 +274,9 @@ class Estimates:
             limits = limits._replace(highest=room.largest) if highest > room.largest else limits
             lowest, highest = min(lowest, 1), 1
         found = _magnitude(Extremes(lowest, highest, least), cause)
+        if is_term and 0 < lowest < room.least_epsilon:
+            # Each channel may have an epsilon of its own.
+            found = found._replace(epsilon=lowest)
         is_lost = found.epsilon < room.least_epsilon if is_term else 0 < found.low < room.tiny
         return Reading(found, found.high <= room.largest and not is_lost, limits)
 

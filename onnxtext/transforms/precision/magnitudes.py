@@ -51,6 +51,10 @@ class Capacity(NamedTuple):
         is_rounded = it.is_delicate or (it.is_count and not self.holds_counts)
         return it.high > self.huge or is_lost or is_rounded
 
+    def blurs(self, number: float) -> bool:
+        """Whether rounding would take a tenth or more of a number's distance from 1."""
+        return 0 < abs(abs(number) - 1) < 1 / (self.coarse * 10)
+
 
 _FLOAT = Capacity(3.4028234663852886e38, 2.0**120, 2.0**-126, 2.0**-126, 2.0**18)
 CAPACITIES = {
@@ -58,12 +62,12 @@ CAPACITIES = {
     BFLOAT16: _FLOAT._replace(largest=3.3895313892515355e38, coarse=2.0**4, holds_counts=False),
     FLOAT: _FLOAT,
     DOUBLE: Capacity(math.inf, math.inf, 0, 0, math.inf),
-    INT32: Capacity(2**31 - 1, 2**31 - 1, 0, 0, math.inf),
+    INT32: Capacity(2**31 - 1, 2**24, 0, 0, math.inf),
 }
 
 _SPREAD = 4
 _USUAL_WEIGHTS = 2.0**-10, 2.0**8
-_LARGEST_SAFE_FACTOR = 2.0**16
+_LARGEST_SAFE_FACTOR = 2.0**13
 """Ids and indices times more than this may well leave 32 bits."""
 _ACCUMULATOR = 2.0**24
 """A sum of products of bytes."""
@@ -128,7 +132,8 @@ def result_of(
         case Scaling.ROOT | Scaling.POWER:
             given: Any = (0.5,) if scaling is Scaling.ROOT else node.fact(1).data or (None,)
             if not all(isinstance(entry, int | float) for entry in given):
-                return merged
+                high = _power(first.high, operands[-1].high * _SPREAD)
+                return sized(max(high, merged.high), merged.low, merged.epsilon)
             # Ordinary data has numbers well above 1, which only a high power makes huge.
             high = first.high * _SPREAD if max(given) > _SPREAD else first.high
             ends = [_power(it, exponent) for it in (high, first.low) for exponent in given]
@@ -139,7 +144,7 @@ def result_of(
         case Scaling.EXPONENTIAL:
             return sized(_power(math.e, first.high * _SPREAD if first.high > 1 else 1), 1)
         case Scaling.CONTRACTION if is_integer:
-            return sized(max(merged.high, _ACCUMULATOR), 1)
+            return sized(max(math.prod(it.high for it in operands[:2]), _ACCUMULATOR), 1)
         case Scaling.CONTRACTION:
             factors = [it.high for it in operands[:2]] + [abs(node.attribute("alpha", 1))]
             terms = [it.high * abs(node.attribute("beta", 1)) for it in operands[2:]]

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import lru_cache
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.codec.datatypes import INT32, STRING
+from onnxtext.codec.datatypes import INT32, INT64, STRING
 from onnxtext.codec.weights.arrays import Limits
 from onnxtext.graph.builder import make_attribute
 from onnxtext.graph.model import Model, Node, Scope, Value
@@ -31,7 +31,7 @@ class Why(Enum):
     KEPT = "as keep says"
     RANGE = "for numbers that {new} can't hold"
     EPSILON = "so that an epsilon does not become 0"
-    DELICATE = "as they hold angles, large offsets or sums of squares"
+    DELICATE = "as they hold angles, large offsets, sums of squares or a number next to 1"
     SIZES = "as they compute with sizes"
     SCHEMA = "as their operators take no {new} at this opset"
     UNKNOWN = "as their operators are unknown"
@@ -72,7 +72,9 @@ class Plan:
         self.staying: dict[Node, tuple[Why, str]] = {}
         """Each with the reason, and the constant or node that is the cause."""
         self.staying_ports: list[Value] = []
-        self._entered: set[Scope] = set()
+        self._entered: dict[Scope, set[Node] | None] = {}
+        """For each function, the nodes that stay; None while it is being walked."""
+        self._runs: dict[tuple[Scope, tuple[Magnitude, ...]], list[Magnitude]] = {}
         main = self.model.main
         inputs = [Value(main, name) for name in main.input_names]
         for value in inputs if self._interface else ():
@@ -278,6 +280,8 @@ class Plan:
             it and (it.elem or it.other) for it in types
         ):
             return Why.UNKNOWN
+        if node in self._uses.sizing:
+            return Why.SIZES
         schema = view.schema
         assert schema
         if schema.outputs[0].is_homogeneous or not allows(schema, schema.outputs[0], self.new):
@@ -296,18 +300,17 @@ class Plan:
         estimates = self.estimates
         slots = [at for at, value in enumerate(_slots(node)) if self.elem_of(value) == self.old]
         passed = [estimates.value(node.input(slot)) for slot in slots]
-        is_new = body not in self._entered
-        if why or any(map(estimates.room.is_wide, passed)) or (is_new and self._varies(body)):
+        is_sizing = self.old != INT64 and node in self._uses.sizing
+        # Within the body, a number that is passed looks like data, and not like an offset.
+        is_coarse = any(
+            len(self._uses.fact_of(value).data or ()) == 1 and found.high > estimates.room.coarse
+            for slot, found in zip(slots, passed, strict=True)
+            if (value := node.input(slot))
+        )
+        if why or is_sizing or is_coarse or any(map(estimates.room.is_wide, passed)):
             self._unchanged_functions.add(body)
-        if is_new:
-            self._entered.add(body)
-            stays = body in self._unchanged_functions
-            for value in () if stays else (Value(body, name) for name in body.input_names):
-                if self.elem_of(value) == self.old:
-                    self.converted[value] = None
-            self._walk(body, Why.CALLS if stays else None)
-        for name, result in zip(node.outputs, map(body.find, body.output_slots()), strict=False):
-            found = estimates.value(result)
+        results = map(body.find, body.output_slots())
+        for name, result, found in zip(node.outputs, results, self._run(node, body), strict=False):
             if self.elem_of(result) == self.old and estimates.room.is_wide(found):
                 self._unchanged_functions.add(body)
             wide = filter(estimates.room.is_wide, passed)
@@ -317,8 +320,34 @@ class Plan:
         elif slots or self.old in map(self.elem_of, outputs_of(node)):
             self.staying[node] = why or Why.CALLS, ""
 
+    def _run(self, call: Node, body: Scope) -> list[Magnitude]:
+        """Walk a function with what a call passes, and give the magnitudes of its results."""
+        estimates, first = self.estimates, self._entered.get(body)
+        passed = tuple(estimates.value(call.input(at)) for at in range(len(body.input_names)))
+        if (body, passed) in self._runs or (body in self._entered and first is None):
+            return self._runs.get((body, passed), [])
+        if first is None and self._varies(body):
+            self._unchanged_functions.add(body)
+        stays = body in self._unchanged_functions
+        for name, magnitude in zip(body.input_names, passed, strict=True):
+            estimates.of[value := Value(body, name)] = magnitude
+            if not stays and self.elem_of(value) == self.old:
+                self.converted[value] = None
+        outer, self.staying, self._entered[body] = self.staying, {}, None
+        self._walk(body, Why.CALLS if stays else None)
+        inner = {node for node in self.staying if node.scope.root is body}
+        if first is not None and first != inner:
+            self._unchanged_functions.add(body)
+        outer.update(self.staying)
+        self.staying, self._entered[body] = outer, inner
+        self._runs[body, passed] = [estimates.value(body.find(it)) for it in body.output_slots()]
+        return self._runs[body, passed]
+
     def _varies(self, body: Scope) -> bool:
-        """Whether a value has the old type in only some calls of its function."""
+        """Whether a call omits an input, or a value has the old type in only some calls."""
+        for frame in self._analysis.frames_of(body):
+            if any(frame.facts[it] is None and Value(body, it).is_used for it in body.input_names):
+                return True
         for scope in body.walk():
             frames = self._analysis.frames_of(scope)
             for name in scope.names() if len(frames) > 1 else ():

@@ -14,7 +14,7 @@ from onnxtext.codec.datatypes import INT32, INT64, element_count
 from onnxtext.codec.weights.arrays import map_numbers
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.constants import stored_constant
-from onnxtext.graph.model import Model, Node, Value
+from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import nested_order
 from onnxtext.ops.entry import Scaling
 from onnxtext.ops.schemas import allows, formal_at, schema_of
@@ -97,6 +97,10 @@ class Uses:
             self._note_sizes(node)
             self._note_masking(node)
             self._note_angles(node)
+        holders = {node: bodies for node in nodes if (bodies := _bodies_of(node))}
+        while old != INT64 and self._pass_sizes(holders):
+            for node in reversed(nodes):
+                self._note_sizes(node)
 
     def is_size(self, node: Node, slot: int) -> bool:
         """Whether an input holds sizes, and must keep its type."""
@@ -138,6 +142,9 @@ class Uses:
         entry = self.entry_of(node)
         if entry.scaling is Scaling.PERIODIC:
             self.angles.update(inputs_of(node))
+        elif self.angles and (body := node.scope.model.function_of(node)):
+            pairs = zip(map(node.scope.find, node.inputs), body.input_names, strict=False)
+            self.angles.update(it for it, name in pairs if it and Value(body, name) in self.angles)
         elif self.angles and not self.angles.isdisjoint(outputs_of(node)):
             is_linear = entry.scaling in (Scaling.KEPT, Scaling.PRODUCT, Scaling.QUOTIENT)
             is_linear = is_linear or entry.scaling in ADDING or self._is_outer_product(node)
@@ -163,6 +170,8 @@ class Uses:
 
     def _note_sizes(self, node: Node) -> None:
         entry = self.entry_of(node)
+        if entry.jumps and self._old != INT64 and all(map(self.is_exact, inputs_of(node))):
+            self.sizes.update(outputs_of(node))
         wanted = [
             value
             for value in outputs_of(node)
@@ -184,7 +193,24 @@ class Uses:
                 if self.is_size(node, slot) or (is_cut and self.is_exact(value)):
                     self.sizes.add(value)
 
+    def _pass_sizes(self, holders: dict[Node, list[Scope]]) -> bool:
+        """Follow sizes into and out of bodies. Tells whether that has found more of them."""
+        count = len(self.sizes)
+        for node, bodies in holders.items():
+            taken = [*outputs_of(node), *(Value(b, it) for b in bodies for it in b.input_names)]
+            if any(it in self.sizes and self.fact_of(it).elem == self._old for it in taken):
+                self.sizing.add(node)
+                given = [*map(node.scope.find, node.inputs)]
+                given += (body.find(name) for body in bodies for name in body.output_slots())
+                self.sizes.update(it for it in filter(None, given) if self._is_few(it))
+        return len(self.sizes) > count
+
     def _is_few(self, value: Value) -> bool:
         dims = self.fact_of(value).dims
         sizes = [dim for dim in dims or () if isinstance(dim, int)]
         return dims is not None and len(sizes) == len(dims) and element_count(sizes) <= _MOST_SIZES
+
+
+def _bodies_of(node: Node) -> list[Scope]:
+    function = node.scope.model.function_of(node)
+    return [function] if function else list(node.subgraphs)

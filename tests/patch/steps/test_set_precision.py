@@ -96,6 +96,22 @@ TRAPS = {
     "tiny weights": ("a = MatMul(x, w)  y = Mul(a, c)", {"w": noise(4, 4) * 1e-8, "c": 1e8}),
     "an epsilon": ("z = Sub(x, x)  e = Add(z, c)  y = Log(e)", {"c": 1e-12}),
     "a lower bound": ("z = Sub(x, x)  e = Clip(z, c)  y = Log(e)", {"c": 1e-10}),
+    "an epsilon for each channel": (
+        "z = Sub(x, x)  e = Add(z, c)  y = Log(e)",
+        {"c": np.float32([1e-10, 1, 1, 1])},
+    ),
+    "a bound next to 1": ("b = Clip(x, lo, hi)  y = Atanh(b)", {"lo": -0.99999, "hi": 0.99999}),
+    "a computed bound next to 1": (
+        "hi = Sub(one, c)  b = Min(x, hi)  d = Sub(one, b)  y = Log(d)",
+        {"one": 1.0, "c": 1e-5},
+    ),
+    "a step": ("p = Mul(c, d)  f = Floor(p)  y = Add(x, f)", {"c": 0.1, "d": 10.0}),
+    "a base": ("a = Abs(x)  e = Add(a, a)  p = Pow(c, e)  y = Log(p)", {"c": 1000.0}),
+    "a bound in an attribute": ("b = Clip<min=1e-10>(x)  y = Log(b)", {"opset": 10}),
+    "an attribute next to 1": (
+        "b = Clip<min=-0.99999, max=0.99999>(x)  y = Atanh(b)",
+        {"opset": 10},
+    ),
     "an offset": ("a = Add(x, c)  r = Relu(a)  y = Sub(r, c)", {"c": 1000.0}),
     "an angle": ("a = Mul(x, c)  y = Sin(a)", {"c": 1000.0}),
     "positions": (
@@ -202,6 +218,71 @@ def test_subgraphs_and_functions_follow():
     np.testing.assert_allclose(run(result, **feeds), run(model, **feeds), atol=1e-2)
     assert operators(result.graph) == ["Cast", "Scale", "If", "Loop", "Cast"]
     assert result.functions[0].node[0].attribute[0].t.data_type == FLOAT16
+
+
+def with_function(main, function, outputs="float[?,?] y", **constants):
+    graph = f"""g (float[2,4] x) => ({outputs}) {{ {main} }}
+        <domain: "local", opset_import: ["": 17]> F {function}"""
+    arrays = {name: np.float32(it) for name, it in constants.items()}
+    return with_constants(build(graph, imports=', "local": 1'), **arrays)
+
+
+CALLS = {
+    "a later call overflows": (
+        "a = Exp(x)  b = local.F(a, k)  c = local.F(b, k)  d = local.F(c, k)  e = local.F(d, k)"
+        "  y = Log(e)",
+        "(i, f) => (o) { o = Mul(i, f) }",
+        20,
+    ),
+    "an offset": ("y = local.F(x, k)", "(i, f) => (o) { s = Add(i, f)  o = Sub(s, f) }", 1000),
+    "an angle": ("a = Mul(x, k)  y = local.F(a)", "(i) => (o) { o = Sin(i) }", 1000),
+}
+
+
+@pytest.mark.parametrize("case", CALLS)
+def test_what_a_call_passes_counts_in_the_function(case):
+    main, function, number = CALLS[case]
+    converted(with_function(main, function, k=number))
+
+
+def test_a_call_may_omit_an_input():
+    model = with_function("y = local.F(x)", "(i, low) => (o) { o = Clip(i, low) }")
+    np.testing.assert_allclose(run(patched(model, HALVE), x=noise(2, 4))[0], noise(2, 4), 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("main", "function"),
+    [
+        ("y = local.F(x, k)", "(i, s) => (o) { o = Resize(i, , s) }"),
+        ("s = local.F(k)  y = Resize(x, , s)", "(i) => (o) { o = Abs(i) }"),
+        (
+            """m = ReduceMax<keepdims=0>(x)  c = IsNaN(m)
+            s = If(c) <then_branch = t () => (float[2] u) { u = Neg(k) },
+                       else_branch = e () => (float[2] v) { v = Abs(k) }>
+            y = Resize(x, , s)""",
+            "(i) => (o) { o = Abs(i) }",
+        ),
+    ],
+)
+def test_scales_are_not_rounded_on_their_way_through_a_body(main, function):
+    result = patched(with_function(main, function, k=[1, 1.9999]), HALVE)
+    assert run(result, x=noise(2, 4))[0].shape == (2, 7)
+
+
+@pytest.mark.parametrize(
+    ("body", "constant"),
+    [
+        ("y = Add(x, c)", 2**31 - 9),
+        ("y = Mul(x, c)", 50000),
+        ("p = ReduceProd(c)  y = Add(x, p)", [2000, 2000, 2000]),
+        ("y = MatMul(x, c)", [[2**30, 1], [2**30, 1]]),
+    ],
+)
+def test_integers_that_a_constant_takes_beyond_32_bits_stay(body, constant):
+    model = build(f"g (int64[2] x) => (int64[2] y) {{ {body} }}")
+    model, x = with_constants(model, c=np.int64(constant)), np.int64([50000, 3])
+    result = patched(model, "set_precision { from: INT64 to: INT32 }")
+    np.testing.assert_array_equal(run(result, x=x), run(model, x=x))
 
 
 def test_a_loop_that_scales_its_state_again_and_again_stays():
