@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import zip_longest
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.equality import WeightPool
@@ -17,6 +16,7 @@ from onnxtext.ops.table import entry_of
 from onnxtext.ops.types import Fact
 from onnxtext.protos import TensorProto
 from onnxtext.review.pairing import Pairing, reads_of
+from onnxtext.review.twins import twin_parts
 
 
 class Premises:
@@ -34,7 +34,9 @@ class Premises:
             if is_as_it_was or (ours is None and node not in self._needed):
                 continue
             reason = self._lost_constant(node, ours, theirs) or self._lost_call(node, ours, theirs)
-            if reason := reason or (self._parted_twins(node, ours) if ours else ""):
+            if reason := reason or (
+                self._parted_twins(node, ours) if ours else self._fused_away(node)
+            ):
                 yield node, reason
             elif _is_replaced(node, ours) and not self._fits(node, theirs):
                 yield node, "one side replaced this node, and the other changed what goes into it"
@@ -57,7 +59,8 @@ class Premises:
             return ""
         for value, edited in zip(reads_of(node), reads_of(theirs), strict=False):
             before = self._data(value)
-            if not (value and (before or value.is_input)) or before == self._data(edited):
+            is_edited = value and (before or value.is_input) and before != self._data(edited)
+            if not (value and (is_edited or value in self._edited_results)):
                 continue
             if not (ours and self._reaches(ours, self._own.values.get(value))):
                 return (
@@ -65,6 +68,68 @@ class Premises:
                     "it here, so that the change would be lost"
                 )
         return ""
+
+    @cached_property
+    def _edited_results(self) -> set[Value | None]:
+        """The values that follow from constants alone, by a way that the other side changed."""
+        fixed: set[Value | None] = set()
+        edited: set[Value | None] = set()
+        for scope in self._base.scopes():
+            fixed.update(Value(scope, name) for name in scope.initializers)
+            for node in dependency_order(scope):
+                if fixed.issuperset(reads := [*filter(None, reads_of(node))]):
+                    results = [Value(scope, name) for name in node.outputs]
+                    fixed.update(results)
+                    is_edited = reads and (
+                        not edited.isdisjoint(reads)
+                        or self._is_changed(node, self._others)
+                        or self._base.function_of(node) in self._edited_functions
+                    )
+                    edited.update(results if is_edited else ())
+        return edited
+
+    def _is_changed(self, node: Node, pairing: Pairing) -> bool:
+        """Whether a side removed a node, or gave it another form, other inputs or other data."""
+        after = pairing.nodes.get(node)
+        if after is None or (after.form, len(after.inputs)) != (node.form, len(node.inputs)):
+            return True
+        return any(
+            self._data(a) != self._data(b)
+            or (a and not self._data(a) and pairing.values.get(a) != b)
+            for a, b in zip(reads_of(node), reads_of(after), strict=False)
+        )
+
+    def _fused_away(self, node: Node) -> str:
+        """A neighbour that changed when a node was removed may have taken over its work."""
+        if node.op_type in ("Identity", "Dropout"):
+            return ""
+        sources = [it for it in reads_of(node) if it and it.producer and it.producer.inputs]
+        readers = [it for name in node.outputs for it in Value(node.scope, name).readers]
+        for host in (*(it.producer for it in sources), *readers):
+            ours, theirs = (
+                it.nodes.get(host) if host else None for it in (self._own, self._others)
+            )
+            if not (host and ours and theirs) or not self._is_retuned(host, ours):
+                continue
+            is_tapped = any(self._is_tapped(it) for it in sources if it.producer is host)
+            if is_tapped or theirs.form not in (host.form, ours.form):
+                return (
+                    f"one side removed this node and changed {host.label}, as a fusion does, "
+                    f"and the other {'reads the result of' if is_tapped else 'changed'} that one"
+                )
+        return ""
+
+    def _is_retuned(self, node: Node, ours: Node) -> bool:
+        before, after = ([*filter(None, map(self._data, reads_of(it)))] for it in (node, ours))
+        return node.form != ours.form or before != after
+
+    def _is_tapped(self, value: Value) -> bool:
+        """Whether the other side gave a value a new reader, or made it an output."""
+        theirs = self._others.values.get(value)
+        if theirs is None:
+            return False
+        known = set(map(self._others.nodes.get, value.readers))
+        return theirs.is_output > value.is_output or not known.issuperset(theirs.readers)
 
     def _parted_twins(self, node: Node, ours: Node) -> str:
         """A side may let a node read another value because that is equal, as it no longer is."""
@@ -92,17 +157,7 @@ class Premises:
         return {new: old for old, new in self._own.values.items()}
 
     def _are_twins(self, first: Value | None, second: Value | None) -> bool:
-        """Whether two values are equal constants, or are computed alike from such twins."""
-        pending, seen = [(first, second)], {(first, second)}
-        for a, b in pending:
-            if a == b or (self._data(a) and self._data(a) == self._data(b)):
-                continue
-            if not (a and b and a.producer and b.producer and a.producer.form == b.producer.form):
-                return False
-            couples = {*zip_longest(reads_of(a.producer), reads_of(b.producer))} - seen
-            pending += couples
-            seen |= couples
-        return True
+        return twin_parts(first, second, self._data) is not None
 
     def _data(self, value: Value | None) -> bytes | None:
         stored = None if value is None else stored_constant(value) or stored_initializer(value)

@@ -42,12 +42,14 @@ class AmendWriter:
             body += [f"{verb} {{{opening}", *_indented(inner), "}"]
         return ["amend {", *_indented(body), "}"] if body else []
 
-    def assertion(self, path: Sequence[Link]) -> str:
-        """A step that changes nothing, but is refused unless the last entry is as it is now."""
-        *outer, (field, entry, _) = path
-        block = self._guards.block(field, self._guard(entry, True))
-        lines = ["at {", *_indented([*map(reference, outer), *block]), "}", "old { } new { }"]
-        return "\n".join(["amend { set {", *_indented(lines), "} }"])
+    def assertions(self, paths: Iterable[Sequence[Link]]) -> list[str]:
+        """A step that changes nothing, but is refused unless each last entry is as it is now."""
+        body = []
+        for *outer, (field, entry, _) in paths:
+            block = self._guards.block(field, self._guard(entry, True))
+            lines = ["at {", *_indented([*map(reference, outer), *block]), "}", "old { } new { }"]
+            body += ["set {", *_indented(lines), "}"]
+        return ["\n".join(["amend {", *_indented(body), "}"])] if body else []
 
     def _setting(self, change: Setting) -> list[str]:
         message = type_of(change.old)

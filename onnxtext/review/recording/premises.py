@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.codec.schema import GRAPH, MODEL
@@ -11,10 +11,14 @@ from onnxtext.codec.weights.destination import Destination
 from onnxtext.graph.constants import constant_of
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
+from onnxtext.patch.amending.entries import STORAGE
+from onnxtext.protos import NodeProto
 from onnxtext.review.recording.amend_text import AmendWriter, concerns_weights, is_weight
 from onnxtext.review.recording.amendments import Link
 from onnxtext.review.recording.proposals import Situation, expect_data
 from onnxtext.review.recording.renames import spell_name
+from onnxtext.review.spelling import data_digest
+from onnxtext.review.twins import twin_parts
 
 
 def copy_guards(situation: Situation) -> Iterator[str]:
@@ -27,18 +31,20 @@ def copy_guards(situation: Situation) -> Iterator[str]:
         lost += [name for name in old.input if name not in new.input]
         gone += [old] if (old.op_type, old.overload) != (new.op_type, new.overload) else []
     brings_weights = concerns_weights(situation.left, "add")
-    for value in _constants_behind(model, lost):
-        tensor = constant_of(value)
-        if tensor is None or not target.main.defines(value.name):
-            continue
-        if not is_weight(tensor):
+    copied = [it for it in _constants_behind(model, lost) if target.main.defines(it.name)]
+    shared = dict.fromkeys(_shared_twins(situation))
+    graph = Link(MODEL.by_name["graph"], model.proto.graph)
+    paths: dict[Hashable, list[Link]] = {}
+    for value in dict.fromkeys([*copied, *shared]):
+        tensor, node = constant_of(value), value.producer
+        if tensor is not None and not is_weight(tensor):
             yield expect_data(value, tensor)
-        elif brings_weights:
-            name, entry = (
-                ("node", value.producer.proto) if value.producer else ("initializer", tensor)
-            )
-            graph = Link(MODEL.by_name["graph"], model.proto.graph)
-            yield writer.assertion([graph, Link(GRAPH.by_name[name], entry)])
+        elif tensor is not None and not (brings_weights or value in shared):
+            continue
+        elif node:
+            paths[node] = [graph, Link(GRAPH.by_name["node"], _without_annotations(node.proto))]
+        elif tensor is not None:
+            paths[value] = [graph, Link(GRAPH.by_name["initializer"], tensor)]
     calls = list(dict.fromkeys((it.domain, it.op_type, it.overload) for it in gone))
     for key in (
         calls if situation.entries("add", "node") or situation.entries("add", "functions") else ()
@@ -49,7 +55,51 @@ def copy_guards(situation: Situation) -> Iterator[str]:
                 {(it.domain, it.op_type, it.overload) for it in inner}.difference(calls)
             )
             if key in target.functions:
-                yield writer.assertion([Link(MODEL.by_name["functions"], body.proto)])
+                paths[body] = [Link(MODEL.by_name["functions"], body.proto)]
+    yield from writer.assertions(paths.values())
+
+
+def _shared_twins(situation: Situation) -> Iterator[Value]:
+    """A node that now reads another value with the same data relies on that they stay the same."""
+    main, settings = situation.model.main, situation.settings("node")
+    moves = (it for _, old, new, _ in settings for it in zip(old.input, new.input, strict=False))
+    for before, after in dict.fromkeys(moves):
+        yield from twin_parts(main.find(before), main.find(after), _data) or ()
+
+
+def _data(value: Value | None) -> Hashable:
+    tensor = constant_of(value) if value else None
+    if value is None or tensor is None:
+        return None
+    digest = data_digest(value.scope.model.skeleton, tensor)
+    return digest and (tensor.data_type, tuple(tensor.dims), digest)
+
+
+def _without_annotations(node: NodeProto) -> NodeProto:
+    """Another export has other stack traces."""
+    bare = NodeProto.FromString(node.SerializeToString())
+    bare.ClearField("doc_string")
+    bare.ClearField("metadata_props")
+    return bare
+
+
+def fusion_guards(situation: Situation) -> Iterator[str]:
+    """A node that gets new weights as its reader goes would give a new reader another result."""
+    main = situation.model.main
+    retuned = {
+        old.name
+        for _, old, _, names in situation.settings("initializer")
+        if not STORAGE.isdisjoint(names)
+    }
+    added = {tensor.name for tensor in situation.entries("add", "initializer")}
+    settings = situation.settings("node")
+    hosts = {name for _, old, new, _ in settings if added & {*new.input} for name in old.output}
+    gone = situation.entries("drop", "node", 1)
+    for name in dict.fromkeys(name for proto in gone for name in proto.input):
+        host = main.producers.get(name)
+        if host and (name in hosts or not retuned.isdisjoint(host.inputs)):
+            count = len(main.uses[name])
+            yield f"expect {{ match {{ input: {spell_name(name)} }} count: {count} }}"
 
 
 def shape_guards(situation: Situation) -> Iterator[str]:

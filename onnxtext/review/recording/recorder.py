@@ -17,7 +17,7 @@ from onnxtext.patch.engine import Draft
 from onnxtext.patch.language.program import FORMAT_VERSION, read_patches
 from onnxtext.review.recording.amend_text import AmendWriter
 from onnxtext.review.recording.amendments import amendments, facets
-from onnxtext.review.recording.premises import copy_guards, shape_guards
+from onnxtext.review.recording.premises import copy_guards, fusion_guards, shape_guards
 from onnxtext.review.recording.proposals import (
     FAMILIES,
     Situation,
@@ -77,7 +77,7 @@ class Recording:
                 self._try(fallback, operator.eq)
         situation = Situation(self._state.model, target, self._left)
         self._try(list(islice(producer_guards(situation), _MOST_STEPS_OF_A_KIND)), operator.eq)
-        for guards in (list(copy_guards(situation)), list(shape_guards(situation))):
+        for guards in [[*find(situation)] for find in (copy_guards, shape_guards, fusion_guards)]:
             # A replay without these could be wrong, so they never go short of a trial.
             self._trials += bool(guards)
             self._try(guards, operator.eq)

@@ -18,6 +18,13 @@ CALLS = """g (float[2] x) => (float[2] y) { a = local.F(x)  y = local.F(a) }
     <domain: "local", opset_import: ["": 17]> F (i) => (o) { o = LeakyRelu<alpha = 0.5>(i) }"""
 TWINS = """g (float[2] x) => (float[2] y) <float a = {2}, float b = {2}, float c = {3}> {
     p = Mul(x, a)  q = Mul(x, b)  r = Add(p, c)  y = Sub(r, q) }"""
+PARTLY_FOLDED = """g (float[2] x) => (float[2] y) <float k = {-2}> {
+    t = LeakyRelu<alpha = 0.5>(k)  u = Neg(t)  a = Add(x, u)  y = Mul(a, t) }"""
+FOLD_ONE = """replace { find { node { op_type: "Neg" input: "@in" output: "@out" } }
+    with { node { op_type: "Constant" output: "@out" attrs { value_float: 1.0 } } } }"""
+FUSIBLE = """g (float[2] x) => (float[2] y) <float w = {2}, float g = {3}> {
+    c = Mul(x, w)  d = Mul(c, g)  y = Relu(d) }"""
+FUSE = 'remove { match { output: "d" } } set_tensor { name: "w" values: 6 }'
 ROW_SOFTMAX = """insert { after: "x"
     initializer { name: "flat" values: [1, -1] }  initializer { name: "back" values: [-1, 1, 2] }
     node { op_type: "Reshape" input: ["@in", "flat"] output: "a" }
@@ -70,6 +77,30 @@ BROKEN = {
         'freeze { name: "c" values: 1 } fold { }',
         'freeze { name: "c" values: 0 }',
         "copied or folded",
+    ),
+    "a folded result of a node that stays": (
+        build(PARTLY_FOLDED),
+        FOLD_ONE,
+        'set_node { match { output: "t" } attrs { alpha: 0.25 } }',
+        "copied or folded",
+    ),
+    "a folded result of a constant that stays": (
+        build(PARTLY_FOLDED),
+        FOLD_ONE,
+        'set_tensor { name: "k" values: -4 }',
+        "copied or folded",
+    ),
+    "a new reader within a fusion": (
+        build(FUSIBLE),
+        FUSE,
+        'add_output { name: "c" }',
+        "reads the result of that one",
+    ),
+    "another operator within a fusion": (
+        build(FUSIBLE),
+        FUSE,
+        'set_node { match { output: "c" } op_type: "Add" }',
+        "as a fusion does",
     ),
     "a shared constant": (
         build(TWINS),

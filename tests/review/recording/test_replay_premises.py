@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from diff_support import copied
 from onnx import numpy_helper
 from recordings import assert_law
 from support import build, noise, patched, refusal, run
@@ -54,6 +55,50 @@ def test_a_folded_weight_that_stays_must_still_be_the_same(tmp_path, size, sourc
     new.graph.initializer.append(numpy_helper.from_array(folded, "t"))
     assert_law(model(0), new, tmp_path)
     assert "differs in its data" in refusal(model(1), tmp_path / "edit.onnxpatch")
+
+
+def test_a_node_behind_a_folded_result_must_still_be_the_same(tmp_path):
+    def model(alpha, negated="u = Neg(t)"):
+        nodes = f"t = LeakyRelu<alpha = {alpha}>(k)  {negated}  a = Add(x, u)  y = Mul(a, t)"
+        return build(f"g (float[2] x) => (float[2] y) <float k = {{-2}}> {{ {nodes} }}")
+
+    text = assert_law(model(0.5), model(0.5, "u = Constant<value_float = 1.0>()"), tmp_path)
+    assert "differs in its attribute" in refusal(model(0.25), text)
+
+
+@pytest.mark.parametrize("size", [1, 2, 400])
+@pytest.mark.parametrize("changed", ["v", "w"])
+def test_weights_that_were_shared_must_still_be_equal(tmp_path, size, changed):
+    def model(**seeds):
+        result = build(
+            f"g (float[{size}] x) => (float[{size}] y) {{ a = Add(x, v) y = Mul(a, w) }}"
+        )
+        for name in "vw":
+            data = noise(size, seed=seeds.get(name, 0))
+            result.graph.initializer.append(numpy_helper.from_array(data, name))
+        return result
+
+    assert_law(model(), patched(model(), "prune { duplicates: true }"), tmp_path)
+    assert f'"{changed}"' in refusal(model(**{changed: 1}), tmp_path / "edit.onnxpatch")
+
+
+def test_nodes_that_were_shared_must_still_be_alike(tmp_path):
+    def model(alpha):
+        nodes = f"t = Elu<alpha = {alpha}>(x)  u = Elu<alpha = 0.5>(x)  a = Neg(u)  y = Mul(a, t)"
+        return build(f"g (float[2] x) => (float[2] y) {{ {nodes} }}")
+
+    new = patched(model(0.5), 'set_node { match { output: "a" } input: "t" }')
+    assert "differs in its attribute" in refusal(model(0.25), assert_law(model(0.5), new, tmp_path))
+
+
+def test_a_fused_result_may_have_no_new_reader(tmp_path):
+    old = build("""g (float[2] x) => (float[2] y) <float w = {2}, float g = {3}> {
+        c = Mul(x, w)  d = Mul(c, g)  y = Relu(d) }""")
+    new = patched(old, 'remove { match { output: "d" } } set_tensor { name: "w" values: 6 }')
+    later = copied(old)
+    later.graph.node.append(onnx.helper.make_node("Neg", ["c"], ["z"]))
+    later.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [2]))
+    assert 'input: "c"' in refusal(later, assert_law(old, new, tmp_path))
 
 
 def test_a_folded_shape_must_still_be_the_same(tmp_path):
