@@ -108,6 +108,63 @@ def test_a_data_file_that_a_revision_lacks_is_not_taken_from_the_work_tree(repor
     assert "1 unknown" in report(status=2)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("is_graph_first", [False, True])
+def test_a_text_is_a_model_however_it_was_saved(report, encoding, is_graph_first):
+    def write(operator):
+        graph = f"graph {{ {model_of([helper.make_node(operator, ['x'], ['y'])]).graph} }}"
+        parts = ["ir_version: 8 opset_import { version: 17 }", graph]
+        Path("m.txtpb").write_text(" ".join(parts[::-1] if is_graph_first else parts), encoding)
+
+    write("Neg")
+    commit("first")
+    write("Abs")
+    assert '"Neg" -> "Abs"' in report()
+
+
+def test_a_data_file_behind_a_symlink(report):
+    save("m.onnx", seed=1)
+    trained = Path("m.onnx.data").read_bytes()
+    save("m.onnx")
+    os.rename("m.onnx.data", "real.bin")
+    try:
+        os.symlink("real.bin", "m.onnx.data")
+    except OSError:
+        pytest.skip("needs symlinks")
+    commit("first")
+    Path("real.bin").write_bytes(trained)
+    commit("second")
+    assert "999 of 999 values differ" in report("HEAD~1", "HEAD")
+
+
+def test_a_data_file_selects_its_model_if_both_changed(report):
+    save("m.onnx")
+    commit("first")
+    save("m.onnx", seed=1, operator="Sub")
+    assert "999 of 999 values differ" in report("--", "m.onnx.data")
+
+
+def test_a_file_that_the_store_lost_is_trouble(report, tmp_path):
+    save(tmp_path / "m.onnx", external=False)
+    run(["decode", str(tmp_path / "m.onnx"), "-o", "m.txtpb"])
+    commit("first")
+    git("rm", "-rq", "onnx-weights")
+    assert "missing" in report(status=2)
+
+
+@needs_lfs
+def test_pointers_in_the_work_tree_hide_no_change(report, monkeypatch):
+    git("lfs", "install", "--local")
+    git("lfs", "track", "*.onnx", "*.data")
+    for seed in (0, 1):
+        save("m.onnx", seed)
+        commit("train")
+    monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
+    os.remove("m.onnx")
+    git("checkout", "m.onnx")
+    assert "LFS" in report("HEAD~1", status=2)
+
+
 def test_the_options_of_diff(report):
     save("m.onnx")
     commit("first")

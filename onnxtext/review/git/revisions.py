@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,10 @@ from onnxtext.review.git.commands import GIT_FAILED, git
 
 _LINK = "120000"
 _MOST_LINKS = 8
-_MODEL_TEXT = re.compile(rb"(?m)^\s*(# proto-message: onnx\.ModelProto|ir_version\s*:)")
+_MODEL_TEXT = re.compile(
+    r"(?m)^[ \t]*(# proto-message: onnx\.ModelProto|ir_version\s*:|opset_import\s*:?\s*\{"
+    r"|graph\s*:?\s*\{(?s:.*?)\bop_type\s*:)"
+)
 _TEXT_HEAD = 1 << 16
 
 
@@ -69,14 +73,22 @@ class Snapshot:
         return target
 
     def _blob(self, path: str) -> str | None:
-        """A symlink is followed within the revision, and never made."""
+        mode, name = self._blobs.get(self.route(path)[-1], (_LINK, ""))
+        return None if mode == _LINK else name
+
+    def route(self, path: str) -> list[str]:
+        """The symlinks on the way to a file, and then the file. A link is never made."""
+        links: list[str] = []
         for _ in range(_MOST_LINKS):
-            mode, name = self._blobs.get(path, ("", ""))
-            if mode != _LINK:
-                return name or None
-            link = git("cat-file", "blob", name) or ""
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(path), link))
-        return None
+            parts = path.split("/")
+            starts = ("/".join(parts[: at + 1]) for at in range(len(parts)))
+            link = next((it for it in starts if self._blobs.get(it, ("",))[0] == _LINK), None)
+            if link is None:
+                break
+            links.append(link)
+            target = (git("cat-file", "blob", self._blobs[link][1]) or "") + path[len(link) :]
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
+        return [*links, path]
 
     def is_model(self, path: str) -> bool:
         """Other protobuf texts have the same extensions, so a text must look like a model."""
@@ -85,7 +97,8 @@ class Snapshot:
         if not (file := self.file(path)).is_file():
             return False
         with reading(file), file.open("rb") as stream:
-            return bool(_MODEL_TEXT.search(stream.read(_TEXT_HEAD)))
+            head = stream.read(_TEXT_HEAD)
+        return bool(_MODEL_TEXT.search(head.decode(json.detect_encoding(head), "replace")))
 
     def read(self, path: str) -> Revision:
         name = f"{self._label}:{path}" if self._label else path
@@ -116,20 +129,19 @@ def changed_models(
     ]
     # A model whose own file is the same has changed if a data file beside it has.
     wanted = {path for couple in selected for path in couple if path}
-    data = {it for it in touched if not it.lower().endswith(".onnx") and f"{STORE}/" not in it}
+    # A file that is new in the store can only serve a text that has changed.
+    fresh = {after for before, after in changes if not before and f"{STORE}/" in (after or "")}
+    data = {it for it in touched - fresh if not it.lower().endswith(".onnx")}
     folders = {str(parent) for path in data for parent in Path(path).parents}
     empty_tree = git("hash-object", "-t", "tree", "--stdin") or ""
     named = {after for _, after in _changes([empty_tree, *trees[:1]], paths)} if paths else None
     if paths and not named and not selected:
         raise AccessError(GIT_FAILED(f"git has no file that matches {quoted(paths[0])}"))
+    elsewhere = wanted | {before for before, after in changes if before != after}
     for path in old.paths:
-        if path not in touched and str(Path(path).parent) in folders and new.is_model(path):
-            try:
-                needed = touched.intersection(_data_paths(path, new.read(path)))
-            except AccessError:
-                raise
-            except Error:
-                continue
+        if path not in elsewhere and str(Path(path).parent) in folders:
+            routes = map(old.route, _named_data(path, new, old))
+            needed = touched.intersection(it for route in routes for it in route)
             if needed and (named is None or path in named or needed & wanted):
                 couples.append((path, path))
     for couple in sorted(couples, key=lambda couple: couple[1] or couple[0] or ""):
@@ -138,6 +150,23 @@ def changed_models(
             yield Versions(files, _with_data(old, couple[0]), _with_data(new, couple[1]))
         except Error as error:
             yield Versions(files, None, None, error)
+
+
+def _named_data(path: str, new: Snapshot, old: Snapshot) -> set[str]:
+    """The work tree spares a copy, but may hold only the pointer of Git LFS."""
+    is_pointer = not new.tree and _is_pointer(new.file(path))
+    side = old if is_pointer else new
+    try:
+        return _data_paths(path, side.read(path)) if side.is_model(path) else set()
+    except AccessError:
+        raise
+    except Error:
+        return set()
+
+
+def _is_pointer(file: Path) -> bool:
+    is_candidate = file.name.lower().endswith((".onnx", *TEXT_SUFFIXES)) and file.is_file()
+    return is_candidate and lfs.pointed_size(file) is not None
 
 
 def _with_data(side: Snapshot, path: str | None) -> Revision | None:
