@@ -12,7 +12,7 @@ from typing import NamedTuple
 from onnxtext.codec.tensors import inline_raw
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
-from onnxtext.protos import AttributeProto, FunctionProto, TensorProto
+from onnxtext.protos import AttributeProto, FunctionProto, NodeProto, TensorProto
 from onnxtext.review.vertex_pairing import Matches, Vertex, match, pair_by
 
 _CAPTURED = -1
@@ -42,7 +42,7 @@ class Pairing:
         self.values: dict[Value, Value] = {}
         self.scopes: dict[Scope, Scope] = {}
         self.settled: set[Node] = set()
-        """Old nodes that are known to be as they were, and to lie next to no change or leaf."""
+        """Old nodes that are known to differ in names at most, and to read no change or leaf."""
 
     def unsettled(self) -> list[tuple[Node, Node]]:
         return [couple for couple in self.nodes.items() if couple[0] not in self.settled]
@@ -261,16 +261,17 @@ def _pair_by_names(
     if not (old.is_unique and new.is_unique) or _may_have_moved(*constants):
         return []
     nodes = [(node, new.nodes[name]) for name, node in old.nodes.items() if name in new.nodes]
+    # A node that is put behind one without a name takes over the name of its output.
+    is_shifted = len(old.nodes) != len(new.nodes) and any(a.op_type != b.op_type for a, b in nodes)
+    if not nodes or is_shifted:
+        return []
     equal = [
         it for it in nodes if it[0].proto.SerializeToString() == it[1].proto.SerializeToString()
     ]
     untouched = set(chain.from_iterable(equal))
     changed = [[it for it in side.nodes.values() if it not in untouched] for side in (old, new)]
     keys = ({node.subject: _node_key(node, digests) for node in side} for side in changed)
-    # A node that is put behind one without a name takes over the name of its output.
-    if len(old.nodes) != len(new.nodes) and any(a.op_type != b.op_type for a, b in nodes):
-        return []
-    if not nodes or _may_have_moved(*keys):
+    if _may_have_moved(*keys):
         return []
 
     owners = [it.owner for it in old_scope.children if it.owner]
@@ -323,8 +324,38 @@ def _pair_by_structure(
         zip(interface_names(flow.scope, "output"), flow.outputs, strict=True) for flow in (old, new)
     )
     read = [*_names_of(old_outputs, new_outputs, matches)]
-    pairing.values.update(_pair_values(old_scope, new_scope, nodes, written, read, leaves))
+    values = dict(_pair_values(old_scope, new_scope, nodes, written, read, leaves))
+    pairing.values.update(values)
+    pairing.settled.update(_only_renamed(nodes, {a.name: b.name for a, b in values.items()}))
     return nodes
+
+
+def _only_renamed(nodes: list[tuple[Node, Node]], names: dict[str, str]) -> list[Node]:
+    """The old nodes that differ in names alone, as do those that they read from."""
+    rename = {**names, "": ""}.get
+    alike = [
+        (old, new)
+        for old, new in nodes
+        if [*map(rename, old.inputs)] == new.inputs
+        and [*map(rename, old.outputs)] == new.outputs
+        and not old.subgraphs
+        and _nameless(old) == _nameless(new)
+    ]
+    if not alike:
+        return []
+    old_sources, new_sources = (it.scope.producers for it in alike[0])
+    sure = {"", *(name for old, _ in alike for name in old.outputs)}
+    sure.update(a for a, b in names.items() if a not in old_sources and b not in new_sources)
+    return [old for old, _ in alike if sure.issuperset(old.inputs)]
+
+
+def _nameless(node: Node) -> bytes:
+    bare = NodeProto()
+    bare.CopyFrom(node.proto)
+    del bare.input[:], bare.output[:]
+    if node.name:
+        bare.name = ""
+    return bytes(bare.SerializeToString())
 
 
 def _anchors(old: _Dataflow, new: _Dataflow, pairing: Pairing) -> Matches:

@@ -49,7 +49,8 @@ def listed(words: Sequence[str], total: int | None = None, limit: int = FEW) -> 
 
 def operator(node: Node) -> str:
     domain = as_text(node.domain)
-    return word(f"{domain}.{as_text(node.op_type)}" if domain else node.op_type)
+    name = word(f"{domain}.{as_text(node.op_type)}" if domain else node.op_type)
+    return f"{name}:{word(node.proto.overload)}" if node.proto.overload else name
 
 
 def origin(value: Value | None) -> str:

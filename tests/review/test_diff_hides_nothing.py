@@ -8,12 +8,14 @@ import os
 import random
 from itertools import combinations
 
+import onnx
 import pytest
-from diff_support import scrambled
+from diff_support import exported_chain, scrambled
 from layered_models import REWRITES, layered, with_fault
 from merge_judge import agree, applied, base_model, numbers
 
 import onnxtext
+from onnxtext.cli import run
 from onnxtext.review.diffing import page
 from onnxtext.review.diffing.report import findings_of
 
@@ -60,6 +62,19 @@ def test_models_that_compute_differently_read_differently(seed, monkeypatch):
         for report in reports(base, variant):
             assert agree(seen.setdefault(report, found), found, 1e-6), report
     assert compared > 1
+
+
+def test_it_matters_which_overload_is_called(tmp_path, capsys):
+    def calling(*overloads):
+        model = exported_chain(["Relu", *["F"] * len(overloads), "Neg"])
+        for node, overload in zip(model.graph.node[1:], overloads, strict=False):
+            node.domain, node.overload = "local", overload
+        return model
+
+    assert {*reports(calling(), calling("a"))}.isdisjoint(reports(calling(), calling("b")))
+    onnx.save(calling(*"aaaaaaab"), path := tmp_path / "m.onnx")
+    assert run(["show", str(path), "--format", "listing"]) == 0
+    assert "local.F:b(" in capsys.readouterr().out
 
 
 def test_it_matters_which_layers_have_a_fault(monkeypatch):

@@ -162,9 +162,10 @@ class _Comparison:
     def _nodes(self, old: Scope, new: Scope) -> Iterator[Change]:
         couples, moved = pair_entries(old.nodes, new.nodes, self.pairing.nodes.get, lambda n: n)
         for before, after in couples:
-            if before in self.pairing.settled:
-                continue
-            if before and after:
+            if before and after and before in self.pairing.settled:
+                if before.name != after.name:
+                    yield _renamed("node", before.name, after.name)
+            elif before and after:
                 yield from self._node(before, after)
             elif node := before or after:
                 change = _about(before, after)._replace(summary=spelling.spell_call(node))

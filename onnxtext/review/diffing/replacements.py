@@ -72,11 +72,13 @@ class Replacements:
 
     def _identities(self, kept: dict[Node, Node]) -> dict[Value, Value]:
         """The old value of each new one. Here the producer decides, whoever has the name."""
+        settled = self.sides.pairing.settled
         found = {
             new: old
             for old, new in self.sides.pairing.values.items()
-            if (old.producer in self._removed and new.producer in self._added)
-            or not (old.producer or new.producer)
+            if (source := old.producer) in settled
+            or (source in self._removed and new.producer in self._added)
+            or not (source or new.producer)
         }
         for old, new in kept.items():
             for before, after in zip(old.outputs, new.outputs, strict=False):
@@ -249,7 +251,7 @@ class Replacements:
 
         parts: list[Hashable] = []
         for node in group.removed:
-            parts += [node.form[:2], *spell_attributes(node)]
+            parts += [operator(node), *spell_attributes(node)]
             parts += [old_place(value, node) for value in reads_of(node)]
             parts += [old_place(Value(node.scope, name)) for name in node.outputs]
         # The model's outputs go by their names, so the same change at each cache is one entry.

@@ -54,7 +54,7 @@ def summarise(old: Model, new: Model, changes: Sequence[Change], parameters: int
 
 def _operators(model: Model) -> Counter[str]:
     nodes = list(model.nodes())
-    kinds = [(node.op_type, node.proto.domain) for node in nodes]
+    kinds = [(node.op_type, node.proto.domain, node.proto.overload) for node in nodes]
     examples, found = dict(zip(kinds, nodes, strict=True)), Counter[str]()
     for kind, count in Counter(kinds).items():
         found[operator(examples[kind])] += count

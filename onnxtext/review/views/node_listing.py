@@ -131,7 +131,7 @@ class _Repeats:
         self._kinds: list[int] = []
         numbers: dict[Hashable, int] = {}
         for at, node in enumerate(nodes):
-            parts: list[Hashable] = [node if node.subgraphs else node.form]
+            parts: list[Hashable] = [node if node.subgraphs else node.form, node.proto.overload]
             parts += [type_of(Value(node.scope, name)) for name in node.outputs]
             self._reads.append(reads := [])
             for value in map(node.scope.find, node.inputs):
