@@ -165,7 +165,7 @@ class Analysis:
         return self._outcomes[key]
 
     def _infer(self, operator: Operator, inputs: Inputs) -> Outcome:
-        if operator.op_type != "Constant" or operator.domain:
+        if operator.op_type != "Constant" or operator.domain or len(operator.attributes) != 1:
             return infer(operator, inputs)
         node = NodeProto(attribute=map(AttributeProto.FromString, operator.form[3:]))
         fact = tensor_fact(constant_in(node), self.model.skeleton)

@@ -66,3 +66,9 @@ def test_a_text_from_before_a_rule_still_encodes(name, tmp_path):
     assert onnx.load(tmp_path / "old.onnx") == FAULTS[name]
     assert cli("check", "old.txtpb", cwd=tmp_path).returncode == 1
     assert cli("encode", "new.txtpb", "-o", "new.onnx", cwd=tmp_path).returncode == 1
+
+
+def test_a_constant_without_a_value_is_located():
+    model = build("g (float[2] x) => (float[2] y) { [empty] c = Constant() y = Add(x, c) }")
+    (error,) = onnxtext.load(model).check()
+    assert error.where == 'Constant node "empty"'
