@@ -8,6 +8,7 @@ import json
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
@@ -22,6 +23,8 @@ CLOSED_PIPE = Code("closed-pipe", "The reader of a pipe left before the output e
 BAD_ENCODING = Code("bad-encoding", "A text file starts as UTF-16 or UTF-32 but is damaged.")
 REPLACES_INPUT = Code("replaces-input", "The output would replace a patch or data that it needs.")
 CHANGED_MEANWHILE = Code("changed-meanwhile", "A model changed on disk while it was being edited.")
+
+_LONGEST_WAIT = 30
 
 
 @contextmanager
@@ -196,9 +199,10 @@ def _locked(path: Path) -> Iterator[None]:
     with writing(path):
         while True:
             descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)
+            _acquire(descriptor)
             with suppress(FileNotFoundError):
                 # The last holder removes the file, and a lock on that one would keep nobody out.
-                if _acquire(descriptor) and os.path.samestat(os.fstat(descriptor), lock.stat()):
+                if os.path.samestat(os.fstat(descriptor), lock.stat()):
                     break
             os.close(descriptor)
     try:
@@ -213,21 +217,25 @@ def _locked(path: Path) -> Iterator[None]:
             os.close(descriptor)
 
 
-def _acquire(descriptor: int) -> bool:
-    """Wait for a file's lock. False means to try again."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
+def _acquire(descriptor: int) -> None:
+    """Wait for a file's lock."""
+    if sys.platform == "win32":
+        import msvcrt
 
-            msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
-        else:
-            import fcntl
+        # Windows can't wait without a limit, and its error does not tell why a lock failed.
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while time.monotonic() < deadline:
+            with suppress(OSError):
+                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+                return
+            time.sleep(0.01)
+        os.close(descriptor)
+        raise TimeoutError(errno.ETIMEDOUT, "another run keeps the file locked")
+    import fcntl
 
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-    except OSError as error:
-        # Windows gives up after ten seconds. Other errors come from a file system without locks.
-        return error.errno != errno.EDEADLK
-    return True
+    # It fails only on a file system without locks.
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def write_bytes(path: Path | None, data: bytes, snapshot: Snapshot | None = None) -> None:

@@ -34,7 +34,8 @@ def _skipping_without_symlinks(monkeypatch):
     def symlink(target, link, *arguments, **options):
         with suppress(OSError):
             make(target, link, *arguments, **options)
-        if not os.path.islink(link):
+        # pytest itself tries to link "...current" to each temporary folder.
+        if not os.path.islink(link) and not str(link).endswith("current"):
             pytest.skip("needs symlinks")
 
     monkeypatch.setattr(os, "symlink", symlink)

@@ -9,6 +9,8 @@ needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is n
 
 
 def git(*arguments):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
     return subprocess.run(["git", *arguments], check=True, capture_output=True, text=True).stdout
 
 
