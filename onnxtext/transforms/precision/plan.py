@@ -19,7 +19,7 @@ from onnxtext.ops.table import NO_ENTRY, entry_for
 from onnxtext.ops.types import Fact, ValueType, innermost
 from onnxtext.ops.view import NodeView, Operator, operator_of
 from onnxtext.protos import AttributeProto, TensorProto
-from onnxtext.transforms.liveness import outputs_of
+from onnxtext.transforms.liveness import inputs_of, outputs_of
 from onnxtext.transforms.precision.estimates import Estimates, Reading
 from onnxtext.transforms.precision.magnitudes import UNBOUNDED, Magnitude, widest
 from onnxtext.transforms.precision.survey import Uses
@@ -266,11 +266,26 @@ class Plan:
         found = widest(
             [given, *(self.estimates.value(it) for it in states if self.elem_of(it) == self.old)]
         )
+        if any(map(self._is_counter, states)):
+            self._wide_loops.setdefault(node, found._replace(high=UNBOUNDED))
         if (found.high, found.low) == (given.high, given.low):
             return
         if node in self._loop_states:
             self._wide_loops.setdefault(node, found._replace(high=UNBOUNDED))
         self._loop_states.setdefault(node, found)
+
+    def _is_counter(self, state: Value | None) -> bool:
+        """Whether each round adds a constant step, which rounding loses once the sum is large."""
+        node = state.producer if state and self.elem_of(state) == self.old else None
+        while node and self._uses.entry_of(node).keeps_order and (source := node.input(0)):
+            if source.producer and source.producer.rank >= node.rank:
+                return False
+            node = source.producer
+        if not node or self._uses.entry_of(node).scaling is not Scaling.SUM:
+            return False
+        moving = [it for it in inputs_of(node) if not self._uses.is_fixed(it)]
+        is_step = len(moving) == 1 and moving[0].is_input and moving[0].scope is node.scope
+        return is_step and not self.estimates.room.holds_counts
 
     def _boundary_obstacle(
         self, node: Node, view: NodeView, results: list[Value | None]

@@ -285,11 +285,12 @@ def test_integers_that_a_constant_takes_beyond_32_bits_stay(body, constant):
     np.testing.assert_array_equal(run(result, x=x), run(model, x=x))
 
 
-def test_a_loop_that_scales_its_state_again_and_again_stays():
+@pytest.mark.parametrize(("op_type", "rounds", "step"), [("Mul", 6, 10), ("Add", 5000, 0.01)])
+def test_a_loop_that_changes_its_state_again_and_again_stays(op_type, rounds, step):
     model = build(
-        """g (float[2,4] x) => (float[2,4] y) <int64 n = {6}, float k = {10}> {
-            y = Loop(n, , x) <body = l (int64 i, bool go, float[2,4] v) => (bool on, float[2,4] u) {
-                on = Identity(go)  u = Mul(v, k) }> }"""
+        f"""g (float[2,4] x) => (float[2,4] y) <int64 n = {{{rounds}}}, float k = {{{step}}}> {{
+          y = Loop(n, , x) <body = l (int64 i, bool go, float[2,4] v) => (bool on, float[2,4] u) {{
+            on = Identity(go)  w = {op_type}(v, k)  u = Identity(w) }}> }}"""
     )
     x = noise(2, 4)
     np.testing.assert_allclose(run(patched(model, HALVE), x=x), run(model, x=x), 1e-2)
