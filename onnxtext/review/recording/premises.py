@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.codec.schema import GRAPH, MODEL
@@ -20,6 +20,8 @@ from onnxtext.review.recording.renames import spell_name
 from onnxtext.review.spelling import data_digest
 from onnxtext.review.twins import twin_parts
 
+_MEASURING = ("Shape", "Size")
+
 
 def copy_guards(situation: Situation) -> Iterator[str]:
     """What the patch drops is guarded there. This is for the constants and functions that stay."""
@@ -32,14 +34,18 @@ def copy_guards(situation: Situation) -> Iterator[str]:
         gone += [old] if (old.op_type, old.overload) != (new.op_type, new.overload) else []
     brings_weights = concerns_weights(situation.left, "add")
     copied = [it for it in _constants_behind(model, lost) if target.main.defines(it.name)]
-    shared = dict.fromkeys(_shared_twins(situation))
+    relied_on = dict.fromkeys(_shared_twins(situation))
+    if not brings_weights:
+        # A weight may also have been folded to a single number.
+        folded = [name for it in gone for name in it.output if target.main.defines(name)]
+        relied_on |= dict.fromkeys(_constants_behind(model, folded, _MEASURING))
     graph = Link(MODEL.by_name["graph"], model.proto.graph)
     paths: dict[Hashable, list[Link]] = {}
-    for value in dict.fromkeys([*copied, *shared]):
+    for value in dict.fromkeys([*copied, *relied_on]):
         tensor, node = constant_of(value), value.producer
         if tensor is not None and not is_weight(tensor):
             yield expect_data(value, tensor)
-        elif tensor is not None and not (brings_weights or value in shared):
+        elif tensor is not None and not (brings_weights or value in relied_on):
             continue
         elif node:
             paths[node] = [graph, Link(GRAPH.by_name["node"], _without_annotations(node.proto))]
@@ -105,7 +111,7 @@ def fusion_guards(situation: Situation) -> Iterator[str]:
 def shape_guards(situation: Situation) -> Iterator[str]:
     """Where a patch measures a value no longer, and brings constants, they may hold its sizes."""
     model, added = situation.model, situation.entries("add", "node")
-    gone = (it for it in situation.entries("drop", "node", 1) if it.op_type in ("Shape", "Size"))
+    gone = (it for it in situation.entries("drop", "node", 1) if it.op_type in _MEASURING)
     names = dict.fromkeys(name for proto in gone for name in proto.input)
     if situation.entries("add", "initializer") or any(not it.input for it in added):
         for value in filter(None, map(model.main.find, names)):
@@ -115,8 +121,11 @@ def shape_guards(situation: Situation) -> Iterator[str]:
                 yield f"expect {{ name: {spell_name(value.name)} dims: {json.dumps(dims)} }}"
 
 
-def _constants_behind(model: Model, names: list[str]) -> list[Value]:
-    """The values of the main graph that are these, or that these are computed from without data."""
+def _constants_behind(model: Model, names: list[str], ends: Container[str] = ()) -> list[Value]:
+    """The values of the main graph that are these, or that these are computed from without data.
+
+    The search stops at the operators in `ends`.
+    """
     main = model.main
     known = {"", *main.initializers}
     for node in dependency_order(main) if names else ():
@@ -126,9 +135,8 @@ def _constants_behind(model: Model, names: list[str]) -> list[Value]:
     pending = list(found)
     for name in pending:
         producer: Node | None = main.producers.get(name)
-        fresh = dict.fromkeys(
-            it for it in (producer.needs() if producer else ()) if it not in found
-        )
+        needs = producer.needs() if producer and producer.op_type not in ends else []
+        fresh = dict.fromkeys(it for it in needs if it not in found)
         pending += fresh
         found |= fresh
     return [Value(main, name) for name in found]

@@ -57,6 +57,21 @@ def test_a_folded_weight_that_stays_must_still_be_the_same(tmp_path, size, sourc
     assert "differs in its data" in refusal(model(1), tmp_path / "edit.onnxpatch")
 
 
+@pytest.mark.parametrize("last", ["x", "w"])
+def test_a_weight_that_was_folded_to_one_number_must_still_be_the_same(tmp_path, last):
+    def model(seed, operator="ReduceMax"):
+        nodes = f"m = {operator}(w)  k = Cast<to = 1>(m)  a = Mul(x, k)  y = Add(a, {last})"
+        result = build(f"g (float[40] x) => (float[40] y) {{ {nodes} }}")
+        result.graph.initializer.append(numpy_helper.from_array(noise(40, seed=seed), "w"))
+        return result
+
+    assert_law(model(0), patched(model(0), "fold { }"), tmp_path)
+    assert "differs in its data" in refusal(model(1), tmp_path / "edit.onnxpatch")
+    # Its size does not change in training.
+    text = assert_law(model(0, "Size"), patched(model(0, "Size"), "fold { }"), tmp_path)
+    assert "Size" not in [node.op_type for node in patched(model(1, "Size"), text).graph.node]
+
+
 def test_a_node_behind_a_folded_result_must_still_be_the_same(tmp_path):
     def model(alpha, negated="u = Neg(t)"):
         nodes = f"t = LeakyRelu<alpha = {alpha}>(k)  {negated}  a = Add(x, u)  y = Mul(a, t)"
