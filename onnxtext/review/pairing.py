@@ -263,7 +263,7 @@ def _pair_by_names(
     nodes = [(node, new.nodes[name]) for name, node in old.nodes.items() if name in new.nodes]
     # A node that is put behind one without a name takes over the name of its output.
     is_shifted = len(old.nodes) != len(new.nodes) and any(a.op_type != b.op_type for a, b in nodes)
-    if not nodes or is_shifted:
+    if not nodes or is_shifted or len(nodes) < min(len(old.nodes), len(new.nodes)):
         return []
     equal = [
         it for it in nodes if it[0].proto.SerializeToString() == it[1].proto.SerializeToString()

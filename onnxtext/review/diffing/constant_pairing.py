@@ -78,7 +78,8 @@ def pair_by_data_flow(old: FixedValues, new: FixedValues) -> Pairing:
                 is_opaque,
             )
     pairing = pair(old.model, new.model, leaves=leaves)
-    _Follower(old, new, pairing, samples).complete()
+    if samples:
+        _Follower(old, new, pairing, samples).complete()
     return pairing
 
 

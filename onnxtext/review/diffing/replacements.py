@@ -107,6 +107,8 @@ class Replacements:
                     yield Exit(reader, slot, a, b)
 
     def _is_swapped(self, old: Node, new: Node) -> bool:
+        if len(new.inputs) != 2:
+            return False
         sources = [it and self._olds.get(it) for it in reads_of(new)]
         olds = reads_of(old)
         is_moved = len(olds) == 2 and any(
