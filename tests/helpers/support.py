@@ -1,6 +1,7 @@
 """What the tests share: building small models, running them, and calling the command line."""
 
 import cProfile
+import os
 import pstats
 import subprocess
 import sys
@@ -113,6 +114,6 @@ def cli(*arguments, input=b"", cwd=None, env=None):
     """Run the command line as a process. Its `stdout` is bytes, and its `stderr` text."""
     command = [sys.executable, "-m", "onnxtext", *map(str, arguments)]
     result = subprocess.run(command, input=input, cwd=cwd, env=env, capture_output=True)
-    result.stderr = result.stderr.decode(errors="replace")
+    result.stderr = result.stderr.decode(errors="replace").replace(os.linesep, "\n")
     assert "Traceback" not in result.stderr, result.stderr
     return result
