@@ -7,6 +7,7 @@ import stat
 
 import onnx
 import pytest
+from faults import posix
 from oracles import protoc, protoc_process
 from support import FIXTURES, cli
 
@@ -55,6 +56,7 @@ def test_a_document_never_changes():
     assert copy.deepcopy(document).check() == []
 
 
+@posix
 def test_in_place_keeps_permissions(folder):
     (folder / "m.onnx").chmod(0o640)
     result = cli("patch", "m.onnx", "-e", RENAME, "--in-place", cwd=folder)
