@@ -54,7 +54,7 @@ NOT_COMPARED = Code("not-compared", "Two models, or a part, could not be compare
 
 _GIVE_INPUTS = "if the made-up data is at fault, give real data with --inputs, or sizes with --size"
 _LEAD_THERE = "give data that leads there with --inputs"
-_MOST_CONSTANTS_TRIED = 8
+_MOST_CONSTANTS_TRIED = 64
 _ENOUGH_RUNS = 4
 """So many show the scale of an output, and how large a difference is."""
 
@@ -355,7 +355,10 @@ class _Comparison:
         used = [run.feed.recipe for run in self.runs]
         styles = list(VARIED) if faint else []
         # Extreme data magnifies rounding, so it is only for changes that had no effect at all.
-        if idle or (is_identical and self.changes.has_changed_nodes()):
+        has_changed_nodes = self.changes.has_changed_nodes()
+        if has_changed_nodes and not faint and self.feeder.has_tame_inputs:
+            styles.append("negative")
+        if idle or (is_identical and has_changed_nodes):
             styles += EXTREME
             indices += [limit + 1 for limit in self.changes.limits()]
         if styles and (recipes := self.feeder.aimed_recipes(used, styles, indices)):
@@ -366,6 +369,9 @@ class _Comparison:
         if idle:
             names = folded_names(it.new.name for it in idle)
             self.give_up(f"the change in the constant {names} had no effect as fed", _LEAD_THERE)
+        if self._agrees and (untried := suspects[_MOST_CONSTANTS_TRIED:]):
+            names = folded_names(it.new.name for it in untried)
+            self.give_up(f"too many constants changed to try whether the runs reached {names}")
 
     def _effect_of(self, constant: ChangedConstant) -> Closeness:
         """How the new model's outputs move when it gets the old numbers back."""
@@ -386,6 +392,8 @@ class _Comparison:
         """Name the inputs that the graph reads, but whose data made no difference."""
         roles, slots, idle = self.feeder.roles[self.new], self.feeder.slots, []
         read = [i for i, s in enumerate(slots) if s.new and s.new.value in roles.read]
+        # An input that is declared empty has no values to read.
+        read = [i for i in read if 0 not in (slots[i].sides[0].tensor.dims or ())]
         if all(run.feed.recipe.integer is not None for run in self.runs):
             stuck = (slots[i].name for i in read if self.feeder.is_stuck(i, self.runs[0].feed))
             if names := folded_names(stuck):
@@ -399,7 +407,8 @@ class _Comparison:
             self.give_up(reason, _GIVE_INPUTS)
 
     def _effects(self, runner: Runner, index: int) -> Iterator[bool]:
-        for run in sorted(self.runs, key=lambda run: sum(it.size for it in run.feed.arrays)):
+        runs = [run for run in self.runs if run.feed.arrays[index].size]
+        for run in sorted(runs, key=lambda run: sum(it.size for it in run.feed.arrays)):
             for variant in self.feeder.variants(index, run.feed):
                 arrays = [variant if at == index else it for at, it in enumerate(run.feed.arrays)]
                 feeds = self.feeding.new_feeds(run.feed._replace(arrays=arrays), run.expected[0])
@@ -429,15 +438,17 @@ class _Comparison:
 
     def _try_other_sizes(self, runner: Runner) -> None:
         unused = dict(self.feeder.axes.outranked)
+        first = self.runs[0]
+        fed = list(zip(self.feeder.slots, first.feed.arrays, strict=True))
         for name, old_name in self.interfaces.cuts.items():
-            declared = self.interfaces.new_inputs[name].tensor.dims or ()
-            shape = getattr(self.runs[0].expected[0][old_name], "shape", ())
-            pairs = ((str(dim), size) for dim, size in zip(declared, shape, strict=False))
-            unused |= {dim: size for dim, size in pairs if self.sizes.get(dim, size) != size}
-        feeder, arrays = self.feeder, self.runs[0].feed.arrays
+            slot, value = self.interfaces.cut_slot(name), first.expected[0][old_name]
+            fed.append((slot, value))
+            for axis, size in enumerate(getattr(value, "shape", ())[: slot.rank or 0]):
+                dims = [dim for _, dim in slot.declared(axis)]
+                if dims and all(isinstance(dim, str) for dim in dims):
+                    unused |= {str(d): size for d in dims if self.sizes.get(str(d), size) != size}
         self.progress("trying freed dims")
-        trials = try_freed_dims(runner, self.new, feeder, arrays, self.sizes)
-        for shapes, failure in () if self.interfaces.cuts else trials:
+        for shapes, failure in try_freed_dims(runner, self.new, fed, self.sizes):
             if failure:
                 message = f"the new model takes {shapes} now, but fails there: {failure}"
                 self.report.diagnostics.append(FREED_DIM_FAILS(message))

@@ -18,6 +18,7 @@ from onnxtext.transforms.liveness import results_of
 
 _LEAST_LIMIT = 8
 """Smaller integers are mostly axes, and ordinary runs go beyond them anyway."""
+_LARGEST_LIMIT = 1 << 13
 
 
 def subgraphs_of(model: Model) -> list[Scope]:
@@ -84,7 +85,7 @@ class Changes:
         return any(self._is_changed(node) for scope in self._scopes for node in scope.nodes)
 
     def limits(self) -> list[int]:
-        """The smaller one of each two integers that were exchanged: a bound, or a window."""
+        """Bounds and windows: the smaller of two exchanged integers, and those of lone nodes."""
         found: list[int] = []
         for old, new in self.pairing.nodes.items():
             pairs = [
@@ -97,6 +98,11 @@ class Changes:
             for first, second in (it for pair in pairs for it in zip(*pair, strict=False)):
                 if first != second:
                     found += sorted(n for n in (first, second) if n > _LEAST_LIMIT)[:1]
+        for node in (node for scope in self._scopes for node in scope.nodes):
+            twin = self._nodes.get(node)
+            if not (twin and twin.op_type == node.op_type) and not entry_of(node).keeps_order:
+                numbers = (n for at in range(len(node.inputs)) for n in _integers(node.input(at)))
+                found += [n for n in numbers if _LEAST_LIMIT < n < _LARGEST_LIMIT]
         return found
 
     def _is_changed(self, node: Node) -> bool:

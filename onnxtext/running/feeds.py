@@ -33,8 +33,10 @@ _MOST_RUNS, _BUDGET = 24, 10**8
 _LONGEST_AIMED, _AIMED_BUDGET = 1 << 13, 5 * 10**8
 _ORDINARY = ("normal", "wide", "shifted")
 VARIED = (*_ORDINARY, "negative", "positive", "wider") * 2
-EXTREME = ("wider", "huge", "bytes", "tiny")
+EXTREME = ("wider", "huge", "bytes", "tiny", "halves")
 _SPREADS = {"wide": 3, "wider": 10, "huge": 100, "tiny": 0.01}
+_SPANS = {"negative": (-8, 8), "halves": (0, 2), "bytes": (0, 255), "huge": (-5000, 5000)}
+"""The range of plain integers, in the aimed runs with these styles of floats."""
 _WORDS = np.array(["the", "Cat", "sat", "on", "a", "mat", "today", "7"], object)
 
 
@@ -60,6 +62,8 @@ class Recipe(NamedTuple):
     """Whether it is an attempt to reach a change, and the data may be far from ordinary."""
     indices: tuple[int, ...] = ()
     """Numbers to put among the integers whose meaning is unknown."""
+    pinned: tuple[tuple[str, int], ...] = ()
+    """Sizes of symbols, which hold even where an axis then has little or nothing to show."""
 
 
 _RECIPES = (
@@ -125,7 +129,36 @@ class Feeder:
         if self.axes.batch is None:
             affordable = min(_MOST_RUNS, _BUDGET // self._work(base[0]))
             found += [base[run % len(base)] for run in range(len(found), affordable)]
+        found += self._decoding_steps(base[0], settings)
         return [recipe._replace(number=number) for number, recipe in enumerate(found)]
+
+    def _decoding_steps(self, base: Recipe, settings: list[dict[int, float]]) -> list[Recipe]:
+        """A decoder's first step has an empty cache, and each later one a single token."""
+        caches: dict[str, int] = {}
+        for slot, role, shape in zip(self.slots, self._roles, self.axes.shapes, strict=True):
+            for axis, dim in enumerate(shape):
+                labels = (str(label).lower() for _, label in slot.declared(axis))
+                is_named = len(shape) > 3 and any("past" in label for label in labels)
+                if isinstance(dim, str) and (is_named or axis == role.cache_axis):
+                    caches[dim] = 0
+        if not caches:
+            return []
+        pins = [tuple(caches.items())]
+        pins += [((name, 1),) for name in self._lengths if name not in caches][:_MOST_SIZES_TRIED]
+        steps = (base._replace(pinned=it, flags=flags) for it in pins for flags in settings[:2])
+        return [step._replace(is_aimed=True) for step in steps if self._is_consistent(step)]
+
+    @property
+    def _lengths(self) -> list[str]:
+        return [name for name, kind in self._kinds.items() if kind == "length"]
+
+    def _is_consistent(self, recipe: Recipe) -> bool:
+        """Whether its pinned sizes break no demand, which a fused kernel might not check."""
+        usual, sizes = self._sizes_of(recipe._replace(pinned=())), self._sizes_of(recipe)
+        return all(it.holds(sizes) for it in self.needs if it.is_exact and it.holds(usual))
+
+    def _sizes_of(self, recipe: Recipe) -> Sizes:
+        return self._solve(recipe.needs, self._preferred(recipe), recipe.pinned)
 
     def aimed_recipes(
         self, used: Sequence[Recipe], styles: Sequence[str], indices: Sequence[int]
@@ -133,10 +166,12 @@ class Feeder:
         """More runs, for changes that the `used` ones missed, perhaps at these indices."""
         if len(self.given) == len(self.slots):
             return []
+        start = 1 + max(recipe.number for recipe in used)
+        used = [recipe for recipe in used if not recipe.is_aimed] or used
         found = [used[at % len(used)]._replace(floats=style) for at, style in enumerate(styles)]
         found += [recipe._replace(indices=tuple(indices)) for recipe in used[:2] if indices]
         # A table of positions is read, and a window ends, only if the input is long enough.
-        names = [name for name, kind in self._kinds.items() if kind == "length"]
+        names = self._lengths
         lengths = [index + 1 for index in dict.fromkeys(indices) if index < _LONGEST_AIMED]
         flags = [dict(items) for items in dict.fromkeys(tuple(it.flags.items()) for it in used)]
         usual, budget = self._work(_RECIPES[0]), _AIMED_BUDGET
@@ -147,7 +182,9 @@ class Feeder:
             if (more := self._work(recipe) - usual) <= budget:
                 found.append(recipe)
                 budget -= max(more, 0)
-        start = 1 + max(recipe.number for recipe in used)
+        if set(EXTREME) <= set(styles):
+            singles = (used[0]._replace(pinned=((it, 1),)) for it in names[:_MOST_SIZES_TRIED])
+            found += filter(self._is_consistent, singles)
         return [it._replace(number=number, is_aimed=True) for number, it in enumerate(found, start)]
 
     def attempts(self, recipe: Recipe) -> Iterator[Feed]:
@@ -155,7 +192,7 @@ class Feeder:
         tried = []
         is_final = recipe.is_aimed or len(self.given) == len(self.slots)
         for each in [recipe] if is_final else self._tamer(recipe):
-            sizes = self._solve(each.needs, self._preferred(each))
+            sizes = self._sizes_of(each)
             key = sizes, each.floats, each.integer, each.is_padded
             if key not in tried:
                 tried.append(key)
@@ -176,19 +213,33 @@ class Feeder:
                 other = np.where(array > 0, array.astype(float) - 1, 1).astype(array.dtype)
             yield other
 
-    def _solve(self, needs: tuple[Need, ...], preferred: Sizes) -> Sizes:
-        if (key := (needs, *preferred.items())) not in self._solutions:
-            self._solutions[key] = solve([*needs, *self.needs], preferred)
+    def _solve(
+        self, needs: tuple[Need, ...], preferred: Sizes, pinned: tuple[tuple[str, int], ...] = ()
+    ) -> Sizes:
+        if (key := (needs, pinned, *preferred.items())) not in self._solutions:
+            self._solutions[key] = solve([*needs, *self.needs], preferred, dict(pinned))
         return self._solutions[key]
 
     def _work(self, recipe: Recipe) -> int:
         """About how many numbers a run reads. An unknown size counts as the largest one."""
-        sizes = self._solve(recipe.needs, self._preferred(recipe))
+        sizes = self._sizes_of(recipe)
         sites = next(iter(self.roles.values())).trace.sites
         shapes = [tensor.fact.dims for site in sites for tensor in site.inputs if tensor]
         counts = [None if dims is None else substitute(product_of(dims), sizes) for dims in shapes]
         known = [count for count in counts if isinstance(count, int)]
         return max(1, sum(known) + (len(counts) - len(known)) * max(known, default=0))
+
+    @property
+    def has_tame_inputs(self) -> bool:
+        """Whether ordinary runs keep an input positive, or off the numbers it is tested for."""
+        for index, (slot, role) in enumerate(zip(self.slots, self._roles, strict=True)):
+            if index in self.given or role.is_mask or not role.is_plain:
+                continue
+            is_lone = all(dim == 1 for dim in self.axes.shapes[index])
+            is_integer = "INT" in datatypes.NAMES.get(slot.sides[0].tensor.elem, "")
+            if is_lone or is_integer or role.constants or role.gaps:
+                return True
+        return False
 
     def is_stuck(self, index: int, feed: Feed) -> bool:
         """Whether a slot got the one integer that is the last resort."""
@@ -248,6 +299,9 @@ class Feeder:
         role = next((role for role in roles if role.rows), roles[0])
         role.constants = sorted({number for each in roles for number in each.constants})
         role.is_size = any(each.is_size for each in roles)
+        role.is_delicate = any(each.is_delicate for each in roles)
+        role.gaps = [number for each in roles for number in each.gaps]
+        role.cache_axis = next((it.cache_axis for it in roles if it.cache_axis is not None), None)
         listed = dict.fromkeys(item for each in roles for item in each.listed)
         is_text = slot.sides[-1].tensor.elem == datatypes.STRING
         role.listed = [item for item in listed if isinstance(item, bytes) == is_text]
@@ -300,11 +354,16 @@ class Feeder:
         elif datatypes.BOOL in types:
             data = generator.integers(0, 2, shape)
         elif any(dtype.kind in "iu" for dtype in dtypes):
-            largest = min(int(np.iinfo(dtype).max) for dtype in dtypes if dtype.kind in "iu")
-            data = self._integers(index, generator, shape, recipe, sizes, largest)
+            limits = [np.iinfo(dtype) for dtype in dtypes if dtype.kind in "iu"]
+            span = max(int(it.min) for it in limits), min(int(it.max) for it in limits)
+            data = self._integers(index, generator, shape, recipe, sizes, span)
         else:
             is_risky = role.is_size and recipe.floats in EXTREME
             data = _floats(generator, shape, "positive" if is_risky else recipe.floats)
+            # In two types, a number on a threshold may be rounded to either side of it.
+            is_safe = len(set(types)) == 1 and not role.is_size
+            if recipe.is_aimed and recipe.floats in _SPANS and is_safe:
+                data = _sprinkled(generator, np.array(data), role)
         # Rounded to both types, it is the same data for both models.
         with np.errstate(invalid="ignore", over="ignore"):
             for dtype in dtypes:
@@ -312,8 +371,16 @@ class Feeder:
         return data
 
     def _integers(
-        self, index: int, generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes, largest: int
+        self,
+        index: int,
+        generator: Any,
+        shape: Shape,
+        recipe: Recipe,
+        sizes: Sizes,
+        span: tuple[int, int],
     ) -> Any:
+        """`span` is what the input's types can hold."""
+        least, largest = span
         role, name = self._roles[index], str(self.slots[index].sides[-1].name).lower()
         known = [n for dim in role.rows if isinstance(n := substitute(dim, sizes), int) and n > 0]
         special = [int(number) for number in role.constants]
@@ -334,6 +401,12 @@ class Feeder:
             return data
         elif role.is_mask:
             return generator.integers(0, 2, shape)
+        elif recipe.is_aimed and recipe.floats in _SPANS and role.is_plain:
+            low, high = _SPANS[recipe.floats]
+            low, high = max(low, least), min(high, largest)
+            data = generator.integers(low, high + 1, math.prod(shape))
+            data[:1] = low
+            special.append(0)
         else:
             # Zero is left out, as it might be a divisor.
             data = generator.integers(1, (largest if largest <= 255 else 8) + 1, math.prod(shape))
@@ -351,6 +424,9 @@ class Feeder:
 def _floats(generator: Any, shape: Shape, style: str) -> Any:
     if style == "negative":
         return -generator.uniform(0, 2, shape)
+    if style == "halves":
+        # Real data has zeros, ties and whole numbers, which noise never hits.
+        return generator.integers(-3, 4, shape) / 2
     if style == "bytes":
         return generator.uniform(0, 255, shape)
     if style == "positive" or (math.prod(shape) == 1 and style in _ORDINARY):
@@ -361,6 +437,14 @@ def _floats(generator: Any, shape: Shape, style: str) -> Any:
         # Pooling averages noise away, but not the mean that each channel of real data has.
         return noise + generator.standard_normal(shape[:2] + (1,) * (len(shape) - 2), np.float32)
     return noise
+
+
+def _sprinkled(generator: Any, data: Any, role: Role) -> Any:
+    """Half of the floats become the numbers that the graph tests for, or their neighbours."""
+    special = [*role.gaps, *(number + step for step in (0, 1, -1) for number in role.constants)]
+    places = generator.permutation(data.size if special else 0)[: (data.size + 1) // 2]
+    data.flat[places] = np.resize(special, places.size)
+    return data
 
 
 def _from_list(generator: Any, shape: Shape, listed: list[Any]) -> Any:
@@ -378,6 +462,9 @@ def _mask(generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes) -> Any:
     least = (length + 1) // 2 if recipe.number < len(_RECIPES) else 1
     least = max([least, *(size for size in sizes.values() if size < length)])
     ones = generator.integers(least, max(length, least + 1), (rows, 1))
+    if recipe.floats == "halves":
+        # Decoders pad a batch on the left.
+        return np.arange(length)[::-1] < ones
     return np.arange(length) < (ones if recipe.is_padded else np.full((rows, 1), length))
 
 

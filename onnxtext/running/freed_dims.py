@@ -10,7 +10,8 @@ import numpy as np
 from onnxtext.graph.model import Model
 from onnxtext.ops.types import spell_dims
 from onnxtext.running.axes import Axes
-from onnxtext.running.feeds import Feeder, as_feed
+from onnxtext.running.feeds import as_feed
+from onnxtext.running.interfaces import Slot
 from onnxtext.running.report import folded_names
 from onnxtext.running.runtime import CannotRun, Runner
 from onnxtext.running.size_solver import Sizes, needs_of, solve
@@ -23,10 +24,12 @@ class Trial(NamedTuple):
 
 
 def try_freed_dims(
-    runner: Runner, model: Model, feeder: Feeder, arrays: list[Any], requested: Mapping[str, int]
+    runner: Runner, model: Model, data: list[tuple[Slot, Any]], requested: Mapping[str, int]
 ) -> Iterator[Trial]:
-    """The runs that show each freed dim at another size, or else a failure. `arrays` have run."""
-    fed = [(slot, array) for slot, array in zip(feeder.slots, arrays, strict=True) if slot.new]
+    """The runs that show each freed dim at another size, or else a failure. The `data` has run."""
+    fed = [(slot, array) for slot, array in data if slot.new]
+    if not all(isinstance(array, np.ndarray) and s.rank in (None, array.ndim) for s, array in fed):
+        return
     axes = Axes([slot._replace(old=None) for slot, _ in fed], {}, {})
     present: Sizes = {}
     pending: dict[str, int | None] = {}

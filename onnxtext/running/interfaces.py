@@ -140,6 +140,18 @@ class Interfaces:
         cut = [Slot(None, self.new_inputs[name]) for name in self.cuts]
         return [Slot(None, slot.new, slot.batch_axis) for slot in slots if slot.new] + cut
 
+    def cut_slot(self, name: str) -> Slot:
+        """An input at a cut, beside the inner value with those of its sizes that were fixed."""
+        new, old = self.new_inputs[name], Value(self.old.main, self.cuts[name])
+        dims, wanted = self._inner_type(old.name).dims, new.tensor.dims
+        # A tool that cuts copies the declaration, which may be vaguer than the truth.
+        is_copied = any(read_type(entry.type) == new.type for entry in old.declarations)
+        if is_copied or dims is None or wanted is None or len(dims) != len(wanted):
+            return Slot(None, new)
+        pairs = zip(dims, wanted, strict=True)
+        fixed = tuple(d if isinstance(d, int) and isinstance(w, str) else None for d, w in pairs)
+        return Slot(Input(old, ValueType(new.tensor.elem, fixed)), new)
+
     def obstacle(self, slots: Sequence[Slot]) -> str:
         """Why the two can't be run on the same data, if that is so."""
         known = self.correspondence

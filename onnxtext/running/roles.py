@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from math import isfinite
+from math import isfinite, nan
 from typing import Any
 
 from onnxtext.analysis.trace import Trace
-from onnxtext.codec.datatypes import BOOL
+from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from onnxtext.ops.batching import sites
 from onnxtext.ops.batching.sites import Site, Tensor
 from onnxtext.ops.dims import Dim, is_known, symbols_in
 from onnxtext.ops.table import entry_for
 from onnxtext.running.size_solver import Need
 
+_FLOATS = (FLOAT16, FLOAT, DOUBLE)
 _LARGEST_THRESHOLD = 1 << 12
 """A size that a branch asks for is not run beyond this."""
 
@@ -30,6 +31,17 @@ class Role:
     is_mask: bool = False
     is_size: bool = False
     """Whether its numbers may decide a shape, or how long a loop runs."""
+    is_delicate: bool = False
+    """Whether odd integers in it might crash the runtime: as a divisor, or in a vendor's kernel."""
+    gaps: list[float] = field(default_factory=list)
+    """The numbers that a node takes for a missing value."""
+    cache_axis: int | None = None
+    """The axis along which a node adds to it, to give it back as an output."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether any integer may be tried in it."""
+        return not (self.rows or self.is_size or self.is_delicate)
 
 
 class Roles:
@@ -39,21 +51,27 @@ class Roles:
         results = [site for site in trace.sites if site.kind == sites.OUTPUT]
         self.read = {tensor.value for tensor in _sources(results + self._conditions)}
         """The values of which an output depends on more than the shape."""
-        sizes = [
+        self._sizes, self._delicate = self._feeding(_takes_size), self._feeding(_is_delicate)
+
+    def _feeding(self, is_wanted: Callable[[Site, int], bool]) -> set[Tensor]:
+        """The tensors in some slots, and those on whose values they depend."""
+        found = [
             tensor
-            for site in trace.sites
+            for site in self.trace.sites
             for slot, tensor in enumerate(site.inputs)
-            if tensor and _takes_size(site, slot)
+            if tensor and is_wanted(site, slot)
         ]
-        self._sizes = {*sizes, *_sources([it.producer for it in sizes if it.producer])}
+        return {*found, *_sources([it.producer for it in found if it.producer])}
 
     @property
     def has_branches(self) -> bool:
         return any(site.inputs[0] and site.fact().data is None for site in self._conditions)
 
     def of(self, name: str) -> Role:
-        role = Role(is_size=self.trace.inputs.get(name) in self._sizes)
-        for site, slot in _final_readers(self.trace.inputs.get(name)):
+        source = self.trace.inputs.get(name)
+        role = Role(is_size=source in self._sizes, is_delicate=source in self._delicate)
+        role.cache_axis = _cache_axis(source) if source else None
+        for site, slot in _final_readers(source):
             entry, other = entry_for(site.schema), site.fact(1 - slot) if slot < 2 else None
             table = 0 if slot == entry.index_slot else entry.table_slots.get(slot)
             if table is not None:
@@ -68,6 +86,10 @@ class Roles:
                 role.constants += filter(isfinite, numbers)
             elif site.fact(slot).elem == BOOL:
                 role.constants.append(0)
+            elif site.kind == "IsNaN":
+                role.gaps.append(nan)
+            elif site.kind.endswith("Imputer"):
+                role.gaps.append(site.attribute("replaced_value_float", 0.0))
             for attribute in entry.compared_attributes if slot == 0 else ():
                 role.listed += site.attribute(attribute, ())
             is_inverted = site.kind == "Sub" and slot == 1 and other and other.data == (1,)
@@ -92,6 +114,27 @@ def _takes_size(site: Site, slot: int) -> bool:
     if site.schema:
         return slot in entry_for(site.schema).size_slots
     return site.kind == sites.CONDITION and site.node is not None and site.node.op_type == "Loop"
+
+
+def _is_delicate(site: Site, slot: int) -> bool:
+    is_foreign = site.node is not None and site.node.domain not in ("", "ai.onnx", "ai.onnx.ml")
+    if is_foreign and site.ports is None:
+        return site.fact(slot).elem in (0, INT32, INT64)
+    return site.kind in ("Div", "Mod") and slot == 1 and site.fact(slot).elem not in _FLOATS
+
+
+def _cache_axis(source: Tensor) -> int | None:
+    dims = source.fact.dims or ()
+    for site in source.readers if len(dims) > 2 else ():
+        results = [it for it in site.outputs if it and it.value and it.value.is_output]
+        if results and site.kind == "Concat" and site.inputs[0] is source:
+            axis = site.attribute("axis", 0)
+            return axis % len(dims) if isinstance(axis, int) else None
+        # In fused attention, the past follows the query, key and value.
+        shapes = (it.fact.dims or () for it in results if source in site.inputs[3:])
+        if any(len(it) == len(dims) > 3 and it[-1] == dims[-1] for it in shapes):
+            return len(dims) - 2
+    return None
 
 
 def _compares(site: Site) -> bool:

@@ -53,7 +53,8 @@ def test_a_changed_node_that_no_run_reached_is_named():
 def test_a_changed_node_that_no_where_chose_is_named():
     def choosing(rare, usual="Sin(x)"):
         return model(f"""g (float[4] x) => (float[4] y) <float far = {{1e6}}>
-            {{ c = Greater(x, far)  a = {rare}(x)  b = {usual}  y = Where(c, a, b) }}""")
+            {{ s = Cos(x)  c = Greater(s, far)
+            a = {rare}(x)  b = {usual}  y = Where(c, a, b) }}""")
 
     report = onnxtext.verify(choosing("Neg"), choosing("Abs"))
     assert (report.verdict, 'Abs node "Abs_a"' in str(report)) == ("partly compared", True)
