@@ -23,11 +23,12 @@ from onnxtext.running.closeness import (
 )
 from onnxtext.running.coverage import Changes, gates_of, subgraphs_of
 from onnxtext.running.divergence import Divergence
-from onnxtext.running.feeds import EXTREME, VARIED, Feeder, NoData, Recipe
+from onnxtext.running.feeds import Feeder, NoData, Recipe
 from onnxtext.running.freed_dims import try_freed_dims
 from onnxtext.running.given import check_request, check_settings, read_arrays
 from onnxtext.running.interfaces import Interfaces, Slot
 from onnxtext.running.judge import Judge
+from onnxtext.running.noise import EXTREME, VARIED
 from onnxtext.running.report import (
     ComparedOutput,
     Report,
@@ -361,6 +362,9 @@ class _Comparison:
         if idle or (is_identical and has_changed_nodes):
             styles += EXTREME
             indices += [limit + 1 for limit in self.changes.limits()]
+        self.feeder.hits_thresholds = not (
+            styles and (self.correspondence.narrowed_to or self.judge.is_newly_half)
+        )
         if styles and (recipes := self.feeder.aimed_recipes(used, styles, indices)):
             self._run_old(recipes)
             self._run_new()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
@@ -16,6 +17,7 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model
 from onnxtext.ops.dims import product as product_of
 from onnxtext.ops.dims import substitute
+from onnxtext.running import noise
 from onnxtext.running.axes import Axes, Shape
 from onnxtext.running.given import arrays_by_slot
 from onnxtext.running.interfaces import Input, Slot
@@ -31,12 +33,9 @@ _MOST_SIZES_TRIED = 4
 _MOST_RUNS, _BUDGET = 24, 10**8
 """A small model gets more runs, as long as they touch no more than so many numbers in all."""
 _LONGEST_AIMED, _AIMED_BUDGET = 1 << 13, 5 * 10**8
-_ORDINARY = ("normal", "wide", "shifted")
-VARIED = (*_ORDINARY, "negative", "positive", "wider") * 2
-EXTREME = ("wider", "huge", "bytes", "tiny", "halves")
-_SPREADS = {"wide": 3, "wider": 10, "huge": 100, "tiny": 0.01}
-_SPANS = {"negative": (-8, 8), "halves": (0, 2), "bytes": (0, 255), "huge": (-5000, 5000)}
-"""The range of plain integers, in the aimed runs with these styles of floats."""
+_LARGEST_VALUE, _SMALLEST_IMAGE = 1 << 25, 16
+"""Images are halved while an inner value has more numbers, as attention over all pixels does."""
+_LENGTH_NAME = re.compile(r"length|lens?(?![a-z])")
 _WORDS = np.array(["the", "Cat", "sat", "on", "a", "mat", "today", "7"], object)
 
 
@@ -105,13 +104,15 @@ class Feeder:
         self._solutions: dict[tuple[object, ...], Sizes] = {}
         self.changed_rows: Callable[[int], list[int]] = lambda _: []
         """The rows in which tables of some length differ between the models."""
+        self.hits_thresholds = True
+        """Off if one model rounds its constants, so that a number on one lies on either side."""
         self._roles = [self._role_of(slot) for slot in slots]
 
     def recipes(self) -> list[Recipe]:
         """One for each run. Together they take all branches that the inputs plainly decide."""
         if len(self.given) == len(self.slots):
             return [_RECIPES[0]]
-        base = list(_RECIPES)
+        base = list(map(self._affordable, _RECIPES))
         if self.axes.batch is not None:
             # The old model runs once for each sample.
             base = [base[0]._replace(batch=3), base[1]._replace(batch=2)]
@@ -174,15 +175,16 @@ class Feeder:
         names = self._lengths
         lengths = [index + 1 for index in dict.fromkeys(indices) if index < _LONGEST_AIMED]
         flags = [dict(items) for items in dict.fromkeys(tuple(it.flags.items()) for it in used)]
-        usual, budget = self._work(_RECIPES[0]), _AIMED_BUDGET
+        plain = self._affordable(_RECIPES[0])
+        usual, budget = self._work(plain), _AIMED_BUDGET
         for length, name, setting in product(
             lengths[:_MOST_SIZES_TRIED], names[:_MOST_SIZES_TRIED], flags[:2]
         ):
-            recipe = _RECIPES[0]._replace(batch=1, needs=(Need(name, length),), flags=setting)
+            recipe = plain._replace(batch=1, needs=(Need(name, length),), flags=setting)
             if (more := self._work(recipe) - usual) <= budget:
                 found.append(recipe)
                 budget -= max(more, 0)
-        if set(EXTREME) <= set(styles):
+        if set(noise.EXTREME) <= set(styles):
             singles = (used[0]._replace(pinned=((it, 1),)) for it in names[:_MOST_SIZES_TRIED])
             found += filter(self._is_consistent, singles)
         return [it._replace(number=number, is_aimed=True) for number, it in enumerate(found, start)]
@@ -220,14 +222,28 @@ class Feeder:
             self._solutions[key] = solve([*needs, *self.needs], preferred, dict(pinned))
         return self._solutions[key]
 
+    def _affordable(self, recipe: Recipe) -> Recipe:
+        def peak(each: Recipe) -> int:
+            return max(self._counts(each), default=0)
+
+        while recipe.image >= 2 * _SMALLEST_IMAGE and peak(recipe) > _LARGEST_VALUE:
+            if peak(half := recipe._replace(image=recipe.image // 2)) >= peak(recipe):
+                break
+            recipe = half
+        return recipe
+
     def _work(self, recipe: Recipe) -> int:
-        """About how many numbers a run reads. An unknown size counts as the largest one."""
+        """About how many numbers a run reads."""
+        return max(1, sum(self._counts(recipe)))
+
+    def _counts(self, recipe: Recipe) -> list[int]:
+        """The size of each operand. An unknown size counts as the largest one."""
         sizes = self._sizes_of(recipe)
         sites = next(iter(self.roles.values())).trace.sites
         shapes = [tensor.fact.dims for site in sites for tensor in site.inputs if tensor]
         counts = [None if dims is None else substitute(product_of(dims), sizes) for dims in shapes]
         known = [count for count in counts if isinstance(count, int)]
-        return max(1, sum(known) + (len(counts) - len(known)) * max(known, default=0))
+        return known + [max(known, default=0)] * (len(counts) - len(known))
 
     @property
     def has_tame_inputs(self) -> bool:
@@ -346,7 +362,7 @@ class Feeder:
         if index in recipe.flags:
             data = np.full(shape, recipe.flags[index])
         elif role.listed and recipe.number % 2:
-            data = _from_list(generator, shape, role.listed)
+            data = noise.from_list(generator, shape, role.listed)
         elif datatypes.STRING in types:
             data = generator.choice(_WORDS, shape)
         elif role.is_mask and len(shape) == 2:
@@ -358,12 +374,11 @@ class Feeder:
             span = max(int(it.min) for it in limits), min(int(it.max) for it in limits)
             data = self._integers(index, generator, shape, recipe, sizes, span)
         else:
-            is_risky = role.is_size and recipe.floats in EXTREME
-            data = _floats(generator, shape, "positive" if is_risky else recipe.floats)
-            # In two types, a number on a threshold may be rounded to either side of it.
-            is_safe = len(set(types)) == 1 and not role.is_size
-            if recipe.is_aimed and recipe.floats in _SPANS and is_safe:
-                data = _sprinkled(generator, np.array(data), role)
+            is_risky = role.is_size and recipe.floats in noise.EXTREME
+            data = noise.floats(generator, shape, "positive" if is_risky else recipe.floats)
+            is_safe = self.hits_thresholds and len(set(types)) == 1 and not role.is_size
+            if recipe.is_aimed and recipe.floats in noise.SPANS and is_safe:
+                data = noise.sprinkled(generator, np.array(data), role)
         # Rounded to both types, it is the same data for both models.
         with np.errstate(invalid="ignore", over="ignore"):
             for dtype in dtypes:
@@ -394,19 +409,19 @@ class Feeder:
             special = [number for number in (*special, rows - 1, 0) if 0 <= number < rows]
         elif recipe.integer is not None:
             return np.full(shape, recipe.integer)
-        elif "len" in name and lengths and len(shape) < 2:
+        elif _LENGTH_NAME.search(name) and lengths and len(shape) < 2:
             data = np.full(shape, longest := min(lengths))
             if recipe.is_padded and data.size > 1:
                 data[1:] = generator.integers((longest + 1) // 2, longest + 1, data.size - 1)
             return data
         elif role.is_mask:
             return generator.integers(0, 2, shape)
-        elif recipe.is_aimed and recipe.floats in _SPANS and role.is_plain:
-            low, high = _SPANS[recipe.floats]
+        elif recipe.is_aimed and recipe.floats in noise.SPANS and role.is_plain:
+            low, high = noise.SPANS[recipe.floats]
             low, high = max(low, least), min(high, largest)
             data = generator.integers(low, high + 1, math.prod(shape))
-            data[:1] = low
-            special.append(0)
+            data[:2] = [low, 0][: data.size]
+            return data.reshape(shape)
         else:
             # Zero is left out, as it might be a divisor.
             data = generator.integers(1, (largest if largest <= 255 else 8) + 1, math.prod(shape))
@@ -419,41 +434,6 @@ class Feeder:
         chosen = [special[(start + at) % len(special)] for at in range(room)]
         data[generator.permutation(data.size)[:room]] = chosen
         return data.reshape(shape)
-
-
-def _floats(generator: Any, shape: Shape, style: str) -> Any:
-    if style == "negative":
-        return -generator.uniform(0, 2, shape)
-    if style == "halves":
-        # Real data has zeros, ties and whole numbers, which noise never hits.
-        return generator.integers(-3, 4, shape) / 2
-    if style == "bytes":
-        return generator.uniform(0, 255, shape)
-    if style == "positive" or (math.prod(shape) == 1 and style in _ORDINARY):
-        # A lone number is mostly a scale or a rate.
-        return generator.uniform(0.5 if math.prod(shape) <= 4 else 0.01, 1, shape)
-    noise = generator.standard_normal(shape, np.float32) * _SPREADS.get(style, 1)
-    if style == "shifted":
-        # Pooling averages noise away, but not the mean that each channel of real data has.
-        return noise + generator.standard_normal(shape[:2] + (1,) * (len(shape) - 2), np.float32)
-    return noise
-
-
-def _sprinkled(generator: Any, data: Any, role: Role) -> Any:
-    """Half of the floats become the numbers that the graph tests for, or their neighbours."""
-    special = [*role.gaps, *(number + step for step in (0, 1, -1) for number in role.constants)]
-    places = generator.permutation(data.size if special else 0)[: (data.size + 1) // 2]
-    data.flat[places] = np.resize(special, places.size)
-    return data
-
-
-def _from_list(generator: Any, shape: Shape, listed: list[Any]) -> Any:
-    """Some floats lie a little above or below the listed ones, which may be thresholds."""
-    if isinstance(listed[0], bytes):
-        words = np.array([word.decode(errors="replace") for word in listed], object)
-        return generator.choice(words, shape)
-    data = generator.choice(listed, shape)
-    return data * generator.choice([0.99, 1, 1.01], shape) if data.dtype.kind == "f" else data
 
 
 def _mask(generator: Any, shape: Shape, recipe: Recipe, sizes: Sizes) -> Any:

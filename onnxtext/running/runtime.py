@@ -39,6 +39,8 @@ Outputs = dict[str, Any]
 _TRAINING_MODE_SLOTS = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|not a registered|No Op registered|Unsupported model IR|[Oo]fficial support"
+    # A request for less than a gigabyte fails for want of memory, and not for a wrong shape.
+    r"|Failed to allocate memory for requested buffer of size \d{1,9}\b"
 )
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
@@ -54,7 +56,7 @@ class CannotRun(Exception):
         reason = " ".join(_BOILERPLATE.sub("", str(cause)).split()).rstrip(". ")
         super().__init__(reason[:500] or type(cause).__name__)
         self.is_unsupported = bool(_UNSUPPORTED.search(str(cause)))
-        """Whether onnxruntime lacks a feature, which says nothing against the model."""
+        """Whether onnxruntime lacks a feature or memory, which says nothing against the model."""
 
 
 def require_runtime() -> ModuleType:

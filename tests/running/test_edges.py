@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from support import noise
-from verify_support import model, shapes_fed, verdict, zeroed
+from verify_support import model, shapes_fed, verdict, verify_patch, zeroed
 
 import onnxtext
-from onnxtext.running import comparison
+from onnxtext.running import comparison, feeds
+from onnxtext.running.runtime import CannotRun
 
 INTEGERS = "g (int64[n, 4] x) => (int64[n, 4] y) <int64 k = {3}, int64 top = {100}> { @ }"
 FLOATS = "g (float[n, 4] x) => (float[n, 4] y) <float k = {-1}, float h = {0.5}> { @ }"
@@ -25,6 +26,7 @@ def pair(graph, *bodies):
     ("graph", "old", "new"),
     [
         (INTEGERS, "y = Abs(x)", "y = Identity(x)"),
+        ("g (int64 x) => (int64 y) { y = @(x) }", "Abs", "Identity"),
         (INTEGERS, "y = Mod(x, k)", "y = Mod<fmod=1>(x, k)"),
         (INTEGERS, "y = Min(x, top)", "y = Identity(x)"),
         (INTEGERS, "y = Identity(x)", "a = Cast<to=10>(x)  y = Cast<to=7>(a)"),
@@ -51,6 +53,32 @@ def test_a_divisor_stays_positive():
     report = onnxtext.verify(*pair(INTEGERS, "y = Mod(top, x)", "y = Mod<fmod=1>(top, x)"))
     assert report
     assert report.inputs[0].extremes[0] == 1
+
+
+def test_a_word_that_holds_len_is_no_length():
+    graph = """g (int64[n] valence, float[n, s] x) => (int64[n] y, float[n, s] z)
+        { y = @(valence)  z = Neg(x) }"""
+    assert verdict(*pair(graph, "Identity", "Abs")) == "different"
+
+
+def test_a_threshold_is_not_hit_when_one_model_rounds_it():
+    (graph,) = pair(FLOATS.replace("-1", "0.3"), "c = Equal(x, k)  y = Where(c, h, x)")
+    assert verify_patch(graph, "set_precision { from: FLOAT to: FLOAT16 }")
+
+
+def test_images_shrink_for_attention_over_all_pixels(monkeypatch):
+    monkeypatch.setattr(feeds, "_LARGEST_VALUE", 1 << 20)
+    graph = model("""g (float[1, 1, h, w] x) => (float y) <int64[2] row = {1, -1}> {
+        a = Reshape(x, row)  b = Transpose(a)  c = MatMul(b, a)  y = ReduceMax<keepdims=0>(c) }""")
+    report = onnxtext.verify(graph, graph)
+    assert report
+    assert all(h * w <= 1 << 10 for _, _, h, w in shapes_fed(report)["x"])
+
+
+@pytest.mark.parametrize(("size", "is_excused"), [(10**8, True), (10**12, False)])
+def test_a_lack_of_memory_says_nothing_against_a_model(size, is_excused):
+    cause = RuntimeError(f"Failed to allocate memory for requested buffer of size {size}")
+    assert CannotRun(cause).is_unsupported == is_excused
 
 
 DECODER = """g (float[1, p, 4] cache, float[1, s, 4] x) => (float[1, t, 4] all, float[1, s, 4] y)
