@@ -92,6 +92,8 @@ class OperatorEntry(NamedTuple):
     """The input that says how often a part is repeated to fill the output."""
     index_slot: int | None = None
     """The input that holds indices into the first one."""
+    searched_axes: Mapping[int, Callable[[NodeView], Dims]] = {}
+    """For each output that holds indices, the axes of the inputs that they point into."""
     table_slots: Mapping[int, int] = {}
     """For each input that holds row numbers of another one, that other input."""
     usual_sizes: Callable[[NodeView], Iterable[tuple[Dim, Dim]]] | None = None

@@ -18,6 +18,7 @@ from onnxtext.ops.dims import (
     as_size,
     at_most,
     factors_of,
+    flattened,
     floor_divide,
     is_resized,
     minimum,
@@ -33,7 +34,7 @@ from onnxtext.ops.dims import (
 from onnxtext.ops.types import Fact, ValueType
 from onnxtext.ops.view import TO_THE_END, Inputs, NodeView, Operator, Strictness
 
-_MOST_LEADING_TOKENS = 4
+MOST_LEADING_TOKENS = 4
 
 
 class Doubt(NamedTuple):
@@ -72,15 +73,26 @@ class Refit(NodeView):
     def __init__(self, operator: Operator, facts: Inputs) -> None:
         super().__init__(operator, facts)
         self.new_lists: dict[int, Dims] = {}
+        self.new_shapes: dict[int, Dims] = {}
+        """For the constants that must be made anew, though no demand says so."""
         self.new_attributes: dict[str, Any] = {}
         """None removes one."""
         self.new_op_type = ""
+        self.is_looked_up = False
+        """Whether a resized axis reaches the node through the numbers in its indices."""
 
     def is_data(self, slot: int) -> bool:
         """Whether an input depends on the numbers in the model's inputs."""
         raise NotImplementedError
 
     def is_stored(self, slot: int) -> bool:
+        raise NotImplementedError
+
+    def stored_numbers(self, slot: int) -> list[Any]:
+        raise NotImplementedError
+
+    def searched_axes(self, slot: int) -> Dims:
+        """The resized axes along which the indices in an input were found."""
         raise NotImplementedError
 
     def is_table(self, axis: int) -> bool:
@@ -101,6 +113,9 @@ class Refit(NodeView):
 
     def stride_behind(self, axis: int) -> int:
         """That of the convolution or pool which reads the output; 0 if there is none."""
+        raise NotImplementedError
+
+    def is_from_tensorflow(self) -> bool:
         raise NotImplementedError
 
     def recall(self, habit: Hashable, *, is_shown: bool = False) -> bool:
@@ -144,6 +159,20 @@ class Refit(NodeView):
             elif not any(map(is_resized, lengths)):
                 self.ask(f"its {self.input_name(slot)} are fixed", steps)
 
+    def look_up(self, size: Dim) -> None:
+        """A table has a row for each place at which its indices may be found, as anchors do.
+
+        A division or a remainder leaves an index into some of the factors of that axis.
+        """
+        for axis in () if self.is_data(0) else self.searched_axes(1):
+            factors = factors_of(axis)
+            runs = (it for at in range(len(factors)) for it in (factors[at:], factors[:at]))
+            for part in map(flattened, runs):
+                if is_resized(part) and old_size(part) == old_size(size):
+                    self.is_looked_up = True
+                    self.demand(size, part, 0, 1)
+                    return
+
     def doubt_ones(self) -> None:
         """A size of 1 fits anywhere, so constants don't show what they make of such an axis."""
         parts = list(filter(is_resized, self.fact().dims or ()))
@@ -165,6 +194,27 @@ class Refit(NodeView):
         follow = f"it begins at {new_size(axes[0])}" if len(axes) == 1 else ""
         reason = f"it begins at position {start}, which was the size of an input"
         return axes[0] if self.ask(reason, *axes, follow=follow) else start
+
+    def rows(self, key: Hashable, start: Any, end: Any, size: Dim) -> tuple[Dim, Dim]:
+        """The start and the length of a run of a table's rows."""
+        length = max(end - start, 0)
+        if start <= MOST_LEADING_TOKENS or not isinstance(size, int) or self.input_axes(start):
+            return self.first_position(start), self.open(key, length)
+        # Relative positions lie to both sides of 0, and no axis need be as long as they are.
+        is_centred = abs(start + end - size) <= 1 and self.is_followed((length + 1) // 2)
+        count = self.open(key, length, Doubt(length, "", length) if is_centred else None)
+        growth = subtract(count, length)
+        if is_centred:
+            anchor, first = "centre", subtract(start, floor_divide(growth, 2))
+        elif end in (size, size // 2, size // 2 + 1):
+            anchor, first = "end", subtract(start, growth)
+        else:
+            anchor, first = "start", start
+        reason = f"it takes the rows from {start} to {end}"
+        if not self.ask(reason, count, follow=f"their {anchor} stays"):
+            return start, count
+        self.needs_room(0, first)
+        return first, count
 
     def resampled(self, axis: int, size: Dim, dim: Dim) -> Dim:
         """The size to which the node brings an axis."""
@@ -207,7 +257,7 @@ class Refit(NodeView):
             is_end = within == old_size(piece)
             if is_end or (isinstance(piece, int) and at_most(0, within) and at_most(within, piece)):
                 return multiply(add(before, piece if is_end else within), sign)
-        is_small = distance <= _MOST_LEADING_TOKENS and 4 * distance < old
+        is_small = distance <= MOST_LEADING_TOKENS and 4 * distance < old
         if is_small or (place < 0 and 4 * distance < old and not self.is_followed(distance)):
             self.recall(("cut", old, distance), is_shown=self.op_type == "Slice")
             return multiply(self.open(key, distance), sign)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -83,7 +83,7 @@ class Draft:
             edit.sizes.begin()
         for number, step in enumerate(steps, 1):
             following = islice(steps, number, None) if step.changes_sizes else ()
-            edit.sizes.set_next = {*takewhile(bool, (it.constant_set() for it in following))}
+            edit.sizes.set_later = {it.constant_set() for it in following} - {""}
             if step.changes_types:
                 # Declarations follow the changes of claims, so those must precede the step.
                 Claims.of(model)
@@ -95,6 +95,9 @@ class Draft:
             except UnicodeDecodeError as error:
                 # protobuf reads such a name, but does not let it be assigned.
                 step.refuse(f"the step must write {quoted(error.object)}, which is not UTF-8")
+            for name in edit.sizes.used_too_early():
+                message = f"the step uses {quoted(name)}, which is not yet made for the new size"
+                step.refuse(message, hint="move its set_tensor before this step")
             result.reports += [f"{step.block.name}: {report}", *(f"  {d}" for d in edit.details)]
             edit.details.clear()
         edit.update_declarations()

@@ -46,8 +46,10 @@ class SizeChanges:
         self._resized: dict[str, Span] = {}
         """The inputs, each with the step that last changed it."""
         self.set_by_patch: set[str] = set()
-        self.set_next: set[str] = set()
-        """The constants of the main graph that the steps right after the running one will set."""
+        self.set_later: set[str] = set()
+        """The constants of the main graph that the steps after the running one will set."""
+        self.awaited: dict[str, set[Node]] = {}
+        """Those of them that don't suit the new sizes until then, each with its readers."""
         self._kept: set[str] = set()
 
     def begin(self) -> None:
@@ -79,7 +81,17 @@ class SizeChanges:
 
     def note_set(self, names: Iterable[str]) -> None:
         """The user has set these constants, or the nodes that write these values."""
-        self.set_by_patch.update(filter(None, names))
+        for name in filter(None, names):
+            self.set_by_patch.add(name)
+            self.awaited.pop(name, None)
+
+    def uses_of(self, name: str) -> set[Node]:
+        value = self._model.main.find(name)
+        return set(value.readers if value else ())
+
+    def used_too_early(self) -> list[str]:
+        """The awaited constants whose readers have changed, as folding or merging does it."""
+        return sorted(name for name, it in self.awaited.items() if it != self.uses_of(name))
 
     def note_stand_in(self, name: str, original: str) -> None:
         """The readers of one value now read another."""

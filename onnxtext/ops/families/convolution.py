@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxtext.ops.batching.lanes import Lane, lanes, leading
 from onnxtext.ops.batching.sites import Site
@@ -16,12 +16,15 @@ from onnxtext.ops.dims import (
     at_most,
     ceil_divide,
     differ,
+    factors_of,
+    flattened,
     floor_divide,
     is_resized,
     minimum,
     multiply,
     new_size,
     old_size,
+    product,
     same,
     subtract,
     total,
@@ -63,7 +66,12 @@ def _per_axis(node: NodeView, name: str, length: int, default: int) -> list[int]
 
 
 def _windows(node: NodeView, kernel: Dims) -> list[_Window]:
-    rank = len(node.dims(0, len(kernel) + 2, len(kernel) + 2)) - 2
+    node.dims(0, len(kernel) + 2, len(kernel) + 2)
+    return _windows_of(node, kernel)
+
+
+def _windows_of(node: NodeView, kernel: Dims) -> list[_Window]:
+    rank = len(kernel)
     strides, dilations = (_per_axis(node, name, rank, 1) for name in ("strides", "dilations"))
     pads = _per_axis(node, "pads", 2 * rank, 0) if _padding(node) == b"NOTSET" else [0] * 2 * rank
     extents = (add(multiply(subtract(k, 1), d), 1) for k, d in zip(kernel, dilations, strict=True))
@@ -229,9 +237,15 @@ def _refit_padding(node: Refit, kernel: Dims) -> Shapes:
         covered = multiply(subtract(ceil_divide(size, window.stride), 1), window.stride)
         return same(window.room(size), covered) and 0 <= window.behind - window.before <= 1
 
-    is_strided = any(window.stride > 1 and window.behind for _, window in pairs)
+    is_strided = node.has_attribute("pads") and any(
+        it.stride > 1 and (it.behind or (it.extent != 1 and node.is_from_tensorflow()))
+        for _, it in pairs
+    )
     was_same = is_strided and all(is_same(old_size(dim), window) for dim, window in pairs)
-    if was_same and node.recall("SAME", is_shown=any(it.before < it.behind for _, it in pairs)):
+    is_shown = was_same and (
+        node.is_from_tensorflow() or any(it.before < it.behind for _, it in pairs)
+    )
+    if was_same and node.recall("SAME", is_shown=is_shown):
         changed = [dim for dim, window in pairs if not is_same(new_size(dim), window)]
         doubt = f"its pads {list(node.attribute('pads'))} may stand for SAME padding"
         if node.ask(doubt, *changed, follow="it pads as SAME does"):
@@ -241,6 +255,37 @@ def _refit_padding(node: Refit, kernel: Dims) -> Shapes:
 
 def _refit_filter(weights: int) -> Callable[[Refit], Shapes]:
     return lambda node: _refit_padding(node, _kernel(node, weights))
+
+
+def _refit_deformed(node: Refit) -> Shapes:
+    """There are offsets, and perhaps a mask, for each position of the output."""
+    shape: Any = _convolution(1, 3)(node)
+    for slot in (2, 4):
+        for axis, dim in enumerate(node.fact(slot).dims or ()):
+            if axis != 1 and axis < len(shape):
+                node.demand(shape[axis], dim, 0, slot)
+    return None
+
+
+def _refit_columns(node: Refit) -> Shapes:
+    """The image that Col2Im fills has as many blocks as the input has columns."""
+    batch, depth, count = node.dims(0, 3, 3)
+    image, block = list(node.sizes(1)), node.sizes(2)
+    node.require(len(image) == len(block), "image_shape and block_shape differ in length", 1, 2)
+    windows = _windows_of(node, block)
+    blocks = [
+        add(floor_divide(it.room(dim), it.stride), 1)
+        for dim, it in zip(image, windows, strict=True)
+    ]
+    parts = factors_of(count)
+    if [*map(old_size, parts)] == [*map(old_size, blocks)]:
+        for at, (part, window) in enumerate(zip(parts, windows, strict=True)):
+            image[at] = add(image[at], multiply(subtract(part, blocks[at]), window.stride))
+        node.set_sizes(1, image)
+    else:
+        node.demand(count, flattened(blocks), 0, 1)
+    node.demand(depth, old_size(depth), 0, 2)
+    return (batch, floor_divide(depth, product(block)), *image)
 
 
 def _refit_transposed(node: Refit) -> Shapes:
@@ -270,6 +315,9 @@ def _unpool(node: NodeView) -> Shapes:
 
 
 def _refit_unpool(node: Refit) -> Shapes:
+    node.shaped(1, node.dims())
+    if not node.is_data(1):
+        node.ask("its indices are fixed places in the old image", *node.dims())
     pairs = enumerate(zip(node.sizes(2), node.dims(), strict=False))
     node.set_sizes(2, [node.resampled(axis, *pair) for axis, pair in pairs])
     return None
@@ -336,7 +384,15 @@ ROWS = [
         "QLinearConv 10",
         _LAYER._replace(shape=_convolution(3, 8), refit=_refit_filter(3), trusts_reference=never),
     ),
-    *rows("DeformConv 19-22", _FILTER._replace(shape=_convolution(1, 3), batch=leading(0, 2, 4))),
+    *rows(
+        "DeformConv 19-22",
+        _FILTER._replace(
+            shape=_convolution(1, 3),
+            refit=_refit_deformed,
+            position_slots=[2, 4],
+            batch=leading(0, 2, 4),
+        ),
+    ),
     *rows(
         "ConvTranspose 1-22",
         _FILTER._replace(
@@ -347,12 +403,17 @@ ROWS = [
     ),
     *rows("AveragePool 1-22", _pool_entry(19)),
     *rows("LpPool 1-22", _pool_entry(18)),
-    *rows("MaxPool 1-22", _pool_entry(10)._replace(batch=_carry_max_pool)),
+    *rows(
+        "MaxPool 1-22",
+        _pool_entry(10)._replace(
+            batch=_carry_max_pool, searched_axes={1: lambda node: (flattened(node.dims()),)}
+        ),
+    ),
     *rows(
         "GlobalAveragePool 1-22, GlobalLpPool 1-22, GlobalMaxPool 1-22",
         _LAYER._replace(shape=_global_pool),
     ),
     *rows("MaxUnpool 9-22", OperatorEntry(_unpool, refit=_refit_unpool, size_slots=[2])),
-    *rows("Col2Im 18", _LAYER._replace(size_slots=[1, 2])),
+    *rows("Col2Im 18", _LAYER._replace(refit=_refit_columns, size_slots=[1, 2])),
     *rows("CausalConvWithState 27-29", OperatorEntry(options={"activation": "none silu swish"})),
 ]

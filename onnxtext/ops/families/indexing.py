@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from onnxtext.codec.datatypes import BFLOAT16, FLOAT16
 from onnxtext.ops.batching.changes import Offset, Option, Repeat, Size
@@ -17,18 +18,23 @@ from onnxtext.ops.dims import (
     at_most,
     differ,
     factors_of,
+    floor_divide,
     is_resized,
+    new_size,
     old_size,
     pieces_of,
     product,
     same,
+    subtract,
     symbols_in,
 )
 from onnxtext.ops.entries import Sizes, as_dim, pick, whole_axes
 from onnxtext.ops.entry import OperatorEntry, Shapes, not_in_int32, rows
-from onnxtext.ops.refitting import Refit
+from onnxtext.ops.refitting import MOST_LEADING_TOKENS, Refit
 from onnxtext.ops.types import Entry
 from onnxtext.ops.view import NodeView, Strictness, replaced
+
+_WIDEST_KERNEL = 7
 
 
 def _check_indices(node: NodeView, sizes: Dims) -> None:
@@ -61,7 +67,11 @@ def _refit_gather(node: Refit) -> Shapes:
     is_whole = len(lengths) == 1 and same(old_size(lengths[0]), old_size(size))
     is_grid = any(len(factors_of(it)) > 1 for dim in lengths for it in pieces_of(dim))
     if node.is_data(1):
+        node.look_up(size)
         return None
+    if not node.is_table(axis) and (framed := _frames(node, size)):
+        node.new_shapes[1] = framed
+        return replaced(node.dims(), axis, *framed)
     if is_whole and (is_grid or not node.is_table(axis)):
         # One index for each row. The rows of a table for a grid lie as the old grid did.
         node.demand(lengths[0], size, 0, 1)
@@ -74,6 +84,8 @@ def _refit_gather(node: Refit) -> Shapes:
                 f"its positions begin at {start}",
                 *node.input_axes(start if at_most(3, start) else 0),
             )
+            if not node.input_axes(start) and at_most(MOST_LEADING_TOKENS + 1, start):
+                node.ask(f"its positions begin at {start}", lengths[0], follow="they still do")
             node.needs_room(add(start, lengths[0]), old_size(size))
     elif is_resized(size) and not any(map(is_resized, (*lengths, *(indices or ())))):
         if indices is None:
@@ -81,6 +93,29 @@ def _refit_gather(node: Refit) -> Shapes:
         else:
             node.set_sizes(1, [node.place(at, it, size) for at, it in enumerate(node.sizes(1))])
     return replaced(node.dims(), axis, *node.dims(1))
+
+
+def _frames(node: Refit, size: Dim) -> Dims:
+    """The new shape of indices that slide a window along a whole axis, as `unfold` writes them."""
+    dims: Any = tuple(map(old_size, node.dims(1)))
+    old = old_size(size)
+    is_table = len(dims) == 2 and all(isinstance(it, int) and it > 1 for it in dims)
+    places = node.stored_numbers(1) if is_table and is_resized(size) else []
+    if not places or not isinstance(old, int):
+        return ()
+    steps = down, across = places[dims[1]], places[1]
+    lattice = [row * down + column * across for row in range(dims[0]) for column in range(dims[1])]
+    # Either axis may count the frames. They lie a hop apart, unless there is a dilation.
+    axis = max((0, 1), key=lambda at: (steps[at] > 1 and dims[at] > _WIDEST_KERNEL, dims[at]))
+    if places != lattice or min(steps) < 1 or not old - steps[axis] <= places[-1] < old:
+        return ()
+    span = (dims[1 - axis] - 1) * steps[1 - axis] + 1
+    count = add(floor_divide(subtract(size, span), steps[axis]), 1)
+    reason = f"it takes {dims[axis]} frames of {dims[1 - axis]} from an axis of {old}"
+    if not node.ask(reason, size, follow=f"it takes {new_size(count)}"):
+        return tuple(dims)
+    node.needs_room(span, size)
+    return replaced(dims, axis, count)
 
 
 def _gathered(node: NodeView, sizes: Sizes) -> list[Entry]:
@@ -133,6 +168,8 @@ def _refit_nd(node: Refit) -> Shapes:
 
 def _refit_places(node: Refit, lengths: dict[int, Dim], rows: Dims) -> Shapes:
     """Constant indices into a resized axis must grow with it, or be meant as they are."""
+    for axis in lengths if node.is_data(1) else ():
+        node.look_up(node.dims()[axis])
     if node.is_data(1) or any(map(is_resized, node.fact(1).data or ())):
         return None
     is_an_end = {*(node.fact(1).data or [None])} <= {-1, 0}
@@ -350,6 +387,10 @@ ROWS = [
         "Compress 9-28",
         OperatorEntry(family="mixing", moved_slots=[0], downgrades={11: no_negative_axes}),
     ),
-    *rows("NonZero 9-13, NonMaxSuppression 10-11", OperatorEntry(family="mixing")),
+    *rows("NonZero 9-13", OperatorEntry(family="mixing", searched_axes={0: NodeView.dims})),
+    *rows(
+        "NonMaxSuppression 10-11",
+        OperatorEntry(family="mixing", searched_axes={0: lambda node: node.dims()[1:2]}),
+    ),
     *rows("Unique 11-28", OperatorEntry(family="mixing", takes_type=not_in_int32)),
 ]

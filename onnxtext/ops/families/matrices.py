@@ -148,6 +148,18 @@ def _attention_shape(node: NodeView) -> Shapes:
 
 def _refit_attention(node: Refit) -> Shapes:
     shapes: Any = _attention_shape(node)
+    queries = _by_heads(node, 0, "q_num_heads")
+    keys, values = (_by_heads(node, slot, "kv_num_heads") for slot in (1, 2))
+    for slot, dims in enumerate((queries, keys, values)):
+        if node.rank(slot) == 3:
+            node.demand(node.dims(slot)[2], multiply(dims[1], dims[3]), slot)
+    node.demand(queries[3], keys[3], 0, 1)
+    node.demand(queries[1], multiply(floor_divide(queries[1], keys[1]), keys[1]), 0, 1)
+    for axis in (1, 2):
+        node.demand(keys[axis], values[axis], 1, 2)
+    for slot, dims in ((4, keys), (5, values)):
+        for axis in (1, 3) if node.has_input(slot) else ():
+            node.demand(dims[axis], node.dims(slot, 4, 4)[axis], slot - 3, slot)
     for dim, size in zip((node.fact(3).dims or ())[::-1], shapes[-1][::-1], strict=False):
         if dim != 1:
             node.demand(size, dim, 0, 3)
@@ -155,7 +167,9 @@ def _refit_attention(node: Refit) -> Shapes:
 
 
 def _refit_rotary(node: Refit) -> Shapes:
-    length = node.dims(0, 3, 4)[-2]
+    length, width = node.dims(0, 3, 4)[-2:]
+    # Its tables and attributes are made for the size of a head.
+    node.demand(width, old_size(width), 0, 1)
     for slot in (3,) if node.has_input(3) else (1, 2):
         node.demand(length, node.dims(slot, 2)[1], 0, slot)
     if node.has_input(3):

@@ -51,6 +51,7 @@ from onnxtext.ops.dims import (
     old_size,
     quotient,
     subtract,
+    total,
 )
 from onnxtext.ops.entries import Sizes, broadcast_entries, pick, whole_axes
 from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Shapes, not_in_int32, rows
@@ -164,18 +165,26 @@ def _refit_pad(node: Refit) -> Shapes:
     for at, (axis, (before, behind)) in enumerate(margins.items()):
         size = node.dims()[axis]
         old = old_size(size)
+        # A trace keeps the subtraction of the size, and bakes in the total that it is taken from.
+        is_traced = is_resized(behind) and not is_resized(total([before, size, behind]))
+        if is_traced:
+            before, behind = old_size(before), old_size(behind)
         if not is_resized(size) or not all(isinstance(it, int) for it in (before, behind, old)):
             continue
         reason = f"it pads an axis of {old} by {before} and {behind}"
         stride = node.stride_behind(axis)
+        if is_traced:
+            reason = f"it pads or cuts any size to {add(old, before + behind)}"
         if stride and 0 <= behind - before <= 1:
             is_suspect = stride > 1 and node.recall("SAME", is_shown=before < behind)
             rests = [_remainder(subtract(it, 1), stride) for it in (old, size)]
             both = maximum(add(subtract(*rests), before + behind), 0)
-            is_other = is_suspect and new_size(both) != before + behind
+            is_other = is_traced or (is_suspect and new_size(both) != before + behind)
             if is_other and node.ask(reason, size, follow="it pads as SAME does"):
                 pads[at] = floor_divide(both, 2)
                 pads[at + len(margins)] = subtract(both, pads[at])
+        elif is_traced:
+            node.ask(reason, size)
         elif before < behind > 0 or (before > 2 and subtract(old, before) in (0, 1)):
             rest = subtract(add(old, behind), size)
             follow = f"it pads to {add(old, before + behind)} as before"
@@ -260,6 +269,7 @@ def _tile(site: Site, batch: Batch) -> Iterator[Option]:
 
 def _refit_reversed(node: Refit) -> Shapes:
     node.set_lengths(1, node.dims(0, 2)[1 if node.attribute("time_axis") else 0])
+    node.shaped(1, (node.dims()[1 if node.attribute("batch_axis") else 0],))
     return None
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from onnxtext.ops.batching.lanes import Lane, axes_beside, lanes, shifted
 from onnxtext.ops.batching.sites import Site
 from onnxtext.ops.conversion import NodeDraft, NotConvertible
-from onnxtext.ops.dims import differ
+from onnxtext.ops.dims import ceil_divide, differ
 from onnxtext.ops.entry import OperatorEntry, Scaling, Shapes, rows
-from onnxtext.ops.view import NodeView
+from onnxtext.ops.view import NodeView, replaced
 from onnxtext.protos import TensorProto
 
 
@@ -21,6 +21,16 @@ def _scaled(node: NodeView) -> Shapes:
     if is_per_axis and node.rank() > 1 and node.opset >= 13:
         for slot in (1, 2):
             node.shaped(slot, (node.dims()[node.axis(1)],))
+    if (block := node.attribute("block_size", 0)) > 0 and len(scales) == node.rank():
+        blocks = ceil_divide(node.dims()[node.axis(1)], block)
+        for slot in (1, 2):
+            pairs = zip(
+                replaced(node.dims(), node.axis(1), blocks),
+                node.fact(slot).dims or (),
+                strict=False,
+            )
+            for size, dim in pairs:
+                node.demand(size, dim, 0, slot)
     return node.dims()
 
 

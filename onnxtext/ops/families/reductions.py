@@ -142,6 +142,9 @@ def _reduction(axes_input_since: int = 18, value: ValueRule | None = None) -> Op
 
 def _loss_shape(node: NodeView) -> Shapes:
     scores = node.dims(0, 2)
+    for slot, wanted in ((1, (scores[0], *scores[2:])), (2, scores[1:2])):
+        for size, dim in zip(wanted, node.fact(slot).dims or (), strict=False):
+            node.demand(size, dim, 0, slot)
     return [node.dims(1) if node.attribute("reduction") == b"none" else (), scores]
 
 
@@ -159,6 +162,7 @@ ROWS = [
         "ArgMax 1-13, ArgMin 1-13",
         OperatorEntry(
             lambda node: _reduced(node, [node.axis()]),
+            searched_axes={0: lambda node: (node.dims()[node.axis()],)},
             batch=_arg_reduce,
             family="reduction",
             downgrades={11: no_negative_axes},
@@ -173,6 +177,7 @@ ROWS = [
         OperatorEntry(
             _top_k_shape,
             refit=_refit_top_k,
+            searched_axes={1: lambda node: (node.dims()[node.axis(-1)],)},
             trusts_reference=lambda node: bool(node.attribute("sorted", 1)),
             batch=beside_axis,
             family="reduction",

@@ -36,6 +36,7 @@ from onnxtext.ops.dims import (
     multiply,
     new_size,
     old_size,
+    pieces_of,
     product,
     resized_in,
     same,
@@ -277,6 +278,9 @@ def _shares(node: Refit, group: _Group, olds: list[Dim], target: list[Dim]) -> d
         reason = f"it views {spell_dims(by_size)} as {spell_dims(sizes)}"
         is_sure = not can_cut or all(map(is_resized, group.factors))
         if is_sure or node.ask(reason, *group.factors, follow="the sizes change places"):
+            first, second, *_ = group.factors
+            if is_resized(first) and sizes == [multiply(pair[0], 2), pair[0]] and _is_shift(second):
+                node.demand(second, multiply(first, 2), 0, 1, strictness=Strictness.SIZE)
             return {axis: [by_size[olds[axis]]] for axis in group.axes}
     shares: dict[int, list[Dim]] = {axis: [] for axis in group.axes}
     room = deque((axis, olds[axis]) for axis in group.axes)
@@ -295,6 +299,11 @@ def _shares(node: Refit, group: _Group, olds: list[Dim], target: list[Dim]) -> d
         for axis, part in _cut(node, factor, parts, olds, target).items():
             shares[axis].append(part)
     return shares
+
+
+def _is_shift(dim: Dim) -> bool:
+    """Whether an axis may hold the 2n - 1 distances of n positions, and a padded column."""
+    return not is_resized(dim) or 1 in pieces_of(dim)
 
 
 def _cut(

@@ -82,6 +82,8 @@ def _refit_scales(node: Refit) -> Shapes:
     for scale, dim in zip(scales, dims, strict=False):
         if isinstance(scale, float) and min(scale.as_integer_ratio()) > 1:
             node.ask(f"its scale of {scale:g} may have been computed from a size", dim)
+        elif scale is None and not node.is_data(1 if node.opset < 11 else 2):
+            node.ask("its scales are computed, perhaps from a fixed size", dim)
     wholes = [as_dim(scale) for scale in scales]
     if None in wholes or len(wholes) != len(dims) or node.has_attribute("scales"):
         return None

@@ -175,17 +175,27 @@ def _refit_slice(node: Refit) -> Shapes:
             node.demand(size, old, 0)
             if is_fixed and step == 1 and at_most(0, start) and at_most(end, old):
                 # Some rows of a table, for as many positions as there are.
-                lengths[axis] = node.open(at, maximum(subtract(end, start), 0))
-                starts[at] = node.first_position(start)
+                starts[at], lengths[axis] = node.rows(at, start, end, old)
                 ends[at] = add(starts[at], lengths[axis])
                 node.needs_room(ends[at], old)
+            elif (
+                is_fixed
+                and step == 1
+                and at_most(old, end)
+                and at_most(start, -2)
+                and at_most(0, add(old, start))
+            ):
+                lengths[axis] = node.open(at, subtract(0, start))
+                starts[at] = subtract(0, lengths[axis])
+                node.needs_room(lengths[axis], old)
         elif is_resized(size) and step == -1 and _is_flip(old, start, end):
             starts[at], ends[at], lengths[axis] = -1, minimum(end, -TO_THE_END), size
         elif is_resized(size) and is_fixed and at_most(step, -1) and _is_flip(old, -1, end):
             node.ask(f"it steps backward from {start} to the front", size)
         elif is_resized(size):
             is_phase = at_most(0, start) and at_most(add(start, 1), step)
-            first = start if is_phase else node.place((at, 0), start, size)
+            is_trim = is_fixed and _trims_both_ends(old, start, end)
+            first = start if is_phase or is_trim else node.place((at, 0), start, size)
             last = node.place((at, 1), end, size)
             starts[at], ends[at] = _as_written(first, size), _as_written(last, size)
             # A bound outside the axis is a limit that the old size did not reach.
@@ -196,6 +206,13 @@ def _refit_slice(node: Refit) -> Shapes:
     node.set_sizes(2, ends, "ends")
     dims: Any = _slice_shape(node)
     return tuple(lengths.get(axis, dim) for axis, dim in enumerate(dims))
+
+
+def _trims_both_ends(size: Any, start: Any, end: Any) -> bool:
+    """Whether a Slice takes off two narrow margins that are alike. Then its end tells the rest."""
+    if not isinstance(size, int) or not 0 < 4 * start < size:
+        return False
+    return bool(abs((size - end if end > 0 else -end) - start) <= 1)
 
 
 def _is_flip(size: Dim, start: Dim, end: Dim) -> bool:
@@ -238,6 +255,8 @@ def _refit_split(node: Refit) -> Shapes:
         node.set_sizes(1, [_between(node, size, *pair, 1) for pair in edges], "split")
     elif is_resized(size) and not parts and not node.attribute("num_outputs"):
         node.demand(size, total(_parts(node)), 0, strictness=Strictness.SIZE)
+    if not parts and old_size(size) == node.operator.output_count > 2:
+        node.ask("it has an output for each position", size)
     return None
 
 

@@ -29,6 +29,7 @@ from onnxtext.transforms.resizing.arrays import Array, Arrays, elem_of
 from onnxtext.transforms.resizing.sinusoids import find_sinusoids
 
 _FEWEST_FOR_A_LINE = 3
+_LEAST_MASKING = -100
 
 
 class Recipe(NamedTuple):
@@ -66,7 +67,7 @@ def by_pattern(array: Array, dims: Dims) -> Recipe | None:
 
 
 def blank(array: Array, dims: Dims) -> Recipe:
-    """Zeros that hold the place of the values which the next step gives."""
+    """Zeros that hold the place of the values which a later step gives."""
     zero = array.dtype.type(0).reshape(())
     return Recipe("for set_tensor", lambda it: it.op("Expand", zero, it.sizes(dims)))
 
@@ -168,19 +169,30 @@ def _counting(array: Array, dims: Dims, axis: int) -> Recipe | None:
     if not np.isfinite(array).all():
         return None
     steps = np.diff(array.astype("f8"), axis=axis)
-    step, first, last = steps.take([0], axis), array.take([0], axis), array.take([-1], axis)
-    if (steps != step).any() or (step < 0).any() or (step % 1).any():
+    step, first, last = steps.take([0], axis).round(), array.take([0], axis), array.take([-1], axis)
+    # The corners of anchor boxes are fractions, each of which was rounded to FLOAT.
+    is_rounded = array.dtype == "<f4" and length >= _FEWEST_FOR_A_LINE
+    error = np.finfo("f4").eps * np.abs(array).max(axis, keepdims=True) * 2 if is_rounded else 0
+    drift = np.abs((steps - step).cumsum(axis))
+    if (drift > np.where((first % 1 != 0) & (step > 0), np.minimum(error, 1e-3), 0)).any() or (
+        step < 0
+    ).any():
         return None
     if length < _FEWEST_FOR_A_LINE and ((step > 1).any() or (array % 0.5).any()):
         return None
     moving = step > 0
+    if not moving.any():
+        return None
     is_centred = (np.abs(first.astype("f8") + last) <= step) & (2 * first < -step)
-    if (is_centred | (last <= 0) | (first == -last))[moving].any() or not moving.any():
+    # A large box reaches far to both sides of its first cell.
+    starts = (first[moving] / step[moving]).astype("f8")
+    is_box = starts.min() < -1 and -0.5 <= (starts.min() + starts.max()) / 2 <= 1
+    if (is_centred | (last <= 0) | (first == -last))[moving].any() and not is_box:
         return None
     sizes = [size for size in (array.shape[at] for at in _changed(dims)) if size > 2]
-    if array.dtype.kind == "i" and (
-        np.isin(step, sizes).any() or np.isin(first[moving], sizes).any()
-    ):
+    is_run = bool((np.diff(np.unique(first)) == 1).all()) and first.min() == 0
+    is_offset = np.isin(first[moving], sizes).any() and not is_run
+    if array.dtype.kind == "i" and (np.isin(step, sizes).any() or is_offset):
         # An index into a flattened tensor.
         return None
     lines = replaced(dims, axis, 1)
@@ -279,26 +291,34 @@ def _by_distance(array: Array, dims: Dims, down: int, across: int) -> Recipe | N
 
 def _bordered(array: Array, dims: Dims, axis: int) -> Recipe | None:
     """Uniform but for the first and the last row, as the mask of shifted windows is."""
-    import numpy as np
-
     length, new = array.shape[axis], new_size(dims[axis])
-    if length <= _FEWEST_FOR_A_LINE or new in (0, 1):
+    if length < 2 or new in (0, 1):
         return None
     others = tuple(at for at in range(array.ndim) if at != axis)
-    is_plain = (array == array.take([1], axis)).all(others)
-    if not is_plain[1:-1].all() or is_plain.sum() < _FEWEST_FOR_A_LINE:
+    is_plain = (array == array.take([length - 2], axis)).all(others)
+    is_sure = is_plain.sum() >= _FEWEST_FOR_A_LINE and length > _FEWEST_FOR_A_LINE
+    if not is_plain[1:-1].all() or not (is_sure or (is_plain[0] and _masks_windows(array, dims))):
         return None
-    if not (rows := _rows(array, dims, axis, [0, 1, -1])):
+    if not (rows := _rows(array, dims, axis, [0, -2, -1])):
         return None
 
     def make(arrays: Arrays) -> Array:
-        op, count = arrays.op, arrays.count(dims[axis], 0, 1)
+        np, op, count = arrays.np, arrays.op, arrays.count(dims[axis], 0, 1)
         beyond = op("Sub", count, arrays.sizes([subtract(new, 2)]))
         is_last = op("Max", beyond, np.array(0, "i8"))
         index = op("Add", op("Min", count, np.array(1, "i8")), is_last)
         return op("Gather", rows.make(arrays), index, axis=axis)
 
     return Recipe("uniform within a border", make, [rows])
+
+
+def _masks_windows(array: Array, dims: Dims) -> bool:
+    """Whether each window has a symmetric mask for its pairs of cells, and the first hides none."""
+    if array.ndim < 4 or dims[-1] != dims[-2] or has_changed(dims[-1]) or array.dtype.kind != "f":
+        return False
+    hidden = array != 0
+    is_mask = (array[hidden] <= _LEAST_MASKING).all() and (hidden == hidden.swapaxes(-1, -2)).all()
+    return bool(is_mask and not hidden.reshape(-1, *array.shape[-2:])[0].any())
 
 
 def _angles(array: Array, dims: Dims, axis: int) -> Recipe | None:

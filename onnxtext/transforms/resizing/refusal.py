@@ -40,9 +40,7 @@ class Refusal:
 
     def learned(self, node: Node, value: Value, dims: Dims, offers: list[str], given: str) -> None:
         answers = " or ".join(f"{word}: {spell_string(value.name)}" for word in offers)
-        answer = (
-            f"add {answers}" if offers else "give it new values with set_tensor, before this step"
-        )
+        answer = f"add {answers}" if offers else "give it new values with set_tensor"
         if offers == ["interpolate"]:
             answer += " to resample it, or give it new values with set_tensor"
         reason = f"{given} can't do that" if given else "has no exact pattern"
@@ -76,6 +74,10 @@ class Refusal:
 
     def differs_by_call(self, node: Node) -> None:
         self.notes[node, "its calls need different sizes; put inline { } before this step"] = None
+
+    def differs_by_reader(self, name: str) -> None:
+        reason = f"a later step sets {quoted(name)}, but not all that read it need the same"
+        self.notes[None, f"{reason}; insert a constant for each, before this step"] = None
 
     def fails(self, node: Node, reason: str) -> None:
         self.notes[node, f"at the new size, {reason}"] = None

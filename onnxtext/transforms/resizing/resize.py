@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from onnxtext.ops.batching.sites import Port
 from onnxtext.ops.dims import Dims, differ, new_size, old_size, same
 from onnxtext.ops.entries import as_dim
 from onnxtext.ops.refitting import has_changed
-from onnxtext.ops.types import UNKNOWN, spell_dims
+from onnxtext.ops.types import UNKNOWN, Fact, spell_dims
 from onnxtext.ops.view import NodeView
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.batch.applying import Changes
@@ -86,11 +86,16 @@ class _Resizer:
                 self.refusal.differs_by_call(node)
         self.refusal.constant_outputs(self.roles)
         self.refusal.raise_if_any()
+        awaited = {name: self.edit.sizes.uses_of(name) for name in self.roles.awaited}
         for node, step in steps.items():
             self._edit_node(node, step)
         for remake in remakes:
             self._remake(*remake)
         self._changes.store_constants()
+        for name, uses in awaited.items():
+            if self.edit.sizes.uses_of(name) != uses:
+                self.refusal.differs_by_reader(name)
+        self.edit.sizes.awaited |= awaited
         changed = [name for name, dims in self.inputs.items() if any(map(has_changed, dims))]
         for name in changed:
             for axis, dim in enumerate(self.inputs[name]):
@@ -118,7 +123,7 @@ class _Resizer:
 
     def _edits(self, node: Node, step: Step) -> tuple[Any, ...]:
         shapes = [(step.inputs[slot] or UNKNOWN).dims for slot in self.roles.of(node)[1]]
-        return step.lists, step.attributes, step.op_type, shapes
+        return step.lists, step.numbers, step.attributes, step.op_type, shapes
 
     def _remakes(self, node: Node, step: Step) -> list[_Remake]:
         found = []
@@ -138,10 +143,11 @@ class _Resizer:
 
     def _recipe(self, node: Node, value: Value, dims: Dims) -> constants.Recipe | None:
         array = read_array(self.model, stored_tensor(value))
-        is_set = value.name in self.roles.set_next and value.scope is self.model.main
-        # For a symbol or for several readers, the result is not the constant of that name.
-        is_plain = len(value.readers) == 1 and all(isinstance(new_size(it), int) for it in dims)
-        if array is not None and is_set and is_plain:
+        # For a symbol the result is no constant.
+        is_plain = value.scope is self.model.main and all(
+            isinstance(new_size(it), int) for it in dims
+        )
+        if array is not None and is_plain and self.roles.is_given(value.name):
             return constants.blank(array, dims)
         is_grid = any(len(shape) > 3 for shape in self.refusal.inputs.values())
         methods: dict[str, constants.Method] = {
@@ -170,6 +176,8 @@ class _Resizer:
     def _edit_node(self, node: Node, step: Step) -> None:
         for slot, sizes in step.lists.items():
             self._set_list(node, step, slot, sizes)
+        for slot, numbers in step.numbers.items():
+            self._set_numbers(node, step.inputs[slot] or UNKNOWN, slot, numbers)
         present = NodeView(step.outcome.operator, step.inputs)
         for name, value in step.attributes.items():
             new = tuple(map(new_size, value)) if isinstance(value, tuple) else value
@@ -192,6 +200,14 @@ class _Resizer:
             self._changes.note(f"{step.op_type} in place of {node.op_type}", node)
             with node.editing() as proto:
                 proto.op_type = step.op_type
+
+    def _set_numbers(self, node: Node, fact: Fact, slot: int, numbers: Sequence[float]) -> None:
+        arrays = self._arrays(node)
+        array = arrays.np.array(numbers).reshape([*map(new_size, fact.dims or ())])
+        tensor: Any = arrays.in_type(array, fact.elem)
+        self._changes.give_constant(arrays, Port(node, slot), tensor)
+        spelled = ", ".join(f"{it:g}" for it in numbers)
+        self._changes.note(f"{quoted(node.inputs[slot])} to [{spelled}]", node)
 
     def _set_list(self, node: Node, step: Step, slot: int, wanted: Dims) -> None:
         fact, name, arrays = step.inputs[slot] or UNKNOWN, node.inputs[slot], self._arrays(node)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.graph.constants import Stored, numbers_of, stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Node, Value
@@ -10,6 +12,8 @@ from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.table import entry_of
 from onnxtext.ops.types import UNKNOWN
 from onnxtext.transforms.sizes import SizeChanges, data_from, fed_inputs
+
+_TENSORFLOW = re.compile(r"\btf|tensorflow|keras", re.IGNORECASE)
 
 
 def stored_tensor(value: Value | None) -> Stored | None:
@@ -21,13 +25,16 @@ def stored_tensor(value: Value | None) -> Stored | None:
 
 class Roles:
     def __init__(self, model: Model, sizes: SizeChanges) -> None:
-        self.set_by_patch, self.set_next = sizes.set_by_patch, sizes.set_next
+        self.set_by_patch, self.set_later = sizes.set_by_patch, sizes.set_later
         self._made_for = sizes.made_for
         self.data = data_from(model.main, fed_inputs(model.main))
         for body in model.functions.values():
             self.data |= data_from(body, [Value(body, name) for name in body.input_names])
         self._entries = {node: entry_of(node) for node in model.nodes()}
         self._sizes = self._lists_of_sizes()
+        self.is_from_tensorflow = bool(_TENSORFLOW.search(str(model.proto.producer_name)))
+        self.awaited: set[str] = set()
+        """The constants that are left to later steps."""
         self._slots: dict[Node, tuple[OperatorEntry, list[int]]] = {}
 
     def of(self, node: Node) -> tuple[OperatorEntry, list[int]]:
@@ -73,8 +80,10 @@ class Roles:
         return stored_tensor(value) is not None
 
     def is_given(self, name: str) -> bool:
-        """Whether the patch sets a constant, before this step or right after it."""
-        return name in self.set_by_patch or name in self.set_next
+        """Whether the patch sets a constant, before this step or after it."""
+        if name in self.set_later:
+            self.awaited.add(name)
+        return name in self.set_by_patch or name in self.set_later
 
     def makes_sizes(self, node: Node) -> bool:
         return any((node.scope, name) in self._sizes for name in node.outputs)

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from math import frexp, isclose
+from collections.abc import Callable, Iterator
+from math import copysign, frexp, isclose
 from typing import Any
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.codec.datatypes import BFLOAT16, FLOAT16, INT32, INT64
+from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, INT32, INT64
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import numbers_of
 from onnxtext.graph.model import Node, Value
-from onnxtext.ops.dims import Dim, Dims, at_most, is_known, is_resized, new_size, old_size, product
+from onnxtext.ops.dims import (
+    Dim,
+    Dims,
+    at_most,
+    factors_of,
+    is_known,
+    is_resized,
+    multiply,
+    new_size,
+    old_size,
+    product,
+    subtract,
+)
 from onnxtext.ops.entries import as_dim
 from onnxtext.ops.refitting import has_changed, parts_of
 from onnxtext.ops.table import is_opaque
@@ -22,8 +34,17 @@ _LARGEST_COMMON_NUMBER = 6
 _SMALLEST_TELLING_INPUT = 16
 _COLOUR_SCALES = (255, 127.5)
 _SMALLEST_COMMON_FACTOR = 1 / 8
-_MOST_NARROW_NUMBERS = 16
+_SMALLEST_SHARE = 1e-12
+_MOST_NUMBERS = 16
+_MOST_OFFSETS = 256
 _ORIGIN = "which may come from the size"
+_CELL_OFFSETS = {0, 0.5, -0.5}
+_FORMS: list[Callable[[int], float]] = [
+    lambda size: size,
+    lambda size: size - 1,
+    lambda size: size / 2,
+    lambda size: (size - 1) / 2,
+]
 
 
 class Suspects:
@@ -32,6 +53,11 @@ class Suspects:
         self._inputs = {old_size(dim) for dim in inputs if has_changed(dim)}
         facts = (fact for step in walk.steps.values() for fact in step.outcome.outputs)
         shapes = dict.fromkeys(fact.dims for fact in facts if fact.dims)
+        shapes |= {
+            it.dims: None
+            for it in map(walk.main.facts.get, walk.model.main.input_names)
+            if it and it.dims
+        }
         axes = [*inputs, *(dim for dims in shapes for dim in dims)]
         axes += [product(filter(is_resized, dims)) for dims in shapes]
         self._sizes: dict[int, dict[Dim, Dim]] = {}
@@ -41,23 +67,29 @@ class Suspects:
                 self._sizes.setdefault(old, {}).setdefault(new_size(dim), dim)
         self._unchanged = {old_size(dim) for dim in inputs if not has_changed(dim)}
         self._matches: dict[tuple[float, bool], int] = {}
+        self._totals = {old_size(it) for it in map(product, shapes) if has_changed(it)}
+        """How many elements each changed value had."""
 
     def questions(self, node: Node, step: Step) -> Iterator[Question]:
         """A number that is to follow is noted in the step."""
         entry, roles = self._walk.roles.of(node)[0], self._walk.roles
         is_reached = any(has_changed(dim) for it in step.inputs if it for dim in it.dims or ())
         is_call = node.scope.model.function_of(node) is not None
-        is_arithmetic = entry.family == "elementwise" or (entry.shape is None and not is_call)
+        has_rule = bool(entry.shape or entry.refit)
+        is_arithmetic = entry.family == "elementwise" or (not has_rule and not is_call)
         values = map(node.scope.find, node.inputs)
         if is_arithmetic and (is_reached or node.subgraphs or not roles.data.isdisjoint(values)):
             yield from self._numbers(node, step)
+        if is_reached and node.op_type in ("Add", "Sub"):
+            yield from self._single_cells(node, step)
         if is_reached and not is_call and not node.subgraphs:
-            yield from self._hidden(node, step, has_rule=entry.shape is not None)
+            yield from self._hidden(node, step, has_rule=has_rule)
 
     def size_among(self, seed: Any, dims: Dims) -> float:
         """A value that a pattern repeats and that may depend on a size, as a mean's 1/n; or 0."""
         numbers = {*seed.ravel().tolist()} - {0, 1}
-        sizes: Any = [old_size(dim) for dim in (*dims, product(filter(has_changed, dims)))]
+        axes = _with_parts((*dims, product(filter(has_changed, dims))))
+        sizes: Any = [old_size(dim) for dim in axes]
         is_whole = seed.dtype.kind == "i"
         for number in sorted(numbers) if len(numbers) <= 2 else ():
             is_last = is_whole and number > 2 and number + 1 in self._sizes
@@ -74,55 +106,128 @@ class Suspects:
     def _numbers(self, node: Node, step: Step) -> Iterator[Question]:
         walk = self._walk
         for slot, fact in enumerate(step.inputs):
-            entries: Any = fact and (fact.data or _narrow_numbers(node.input(slot), fact))
-            # Among other numbers, such as a layer's biases or a list of anchors, it is chance.
-            if not fact or not entries or len({*entries} - {0, 1}) > 2:
+            entries: Any = fact and (fact.data or _few_numbers(node.input(slot), fact))
+            if not fact or not entries:
                 continue
-            is_exact = fact.elem in (INT32, INT64) or self._reads_a_sum(node)
-            sizes = [
-                self._size_in(it, is_exact) or self._share_of(node, step, slot, it)
-                if isinstance(it, int | float)
-                else 0
-                for it in entries
-            ]
+            rows = self._rows_behind(node, entries)
+            pairs = list(zip(self._sizes_in(node, step, slot, entries), entries, strict=True))
+            sizes = [int(entry) if entry in rows else size for size, entry in pairs]
             if not any(sizes) or walk.roles.is_given(node.inputs[slot]):
                 continue
-            followed = [
-                self._only(size) if size == entry else None if size else as_dim(entry)
-                for size, entry in zip(sizes, entries, strict=True)
+            pairs = list(zip(sizes, entries, strict=True))
+            dims = [
+                (rows.get(pair[1]) or self._dim_for(*pair)) if fact.data else None for pair in pairs
             ]
-            can_follow = None not in followed and fact.data is not None
-            if can_follow and node in walk.answers.follow:
-                step.lists = {**step.lists, slot: tuple(followed)}
-                continue
-            size, entry = next(pair for pair in zip(sizes, entries, strict=True) if pair[0])
-            reason = f"{quoted(node.inputs[slot])} holds {entry:g}, {_ORIGIN} {size}"
-            if can_follow:
-                yield Question(reason, f"it becomes {new_size(self._only(size))}")
+            is_plain = fact.elem not in (INT32, INT64) and walk.roles.is_stored(node.input(slot))
+            numbers = [self._number_for(*pair) if is_plain else None for pair in pairs]
+            at = next(at for at, size in enumerate(sizes) if size)
+            reason = f"{quoted(node.inputs[slot])} holds {entries[at]:g}, {_ORIGIN} {sizes[at]}"
+            if None not in dims and node in walk.answers.follow:
+                step.lists = {**step.lists, slot: tuple(dims)}
+            elif None not in numbers and node in walk.answers.follow:
+                step.numbers = {**step.numbers, slot: numbers}
+            elif None not in dims:
+                yield Question(reason, f"it becomes {new_size(dims[at])}")
+            elif None not in numbers:
+                yield Question(reason, f"it becomes {numbers[at]:g}")
             else:
                 yield Question(f"{reason} (set_tensor can give it other values)")
         for name, number in step.outcome.operator.attributes.items():
             if isinstance(number, float) and (size := self._size_in(number, is_exact=False)):
                 yield Question(f"its {name} is {number:g}, {_ORIGIN} {size}")
 
+    def _sizes_in(self, node: Node, step: Step, slot: int, entries: Any) -> list[int]:
+        """For each entry of a constant, the old size from which it may come, or 0."""
+        is_whole = (step.inputs[slot] or UNKNOWN).elem in (INT32, INT64)
+        if is_whole and (stride := self._stride_in(entries)):
+            return [stride if it else 0 for it in entries]
+        # Among other numbers, such as a layer's biases or a list of anchors, it is chance.
+        if len({*entries} - {0, 1}) > 2:
+            return [0] * len(entries)
+
+        def search(is_exact: bool) -> list[int]:
+            return [
+                self._size_in(it, is_exact) or self._share_of(node, step, slot, it)
+                if isinstance(it, int | float)
+                else 0
+                for it in entries
+            ]
+
+        # Beside one size, a small number is likely to be another.
+        return search(is_whole or _reads_a_sum(node) or any(search(False)))
+
     def _share_of(self, node: Node, step: Step, slot: int, number: float) -> int:
         """The size of one of the node's own axes by which it divides, or 0."""
-        is_share = 0 < number < _SMALLEST_COMMON_FACTOR
+        is_share = _SMALLEST_SHARE < number <= _SMALLEST_COMMON_FACTOR
         size = number if node.op_type == "Div" and slot else 1 / number if is_share else 0
+        size = round(size) if is_share and isclose(size, round(size), rel_tol=1e-6) else size
         shapes = [fact.dims or () for fact in step.outcome.outputs]
-        parts = (it for dims in shapes for dim in dims for it in (dim, *parts_of(dim)))
+        parts = (it for dims in shapes for it in _with_parts(dims))
         is_own = any(has_changed(part) and old_size(part) == size for part in parts)
         # Attention divides its square by the root of a head's size.
         is_square = any(dims[-2:-1] == dims[-1:] for dims in shapes)
-        return int(size) if is_own and not is_square and size in self._sizes else 0
+        if is_own and not is_square and size in self._sizes:
+            return int(size)
+        return round(size) if size in self._totals and _is_telling(size) else 0
+
+    def _single_cells(self, node: Node, step: Step) -> Iterator[Question]:
+        """A grid with one cell along an axis broadcasts, as a bias does."""
+        dims = step.outcome.outputs[0].dims or ()
+        axes = [
+            at - len(dims) for at, it in enumerate(dims) if has_changed(it) and old_size(it) == 1
+        ]
+        roles = self._walk.roles
+        for slot in roles.of(node)[1] if axes else ():
+            fact, name = step.inputs[slot] or UNKNOWN, node.inputs[slot]
+            own = fact.dims or ()
+            if roles.is_given(name) or not any(len(own) >= -at and own[at] == 1 for at in axes):
+                continue
+            numbers = fact.data or _few_numbers(node.input(slot), fact) or ()
+            if any(map(has_changed, own)) or (numbers and {*numbers} <= _CELL_OFFSETS):
+                reason = f"{quoted(name)} may be a grid that had one cell along an axis that grows"
+                yield Question(f"{reason} (set_tensor can give it other values)")
+
+    def _rows_behind(self, node: Node, numbers: Any) -> dict[Any, Dim]:
+        """The numbers that turn a position found on a flattened axis into a row and a column."""
+        if node.op_type not in ("Div", "Mod", "Mul") or self._sizes.keys().isdisjoint(numbers):
+            return {}
+        values = map(node.scope.find, node.inputs)
+        axes = map(
+            factors_of, (it for value in values for it in self._walk.searched_axes((), value))
+        )
+        runs = (product(factors[at:]) for factors in axes for at in range(1, len(factors)))
+        return {old_size(run): run for run in runs if has_changed(run)}
+
+    def _stride_in(self, entries: Any) -> int:
+        """The size by which offsets into a flattened tensor go up, or 0."""
+        offsets = sorted({*entries}) if all(isinstance(it, int) for it in entries) else []
+        step = offsets[1] if len(offsets) > 2 else 0
+        is_even = step in self._sizes and offsets == [at * step for at in range(len(offsets))]
+        return step if is_even else 0
+
+    def _dim_for(self, size: int, entry: Any) -> Dim:
+        """An entry that is a size or its last position, as it follows that size."""
+        if not size:
+            return as_dim(entry)
+        if size in self._sizes and isinstance(entry, int) and entry % size == 0:
+            return multiply(self._only(size), entry // size)
+        is_near = size in self._sizes and size - entry in (0, 1)
+        return subtract(self._only(size), int(size - entry)) if is_near else None
+
+    def _number_for(self, size: int, entry: float) -> float | None:
+        """An entry as it would have been computed from the new size, if that is a number."""
+        if not size:
+            return entry
+        new: Any = new_size(self._only(size)) if size in self._sizes else None
+        for form in _FORMS if isinstance(new, int) and new > 1 else ():
+            for power in (1, -1):
+                if isclose(abs(entry), form(size) ** power, rel_tol=_rounding_of(entry)):
+                    return copysign(form(new) ** power, entry)
+        return None
 
     def _only(self, size: int) -> Dim:
         first, *others = self._sizes[size].values()
         return None if others or size in self._unchanged else first
-
-    def _reads_a_sum(self, node: Node) -> bool:
-        producers = (it and it.producer for it in map(node.scope.find, node.inputs))
-        return any(it and it.op_type.startswith("ReduceSum") for it in producers)
 
     def _size_in(self, number: float, is_exact: bool) -> int:
         """The old size from which a number may have been computed, or 0."""
@@ -134,12 +239,14 @@ class Suspects:
     def _may_come_from(self, number: float, size: int, is_exact: bool) -> bool:
         # Small numbers and powers of two are everywhere: as strides, and as scales of attention.
         is_input = size in self._inputs and size >= _SMALLEST_TELLING_INPUT
-        forms = [size] if is_exact or is_input else []
-        forms += filter(_is_telling, (size, size - 1, size / 2, (size - 1) / 2))  # type: ignore[arg-type]
+        forms: list[float] = [size] if is_exact or is_input else []
+        forms += filter(_is_telling, (form(size) for form in _FORMS))
         forms += [size**0.5] if is_input and _is_telling(size) and size**0.5 % 1 else []
-        # A fraction may have been rounded to FLOAT16.
-        is_short = (frexp(number)[0] * 2**11).is_integer() and number % 0.5
-        error = 5e-4 if is_short else 1e-6
+        error = _rounding_of(number)
+        # The correction of a variance, where it can be told from 1.
+        forms += (
+            [size / (size - 1)] if size > _SMALLEST_TELLING_INPUT and size * error < 0.01 else []
+        )
         return any(isclose(abs(number), it, rel_tol=error) for n in forms for it in (n, 1 / n))
 
     def _hidden(self, node: Node, step: Step, *, has_rule: bool) -> Iterator[Question]:
@@ -163,12 +270,35 @@ class Suspects:
                 yield Question(f"{quoted(name)} has an axis of {max(sizes)}, as a changed one had")
 
 
-def _narrow_numbers(value: Value | None, fact: Fact) -> list[float] | None:
-    """The analysis follows no data in these types."""
-    is_short = fact.dims is not None and at_most(product(fact.dims), _MOST_NARROW_NUMBERS)
-    return numbers_of(value) if value and is_short and fact.elem in (FLOAT16, BFLOAT16) else None
+def _few_numbers(value: Value | None, fact: Fact) -> list[float] | None:
+    """The walk has no data for narrow floats, nor for a list that is as long as a followed axis."""
+    most = _MOST_OFFSETS if fact.elem in (INT32, INT64) else _MOST_NUMBERS
+    is_short = fact.dims is not None and at_most(new_size(product(fact.dims)), most)
+    is_number = fact.elem in (FLOAT16, BFLOAT16, FLOAT, DOUBLE, INT32, INT64)
+    is_fixed = not any(map(has_changed, fact.dims or ()))
+    return numbers_of(value) if value and is_short and is_number and is_fixed else None
+
+
+def _with_parts(dims: Dims) -> list[Dim]:
+    found = list(dims)
+    for dim in found:
+        found += parts if len(parts := parts_of(dim)) > 1 else ()
+    return found
+
+
+def _reads_a_sum(node: Node) -> bool:
+    producers = (it and it.producer for it in map(node.scope.find, node.inputs))
+    return any(it and it.op_type.startswith("ReduceSum") for it in producers)
+
+
+def _rounding_of(number: float) -> float:
+    """A fraction may have been rounded to FLOAT16."""
+    is_short = (frexp(number)[0] * 2**11).is_integer() and number % 0.5
+    return 5e-4 if is_short else 1e-6
 
 
 def _is_telling(number: float) -> bool:
     is_power = float(number).is_integer() and not int(number) & (int(number) - 1)
+    if number % 1 == 0.5 and number > _LARGEST_COMMON_NUMBER / 2:
+        return number not in _COLOUR_SCALES
     return number > 2 * _LARGEST_COMMON_NUMBER and not is_power and number not in _COLOUR_SCALES

@@ -6,6 +6,7 @@ The walk is repeated until no size is open. Nothing is changed: it only notes th
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from typing import Any, NamedTuple
 from onnxtext.analysis.frames import Frame
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import INT64
-from onnxtext.graph.model import Model, Node
+from onnxtext.graph.constants import numbers_of
+from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.dims import (
     Dim,
     Dims,
@@ -32,7 +34,16 @@ from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.inference import Outcome
 from onnxtext.ops.refitting import Doubt, Refit, has_changed, parts_of
 from onnxtext.ops.types import UNKNOWN, Fact, ValueType, without_shape
-from onnxtext.ops.view import Demand, Inputs, Misfit, Operator, Strictness, Unknown, operator_of
+from onnxtext.ops.view import (
+    Demand,
+    Inputs,
+    Misfit,
+    NodeView,
+    Operator,
+    Strictness,
+    Unknown,
+    operator_of,
+)
 from onnxtext.transforms.resized_walk import ResizedWalk, at_new_size
 from onnxtext.transforms.resizing.equations import (
     Equations,
@@ -72,6 +83,8 @@ class Step:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     op_type: str = ""
     questions: Sequence[Question] = ()
+    numbers: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    """New values for constants that were computed from a size."""
 
 
 class RefittingWalk(ResizedWalk):
@@ -128,6 +141,25 @@ class RefittingWalk(ResizedWalk):
     def input_axes(self) -> list[Dim]:
         facts = (self._main.facts[name] or UNKNOWN for name in self._made_for)
         return list(dict.fromkeys(dim for it in facts for dim in it.dims or () if is_resized(dim)))
+
+    def searched_axes(self, calls: tuple[Node, ...], indices: Value | None) -> Dims:
+        """The axes along which some indices were found, such as those of the best scores."""
+        found: list[Dim] = []
+        pending, seen = [indices], set()
+        for value in pending:
+            node = value.producer if value and value in self.roles.data else None
+            if not value or not node or value in seen or (calls, node) not in self.steps:
+                continue
+            seen.add(value)
+            entry, step = self.roles.of(node)[0], self.steps[calls, node]
+            if rule := entry.searched_axes.get(node.outputs.index(value.name)):
+                with suppress(Misfit, Unknown):
+                    found += rule(NodeView(step.outcome.operator, step.inputs))
+            elif entry.index_slot:
+                pending.append(node.input(0))
+            elif entry.family == "elementwise" or entry.moved_slots:
+                pending += map(node.scope.find, node.inputs)
+        return tuple(filter(is_resized, found))
 
     def _walk_again(self) -> None:
         self.steps, self._open, self.obstacles, self._hiding = {}, {}, {}, set()
@@ -283,15 +315,15 @@ class RefittingWalk(ResizedWalk):
             return None
         view = _Refit(operator, inputs, self, (frame.calls, node))
         assert entry.refit
-        assert entry.shape
         if entry.size_slots or entry.index_slot:
             view.doubt_ones()
         try:
-            shapes = entry.refit(view) or entry.shape(view)
+            shapes = entry.refit(view) or (entry.shape(view) if entry.shape else None)
         except Misfit:
             return None
         except Unknown:
             shapes = None
+        is_reached |= view.is_looked_up
         if not (is_reached or view.new_lists or view.new_attributes or view.questions):
             return None
         is_edited = view.new_lists or view.new_attributes
@@ -310,6 +342,9 @@ class RefittingWalk(ResizedWalk):
             for fact, dims in zip(typed, each, strict=False)
         ]
         outcome = Outcome(operator, view.facts, outputs, None, view.demands)
+        for slot, dims in view.new_shapes.items():
+            remade = Fact(ValueType(view.fact(slot).elem, dims))
+            inputs = (*inputs[:slot], remade, *inputs[slot + 1 :])
         step = Step(
             inputs, outcome, view.new_lists, view.new_attributes, view.new_op_type, view.questions
         )
@@ -381,6 +416,13 @@ class _Refit(Refit):
     def is_stored(self, slot: int) -> bool:
         return self.walk.roles.is_stored(self._node.input(slot))
 
+    def stored_numbers(self, slot: int) -> list[Any]:
+        value = self._node.input(slot)
+        return (numbers_of(value) if value and self.walk.roles.is_stored(value) else None) or []
+
+    def searched_axes(self, slot: int) -> Dims:
+        return self.walk.searched_axes(self._place[0], self._node.input(slot))
+
     def is_table(self, axis: int) -> bool:
         dim = self.dims()[axis]
         size = as_open_size(dim)
@@ -398,6 +440,9 @@ class _Refit(Refit):
 
     def stride_behind(self, axis: int) -> int:
         return self.walk.roles.stride_behind(self._node, axis - self.rank())
+
+    def is_from_tensorflow(self) -> bool:
+        return self.walk.roles.is_from_tensorflow
 
     def recall(self, habit: Hashable, *, is_shown: bool = False) -> bool:
         if is_shown:
