@@ -202,8 +202,8 @@ def test_half_precision_gets_its_tolerance_or_a_hint(command):
 
 @pytest.mark.skipif(ONNX_VERSION < (1, 22), reason="onnxruntime 1.23 computes this in FLOAT")
 def test_the_keep_that_the_trace_offers_mends_an_overflow(command):
-    graph = """g (float[2, 8] x) => (float[2, 8] y) { a = MatMul(x, w)  b = Mul(a, a)
-        m = ReduceMean<axes=[1]>(b)  r = Sqrt(m)  y = Div(a, r) }"""
+    graph = """g (float[2, 8] x) => (float[2, 8] y) { a = MatMul(x, w)  b = Mul(a, x)
+        y = Div(b, x) }"""
     onnx.save(model(graph, w=noise(8, 8)), "norm.onnx")
     np.savez("loud.npz", x=noise(2, 8) * 500)
     flags = "--verify", "--strict", "--trace", "--inputs", "loud.npz", "-o", "half.onnx"
