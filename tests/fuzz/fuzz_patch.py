@@ -20,19 +20,21 @@ WORDS = {
     "integer": NUMBERS,
     "count": ["1", "2", "ALL", "ANY"],
     "dim": [*NUMBERS, '"N"', '"?"'],
-    "type": ["FLOAT", "INT64", "UINT8", "BOOL", "STRING", "FLOAT16"],
+    "type": ["FLOAT", "INT64", "UINT8", "BOOL", "STRING", "FLOAT16", "DOUBLE", "INT32"],
     "number or string": [*NUMBERS, "0.5", '"A"'],
     "regex": ['"."', '"^[xa]$"', '"$"'],
     "path": [],
     "attrs block": ATTRS,
     "inputs block": ['{ A: "x" }', '{ X: "@in" }', '{ shape: "c" }'],
+    "outputs block": ['{ Y: "new" }', '{ C: "y" }'],
     "ValueInfoProto": ['{ name: "@out" type { tensor_type { elem_type: 1 } } }'],
 }
 
 
 def value(choices, name, kind):
     pick = choices.PickValueInList
-    if isinstance(kind.contents, type):
+    is_plain_name = kind.name == "name or pattern" and choices.ConsumeIntInRange(0, 3)
+    if isinstance(kind.contents, type) and not is_plain_name:
         return block(choices, kind.contents)
     if kind.name == "NodeProto":
         inputs = ", ".join(pick(NAMES) for _ in range(choices.ConsumeIntInRange(0, 2)))
@@ -54,6 +56,27 @@ def block(choices, definition):
     return "{ " + " ".join(fields) + " }"
 
 
+def step(choices):
+    """Random fields seldom make a step that computes, so some are drawn in their usual form."""
+    pick = choices.PickValueInList
+    if choices.ConsumeIntInRange(0, 2):
+        name = pick(list(STEPS))
+        return f"{name} {block(choices, STEPS[name])}"
+    sizes = [pick(["1", "2", "4", "6", "8", '"H"']) for _ in range(2)]
+    answer = pick(["", "keep { }", "follow { }", 'crop: "c"', 'interpolate: "c"'])
+    old, new = pick([("FLOAT", "FLOAT16"), ("FLOAT", "DOUBLE"), ("INT64", "INT32")])
+    return pick(
+        [
+            "fold { }",
+            "inline { }",
+            "prune { duplicates: true }",
+            f"set_precision {{ from: {old} to: {new} interface: {pick(['true', 'false'])} }}",
+            f'set_size {{ name: "x" dims: [{", ".join(sizes)}] {answer} }}',
+            f'set_size {{ name: "x" dims: [1, 4, {", ".join(sizes)}] {answer} }}',
+        ]
+    )
+
+
 def outcome(document, steps):
     try:
         result = document.patch(steps)
@@ -69,10 +92,7 @@ def target(data):
     if choices.ConsumeIntInRange(0, 7) == 7:
         steps = choices.ConsumeBytes(len(data)).decode(errors="replace")
     else:
-        names = [
-            choices.PickValueInList(list(STEPS)) for _ in range(choices.ConsumeIntInRange(1, 3))
-        ]
-        steps = "\n".join(f"{name} {block(choices, STEPS[name])}" for name in names)
+        steps = "\n".join(step(choices) for _ in range(choices.ConsumeIntInRange(1, 3)))
     try:
         binary, _ = outcome(DOCUMENTS[index], steps)
         if binary is not None:

@@ -33,4 +33,12 @@ def samples():
     old.graph.initializer.append(numpy_helper.from_array(noise(20, 20), "c"))
     typed = build("g () => (int64[600] y) { y = Identity(c) }")
     typed.graph.initializer.append(helper.make_tensor("c", 7, [600], range(600)))
-    return [plain, nested, old, typed]
+    image = build(
+        """g (float[1, 4, 4, 4] x) => (float[1, 4, 16] y)
+        <int64[4] m = {1, 4, 4, 4}, int64[1] o = {-1}> {
+        [n] a = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)  b = Resize(a, "", "", m)
+        t = Add(b, x)  f = Shape<end = 2>(t)  s = Concat<axis = 0>(f, o)  [k] r = Reshape(t, s)
+        y = Add(r, c) }"""
+    )
+    image.graph.initializer.append(numpy_helper.from_array(noise(1, 4, 16), "c"))
+    return [plain, nested, old, typed, image]
