@@ -83,7 +83,7 @@ class Diagnostic:
 
     def __str__(self) -> str:
         place = str(self.span) if self.span else self.file
-        lines = [f"{place}: " * bool(place) + f"{self.severity}[{self.code}]: {self.message}"]
+        lines = [(f"{place}: " if place else "") + f"{self.severity}[{self.code}]: {self.message}"]
         lines += _excerpt(self.span)
         if self.where:
             lines.append(f"  at {self.where}")
@@ -205,13 +205,13 @@ def did_you_mean(word: str, candidates: Iterable[str]) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"{number:,} {noun}" + ("s" if number != 1 else "")
 
 
 def abridged(phrases: Sequence[str], limit: int = 3, total: int | None = None) -> str:
     """The first few phrases, and how many more there are, or would be in a `total`."""
     more = (len(phrases) if total is None else total) - limit
-    return ", ".join(phrases[:limit]) + f" and {more:,} more" * (more > 0)
+    return ", ".join(phrases[:limit]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def tallied(counts: Mapping[str, int], limit: int = 100) -> str:
@@ -227,9 +227,9 @@ def _excerpt(span: Span | None) -> list[str]:
     line, column = span.source.position(span.start)
     line_start = span.start - column + 1
     start = line_start if column < _EXCERPT_WIDTH else span.start - _EXCERPT_WIDTH // 2
-    before = "..." * (start > line_start) + text[start : span.start]
+    before = ("..." if start > line_start else "") + text[start : span.start]
     rest, ended, _ = text[span.start : span.start + _EXCERPT_WIDTH].partition("\n")
-    cut = "..." * (not ended and span.start + _EXCERPT_WIDTH < len(text))
+    cut = "..." if not ended and span.start + _EXCERPT_WIDTH < len(text) else ""
     marked = rest[: span.end - span.start]
     before, rest, marked = (
         printable(part.replace("\t", "    ").rstrip("\r")) for part in (before, rest, marked)

@@ -59,7 +59,7 @@ def decode_text(data: bytes, name: str) -> Source:
 
 
 def encode_text(text: str, encoding: str = "utf-8") -> bytes:
-    mark = "\ufeff" * encoding.endswith("-sig")
+    mark = "\ufeff" if encoding.endswith("-sig") else ""
     return (mark + text).encode(encoding.removesuffix("-sig"), "surrogateescape")
 
 

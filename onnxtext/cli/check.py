@@ -96,7 +96,7 @@ def _problems(path: Path, target: Target | None, form: str) -> tuple[Sequence[Di
 
 def _summary(errors: int, warnings: int) -> str:
     counts = [counted(errors, "error") if errors else "valid"]
-    return ", ".join(counts + [counted(warnings, "warning")] * bool(warnings))
+    return ", ".join(counts + ([counted(warnings, "warning")] if warnings else []))
 
 
 def _range(span: Span | None) -> dict[str, int | None]:
@@ -128,9 +128,9 @@ def _annotation(item: Diagnostic, path: Path) -> str:
         if line == end_line:
             properties |= {"col": column, "endColumn": end_column}
     properties["title"] = item.code
-    lines = [item.message, *[f"at {item.where}"] * bool(item.where)]
+    lines = [item.message, *([f"at {item.where}"] if item.where else [])]
     lines += [f"note: {text}" + (f" (line {at.line})" if at else "") for text, at in item.related]
-    lines += [f"hint: {item.hint}"] * bool(item.hint)
+    lines += [f"hint: {item.hint}"] if item.hint else []
     head = ",".join(
         f"{key}={printable(str(value)).translate(_PROPERTY_ESCAPES)}"
         for key, value in properties.items()

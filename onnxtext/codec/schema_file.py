@@ -52,6 +52,6 @@ def _message(message: DescriptorProto) -> list[str]:
 
 def _field(field: FieldDescriptorProto) -> str:
     scalar = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
-    options = " [packed = true]" * field.options.packed
+    options = " [packed = true]" if field.options.packed else ""
     kind = field.type_name.removeprefix(".onnx.") or scalar
     return f"{kind} {field.name} = {field.number}{options};"

@@ -233,7 +233,11 @@ def _framed(
         message = None
     stays_open = not body and bool(comment) and (entry.behind or in_list or is_directive(comment))
     lines = block_lines(
-        entry.name, message, head, comment and f"  {comment}", body or [BLANK] * bool(stays_open)
+        entry.name,
+        message,
+        head,
+        comment and f"  {comment}",
+        body or ([BLANK] if stays_open else []),
     )
     if stays_open:
         lines.remove(BLANK)

@@ -95,7 +95,7 @@ class Remarks:
             last.behind = self._behind.get(field, "")
 
     def _with_gap(self, comment: Comment) -> list[str]:
-        return [BLANK] * follows_blank_line(self._text, comment.start) + [comment.text]
+        return ([BLANK] if follows_blank_line(self._text, comment.start) else []) + [comment.text]
 
     def _is_on_opening_line(self, position: int, block: Field) -> bool:
         return bool(block.name) and self._text.find("\n", block.value_start, position) < 0

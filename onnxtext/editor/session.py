@@ -95,7 +95,7 @@ class Session:
         notes: dict[int, list[str]] = {}
         shift = len(top) + len(placed)
         for problem in placed:
-            text = printable(problem.message + f" ({problem.hint})" * bool(problem.hint))
+            text = printable(problem.message + (f" ({problem.hint})" if problem.hint else ""))
             if problem.span is None:
                 top.append(_NOTE + text)
                 continue

@@ -70,4 +70,4 @@ def _find_links(
 
 
 def _spell(names: list[str], noun: str) -> str:
-    return counted(len(names), noun) + f" ({listed(names)})" * bool(names)
+    return counted(len(names), noun) + (f" ({listed(names)})" if names else "")

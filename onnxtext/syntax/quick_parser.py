@@ -203,7 +203,7 @@ class QuickParser:
                 if not text.startswith(('"', "'"), self._peek(end)):
                     return " ".join(literals), end
                 start = self._skip_gap(end)
-        sign = "-" * text.startswith("-", start)
+        sign = "-" if text.startswith("-", start) else ""
         position = self._skip_gap(start + 1) if sign else start
         word = _WORD_TOKEN.match(text, position)
         if not word:

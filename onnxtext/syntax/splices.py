@@ -179,9 +179,9 @@ class Editor:
         if start is not None:
             self.replace(start, start, self._lines(text, indent))
         else:
-            gap = " " * (self.text[brace - 1] not in " \t")
+            gap = " " if self.text[brace - 1] not in " \t" else ""
             piece = self._inline(text, self.indent_at(block.start))
-            self.replace(brace, brace, gap + piece + " " * (not piece[-1].isspace()))
+            self.replace(brace, brace, gap + piece + (" " if not piece[-1].isspace() else ""))
 
     def replace_field(self, field: Field, text: str) -> None:
         """Put another field in the place of one, or of the list that it is an item of."""

@@ -123,7 +123,7 @@ class _Lexer:
             self.slips.add_habit(BAD_COMMENT, message, start, start + 2, "write #", "#")
         elif kind == "stars":
             lines = found[2:].removesuffix("*/").rstrip().replace("\n", "\n#")
-            fix = f"#{lines}" + "\n" * (self.text[end : end + 1] not in "\r\n")
+            fix = f"#{lines}" + ("\n" if self.text[end : end + 1] not in "\r\n" else "")
             hint = "start each of its lines with #"
             self.slips.add(BAD_COMMENT, "/* does not start a comment", start, end, hint, fix)
         elif kind == WORD:

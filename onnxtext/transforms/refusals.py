@@ -16,7 +16,7 @@ REFUSED = Code("step-refused", "A step can't be applied without breaking the mod
 
 def notes_on(nodes: Sequence[Node], limit: int = 8) -> list[Related]:
     notes = [Related(node.path, node.scope.model.span(node.proto)) for node in nodes[:limit]]
-    return notes + [Related(f"and {len(nodes) - limit:,} more")] * (len(nodes) > limit)
+    return notes + ([Related(f"and {len(nodes) - limit:,} more")] if len(nodes) > limit else [])
 
 
 def refuse(message: str, nodes: Sequence[Node] = (), hint: str = "") -> NoReturn:

@@ -57,7 +57,9 @@ def check_call_attributes(findings: Findings, node: Node, types: Mapping[str, in
                 f"as {needed}, not {given}",
                 place_of(node, "attribute", index, "type"),
                 subject_of(node.subject, attribute.name),
-                hint="in a patch's attrs, 1 is an INT and 1.0 a FLOAT" * ("FLOAT" in needed),
+                hint=(
+                    "in a patch's attrs, 1 is an INT and 1.0 a FLOAT" if "FLOAT" in needed else ""
+                ),
             )
             findings.masked.add(node)
 

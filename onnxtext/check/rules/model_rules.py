@@ -58,7 +58,11 @@ def check_imports(findings: Findings, root: Scope) -> None:
             message = f"{label} has opsets {least} to {most}, not {version}"
             if not entry.HasField("version"):
                 message = f"the import of {label} has no version"
-            hint = "a newer opset needs a newer onnx, and a runtime that has it" * (version > most)
+            hint = (
+                "a newer opset needs a newer onnx, and a runtime that has it"
+                if version > most
+                else ""
+            )
             subject = subject_of(root.role, f"{domain}={version}")
             findings.report(BAD_OPSET, message, place, subject, hint=hint)
         if domain in seen:

@@ -157,7 +157,7 @@ def report_unknown_operator(findings: Findings, node: Node) -> None:
         since = min(
             (it.since_version for it in histories().get(domain, {}).get(meant, ())), default=0
         )
-        later = f" (from opset {since} on)" * (since > (opset or 0))
+        later = f" (from opset {since} on)" if since > (opset or 0) else ""
         hint = (
             f"did you mean {meant}{later}? {set_node_step(node, f'op_type: {spell_string(meant)}')}"
         )
@@ -176,7 +176,7 @@ def _report_too_new(findings: Findings, node: Node, since: int) -> None:
     subject = subject_of(root.role, op_type)
     if findings.is_first(OPERATOR_TOO_NEW, subject):
         count = sum(each.op_type == op_type for scope in root.walk() for each in scope.nodes)
-        others = [Related(f"{count:,} nodes have this operator")] * (count > 1)
+        others = [Related(f"{count:,} nodes have this operator")] if count > 1 else []
         opset = node.scope.opset(node.domain)
         findings.report(
             OPERATOR_TOO_NEW,
@@ -212,7 +212,7 @@ def _report_deprecated(findings: Findings, node: Node, schema: OpSchema) -> None
 def _report_unimported(findings: Findings, root: Scope, domain: str, nodes: list[Node]) -> None:
     imported = usable_opsets(root)
     meant = nearest(domain, imported) if domain else None
-    related = [Related(f"{len(nodes):,} nodes have this domain")] * (len(nodes) > 1)
+    related = [Related(f"{len(nodes):,} nodes have this domain")] if len(nodes) > 1 else []
     if meant:
         hint = f"did you mean {quoted(meant)}?"
         entries = [entry for entry in root.opset_imports if entry.domain == meant]

@@ -270,8 +270,8 @@ class ReadablePrinter(Printer):
         values = shown.parts.values
         values.pop(weight.field, None)
         values[EXTERNAL_DATA], values[DATA_LOCATION] = [entry("location", location)], [1]
-        field = f" {TENSOR.by_number[weight.field].name}" * (weight.field != RAW_DATA)
-        shown.behind[DATA_LOCATION] = "#@ embed" + field + " explicit" * weight.explicit
+        field = f" {TENSOR.by_number[weight.field].name}" if weight.field != RAW_DATA else ""
+        shown.behind[DATA_LOCATION] = "#@ embed" + field + (" explicit" if weight.explicit else "")
         return True
 
 

@@ -58,7 +58,7 @@ def reconcile(
     """
     reconciler = _Reconciler(tree.source, provenance, printer)
     reconciler.update(tree.root, MODEL, old_wire, new.proto.SerializeToString(), new.proto)
-    reconciler.set_header(tree.root, "#@ proto3", ["#@ proto3"] * new.proto3)
+    reconciler.set_header(tree.root, "#@ proto3", (["#@ proto3"] if new.proto3 else []))
     if known is not None:
         reconciler.set_header(tree.root, "#@ known ", known_comments(known))
     return apply_splices(tree.source.text, reconciler.editor.splices)

@@ -152,7 +152,7 @@ class _Completer:
         if not is_slot and self.block.name != "inputs":
             return
         step = self.cursor.path[1]
-        names = ['"@in"', '"@out"'] * (step.name == "insert")
+        names = ['"@in"', '"@out"'] if step.name == "insert" else []
         for block in step.walk():
             for item in block.fields or ():
                 is_written = item.name == {"node": "output", "initializer": "name"}.get(block.name)

@@ -67,7 +67,7 @@ def describe_formal(formal: OpSchema.FormalParameter) -> str:
 
 def describe_attribute(attribute: OpSchema.Attribute) -> str:
     default = native.attribute_default(attribute)
-    note = ", required" * attribute.required
+    note = ", required" if attribute.required else ""
     if default:
         note = f", default {spell_message(Skeleton(ModelProto()), ATTRIBUTE, default)}"
     return f"`{attribute.name}` ({type_of(attribute)}{note}){_explained(attribute.description)}"
@@ -90,7 +90,7 @@ def _about_field(analysis: Analysis, path: Sequence[Field]) -> str:
     member = members(definitions_along(analysis.language, path)[-2], in_patch).get(name)
     if member is None:
         return ""
-    holds = member.holds + ", repeated" * (member.is_list and member.holds != "step")
+    holds = member.holds + (", repeated" if member.is_list and member.holds != "step" else "")
     return f"`{name}`: {holds}\n\n{member.doc}".strip()
 
 
@@ -130,7 +130,7 @@ def _about_value(value: Value) -> list[str]:
     origin = "an input" if value.is_input else "an initializer"
     origin = f"written by {value.producer.label}" if value.producer else origin
     readers = f"read by {counted(len(value.readers), 'node')}"
-    return [*lines, "; ".join([origin, readers, *["an output"] * value.is_output])]
+    return [*lines, "; ".join([origin, readers, *(["an output"] if value.is_output else [])])]
 
 
 def _about_function(function: Scope) -> list[str]:
@@ -163,7 +163,7 @@ def _statistics(tensor: TensorProto | None) -> str:
         return "unreadable"
     values = values if values.dtype.kind in "iu" or values.itemsize > 2 else values.astype("f")
     finite = values[np.isfinite(values)]
-    parts = [f"{values.size - finite.size:,} not finite"] * (finite.size < values.size)
+    parts = [f"{values.size - finite.size:,} not finite"] if finite.size < values.size else []
     if finite.size:
         with np.errstate(all="ignore"):
             mean, deviation = finite.mean(dtype=float), finite.std(dtype=float)

@@ -236,7 +236,7 @@ def serve() -> int:
 
 def _diagnostic(file: OpenFile, problem: Diagnostic) -> lsp.Diagnostic:
     lines = [problem.message, *(f"note: {text}" for text, span in problem.related if not span)]
-    lines += [f"hint: {problem.hint}"] * bool(problem.hint)
+    lines += [f"hint: {problem.hint}"] if problem.hint else []
     is_error = problem.severity == "error"
     return lsp.Diagnostic(
         range=file.range(*_extent(problem)),

@@ -48,7 +48,7 @@ def identity(message: MessageInfo, entry: Entry) -> tuple[tuple[str, str], ...]:
         return (("output", next(filter(None, entry.output), "")),)
     if message.name == "SparseTensorProto":
         return (("values", entry.values.name),)
-    names = _IDENTIFYING.get(message.name, ("name",) * ("name" in message.by_name))
+    names = _IDENTIFYING.get(message.name, (("name",) if "name" in message.by_name else ()))
     return tuple([(name, getattr(entry, name)) for name in names])
 
 
@@ -64,13 +64,13 @@ def label(field: FieldInfo, entry: Entry, index: int | None = None) -> str:
     """An entry as it stands in a message for people."""
     assert field.message
     names = [quoted(value) for _, value in identity(field.message, entry)[: field.repeated]]
-    return " ".join([field.name, *names, *[str(index)] * (index is not None)])
+    return " ".join([field.name, *names, *([str(index)] if index is not None else [])])
 
 
 def entries_of(parent: Entry, field: FieldInfo) -> list[Entry]:
     """The values of a message field, be it a list or not."""
     value = getattr(parent, field.name)
-    return value[:] if field.repeated else [value] * parent.HasField(field.name)
+    return value[:] if field.repeated else ([value] if parent.HasField(field.name) else [])
 
 
 def split_fields(message: MessageInfo, wire: bytes) -> Fields:

@@ -53,7 +53,7 @@ class Constant(Block):
         if tensor is None:
             if value.producer:
                 return f"is no constant: it comes from {value.producer.label}"
-            return "is no constant" + f"; {DROP_DEFAULTS}" * has_default(value)
+            return "is no constant" + (f"; {DROP_DEFAULTS}" if has_default(value) else "")
         found = ValueType(tensor.data_type, tuple(tensor.dims))
         wanted = ValueType(self.data_type or 0, tuple(self.dims) if self.has("dims") else None)
         count = datatypes.element_count(tensor.dims)

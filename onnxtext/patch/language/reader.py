@@ -99,7 +99,9 @@ class Reader:
         if not fix and "string" in wanted and item.text[:1].isalnum():
             fix = f'"{item.text}"'
         message = f"{item.name} takes {wanted}, not {found}"
-        hint = f"write {fix}" if fix else "write each backslash twice" * ("escape" in wanted)
+        hint = (
+            f"write {fix}" if fix else ("write each backslash twice" if "escape" in wanted else "")
+        )
         if item.text.startswith("$") and found.startswith("[") and not fix:
             hint = f'declare it with param {{ name: "{item.text[1:]}" list: true }}'
         return BAD_VALUE(message, item.span(self.source), hint=hint, fix=fix)

@@ -50,9 +50,17 @@ def _entries() -> list[tuple[str, type[Block]]]:
 
 def _rows(block: type[Block], prefix: str = "") -> Iterator[tuple[str, str, str]]:
     for name, option in block.options.items():
-        kind = option.kind.name + ", repeated" * option.is_list + ", required" * option.is_required
+        kind = (
+            option.kind.name
+            + (", repeated" if option.is_list else "")
+            + (", required" if option.is_required else "")
+        )
         has_default = option.default is not None and option.default is not False
-        yield prefix + name, kind + f", default {option.default}" * has_default, option.doc
+        yield (
+            prefix + name,
+            kind + (f", default {option.default}" if has_default else ""),
+            option.doc,
+        )
         contents = option.kind.contents
         if (
             isinstance(contents, type)

@@ -104,7 +104,7 @@ class Replacement(Fragment):
         entries = data if isinstance(data, list) else [data]
         if not attribute.type:
             kind = {float: "FLOAT", bytes: "STRING"}.get(type(next(iter(entries), 0)), "INT")
-            attribute.MergeFrom(AttributeProto(type=kind + "S" * (not is_scalar)))
+            attribute.MergeFrom(AttributeProto(type=kind + ("S" if not is_scalar else "")))
         try:
             if attribute.type in LIST_FIELDS:
                 getattr(attribute, LIST_FIELDS[attribute.type]).extend(entries)

@@ -176,9 +176,11 @@ class Expander(Encoder):
             if slot in slots and _name_of(parameters[slot].option) != "Variadic":
                 raise Error(BAD_STEP(f"{item.name} is given twice", item.name_span(self.source)))
             problems: list[Diagnostic] = []
-            for name in self.reader.read_all(TEXT, [item] * (not item.is_empty_list), problems):
+            for name in self.reader.read_all(
+                TEXT, ([item] if not item.is_empty_list else []), problems
+            ):
                 slot = max(slots) + 1 if slot in slots else slot
-                slots[slot] = "@" * (item.text[0] == "$" and name[:1] == "@") + name
+                slots[slot] = ("@" if item.text[0] == "$" and name[:1] == "@" else "") + name
             raise_errors(problems)
         return slots
 

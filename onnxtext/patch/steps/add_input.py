@@ -45,7 +45,7 @@ class AddInput(Step):
         value.redefine()
         edit.sizes.note_set([self.name])
         edit.correspondence.inputs.pop(self.name, None)
-        return f"{quoted(self.name)} {wanted}" + ", in place of a constant" * bool(constant)
+        return f"{quoted(self.name)} {wanted}" + (", in place of a constant" if constant else "")
 
     def _constant(self, value: Value) -> Value | None:
         """The constant that gives way to the input. Any other value of its name is refused."""
@@ -60,7 +60,9 @@ class AddInput(Step):
             is_inner_result = holder.is_output and holder != value
             if stored_constant(holder) is None or is_inner_result or len(holders) > 1:
                 node = holder.producer or holder.scope.owner
-                hint = "choose another name" + "; extract cuts a model there" * (holder == value)
+                hint = "choose another name" + (
+                    "; extract cuts a model there" if holder == value else ""
+                )
                 message = f"there is a value called {quoted(name)} already"
                 self.refuse(message, "name", nodes=[node] if node else [], hint=hint)
         return next(iter(holders), None)

@@ -51,7 +51,7 @@ class Freeze(TensorData, Step):
         idle = [n for n in needed if n in main.input_names and not Value(main, n).is_used]
         if idle:
             edit.details.append(f"no longer read, and left to remove_input: {listed(idle)}")
-        return f"{quoted(value.name)} is now a constant" + f" {frozen}" * bool(frozen)
+        return f"{quoted(value.name)} is now a constant" + (f" {frozen}" if frozen else "")
 
     def _make_constant(self, edit: Edit, value: Value) -> None:
         model, main = edit.model, value.scope

@@ -31,7 +31,7 @@ class RemoveInput(Step):
         if value.is_output:
             self.refuse(f"{name} is an output too", "name", hint="remove_output comes first")
         if value.is_used:
-            data = " values: [...]" * (value.initializer is None)
+            data = " values: [...]" if value.initializer is None else ""
             hint = f"freeze {{ name: {name}{data} }} makes it a constant"
             if stored_constant(value) is not None:
                 steps = "set_model { ir_version: 4 } strip { what: INITIALIZER_INPUTS }"

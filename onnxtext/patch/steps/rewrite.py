@@ -53,7 +53,7 @@ class Rewrite(Step):
             edit.model.provenance.inherit(proto, match.nodes[match.pattern.parts[0]].proto)
             add_node(match.anchor.scope, proto, cut_out(match))
         kinds = abridged(list(dict.fromkeys(map(_described, nodes))))
-        return f"{self.rule}, {counted(len(matches), 'time')}" + f", as {kinds}" * bool(kinds)
+        return f"{self.rule}, {counted(len(matches), 'time')}" + (f", as {kinds}" if kinds else "")
 
     def _node_for(self, shuffle: Shuffle, match: Match) -> NodeProto:
         op_type, opset = shuffle.op_type, match.anchor.scope.opset() or 0

@@ -32,7 +32,11 @@ class SetOpset(Step):
             self.domain = ""
         least, most = native.opset_ranges().get(self.domain, (1, 2**31 - 1))
         if not least <= self.to <= most:
-            hint = "a newer opset needs a newer onnx, and a runtime that has it" * (self.to > most)
+            hint = (
+                "a newer opset needs a newer onnx, and a runtime that has it"
+                if self.to > most
+                else ""
+            )
             self.reject(f"there are opsets {least} to {most}, not {self.to}", "to", hint=hint)
 
     def apply(self, edit: Edit) -> str:

@@ -97,8 +97,8 @@ class SetType(Step):
         if old in _FLOATS and self.to not in _FLOATS:
             self._warn_of_scales(edit, values, change.unchanged)
         carriers, casts = len(change.carriers), change.added_casts
-        through = f", through {counted(carriers, 'node')}" * bool(carriers)
-        return through + f", with {counted(casts, 'new Cast')}" * bool(casts)
+        through = f", through {counted(carriers, 'node')}" if carriers else ""
+        return through + (f", with {counted(casts, 'new Cast')}" if casts else "")
 
     def _warn_of_scales(self, edit: Edit, values: list[Value], border: Iterable[Node]) -> None:
         """Who asks a quantized model for integers most likely means those that it computes with."""

@@ -88,7 +88,7 @@ def _picture(entries: list[Entry], findings: Findings) -> str:
         return ""
     picture, drawn = draw_changes(groups, Painter(findings))
     total = sum(map(len, groups))
-    note = f" It shows {drawn:,} of {total:,} changes." * (drawn < total)
+    note = f" It shows {drawn:,} of {total:,} changes." if drawn < total else ""
     legend = f"*In the picture, + is added, - removed and ~ changed.{note}*"
     return f"```mermaid\n{picture.to_mermaid()}```\n\n{legend}\n"
 

@@ -68,8 +68,8 @@ def carry_comments(merged: str, base: str, other: str) -> str:
         if (row := rows.get((text, index), anywhere.get(text))) is not None:
             line = result.lines[row]
             code = line[: line.rindex(text)].rstrip()
-            lines[row] = code + "\r" * line.endswith("\r") if code else None
-    ending = "\r" * result.lines[0].endswith("\r")
+            lines[row] = code + ("\r" if line.endswith("\r") else "") if code else None
+    ending = "\r" if result.lines[0].endswith("\r") else ""
     above: dict[int, list[str]] = {}
     for text, index, is_behind in _surplus(news, olds, after - before):
         if (text, index) in rows:
@@ -80,7 +80,9 @@ def carry_comments(merged: str, base: str, other: str) -> str:
         if is_behind and code and not comment:
             lines[row] = f"{line.rstrip()}  {text}{ending}"
         else:
-            indent = line[: len(line) - len(line.lstrip(" \t"))] + "  " * code.startswith("}")
+            indent = line[: len(line) - len(line.lstrip(" \t"))] + (
+                "  " if code.startswith("}") else ""
+            )
             above.setdefault(row, []).append(indent + text + ending)
     pieces = ([*above.get(row, ()), line] for row, line in enumerate([*lines, None]))
     return "\n".join(line for piece in pieces for line in piece if line is not None)
@@ -102,7 +104,7 @@ def _surplus(
 def mark_conflicts(ours: str, theirs: str) -> str:
     """One text with git's markers. Either side of a conflict leaves the same blocks open."""
     old, new = ours.removesuffix("\n").split("\n"), theirs.removesuffix("\n").split("\n")
-    ending = "\r" * old[0].endswith("\r")
+    ending = "\r" if old[0].endswith("\r") else ""
     lines: list[str] = []
     start, start_there, seen, seen_there, imbalance = 0, 0, 0, 0, 0
     for end, end_there in [*align(old, new), (len(old), len(new))]:

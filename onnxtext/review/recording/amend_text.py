@@ -34,7 +34,7 @@ class AmendWriter:
         keeps_weights = replaces_weights(changes)
         for change in changes:
             path = " ".join(map(reference, change.path))
-            opening = f" at {{ {path} }}" * bool(path)
+            opening = f" at {{ {path} }}" if path else ""
             if isinstance(change, Setting):
                 verb, inner = "set", self._setting(change)
             else:
@@ -106,7 +106,7 @@ def reference(link: Link) -> str:
     fields = list(identity(field.message, entry) if field.repeated else ())
     if field.message is NODE:
         fields = fields if entry.name else [("output", name) for name in entry.output]
-        fields = [("op_type", entry.op_type)] * bool(entry.op_type) + fields
+        fields = ([("op_type", entry.op_type)] if entry.op_type else []) + fields
     words = [
         f"values {{ name: {spell_string(value)} }}"
         if name == "values"

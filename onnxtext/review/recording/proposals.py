@@ -77,7 +77,7 @@ def producer_guards(situation: Situation) -> Iterator[str]:
     for name, nodes in producers.items():
         if len(nodes) == 1:
             is_implied = not nodes[0].name and nodes[0].subject == name
-            output = [f"output: {spell_name(name)}"] * (not is_implied)
+            output = [f"output: {spell_name(name)}"] if not is_implied else []
             yield f"expect {{ match {_selector(nodes[0], [], *output)} }}"
 
 
@@ -337,7 +337,7 @@ def _selector(node: Node, attributes: Iterable[AttributeProto], *more: str) -> s
     words = [f"op_type: {spell_string(node.op_type)}"]
     words.append(f"{'name' if node.name else 'output'}: {spell_name(node.subject)}")
     plain = list(filter(_is_plain, attributes))
-    return " ".join(["{", *words, *more, *[_attrs(plain)] * bool(plain), "}"])
+    return " ".join(["{", *words, *more, *([_attrs(plain)] if plain else []), "}"])
 
 
 def _is_plain(attribute: AttributeProto) -> bool:

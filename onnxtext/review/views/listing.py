@@ -64,8 +64,8 @@ def part_text(model: Model, part: Neighbourhood) -> str:
     for scope in model.scopes():
         # A node's block holds its subgraphs.
         if scope in members and shown.isdisjoint(outer.owner for outer in scope.ancestry):
-            lines += [f"# In {printable(scope.path or 'the main graph')}"] * bool(
-                lines or scope.path
+            lines += (
+                [f"# In {printable(scope.path or 'the main graph')}"] if lines or scope.path else []
             )
             for field, wire in _entries(scope, members[scope]):
                 lines += printer.block(GRAPH.by_name[field], wire)

@@ -111,13 +111,13 @@ def overview_sections(data: dict[str, Any]) -> dict[str, list[str]]:
     """The lines of an overview under their headings."""
     parameters = data["parameters"]
     extent = [counted(data["nodes"], "node")]
-    extent += [counted(data["subgraphs"], "subgraph")] * bool(data["subgraphs"])
-    extent += [counted(len(data["functions"]), "function")] * bool(data["functions"])
+    extent += [counted(data["subgraphs"], "subgraph")] if data["subgraphs"] else []
+    extent += [counted(len(data["functions"]), "function")] if data["functions"] else []
     required = [entry for entry in data["inputs"] if not entry["has_default"]]
     defaults = len(data["inputs"]) - len(required)
     described = [(field, data[field]) for field in ("graph_name", *_DESCRIPTIVE) if data[field]]
     sections = {
-        "Inputs": _interface(required) + [f"and {defaults:,} with a default"] * bool(defaults),
+        "Inputs": _interface(required) + ([f"and {defaults:,} with a default"] if defaults else []),
         "Outputs": _interface(data["outputs"]),
         "Versions": _table(
             [

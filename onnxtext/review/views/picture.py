@@ -60,14 +60,14 @@ class Picture:
     def to_mermaid(self) -> str:
         lines = ["flowchart LR" if self.is_sideways else "flowchart TD"]
         for number, (title, boxes) in enumerate(self._clusters()):
-            lines += [f'  subgraph s{number}["{_mermaid(title)}"]'] * bool(title)
+            lines += [f'  subgraph s{number}["{_mermaid(title)}"]'] if title else []
             for name, box in boxes:
                 label = '"' + "<br>".join(map(_mermaid, filter(None, box.lines))) + '"'
                 shape = f"([{label}])" if box.is_round else f"[{label}]"
                 lines.append(f"  {name}{shape}:::{box.style}")
-            lines += ["  end", f"  style s{number} fill:none,stroke:#8c959f"] * bool(title)
+            lines += ["  end", f"  style s{number} fill:none,stroke:#8c959f"] if title else []
         for number, (source, target, arrow) in enumerate(self._arrows()):
-            label = f'|"{_mermaid(arrow.label)}"|' * bool(arrow.label)
+            label = f'|"{_mermaid(arrow.label)}"|' if arrow.label else ""
             lines.append(
                 f"  {source} {'-.->' if arrow.style == 'removed' else '-->'}{label} {target}"
             )
@@ -88,7 +88,7 @@ class Picture:
             '  edge [fontname="Helvetica" fontsize=9]',
         ]
         for number, (title, boxes) in enumerate(self._clusters()):
-            lines += [f"  subgraph cluster_{number} {{ label={_dot(title)}"] * bool(title)
+            lines += [f"  subgraph cluster_{number} {{ label={_dot(title)}"] if title else []
             for name, box in boxes:
                 fill, stroke = _COLOURS[box.style]
                 look = (
@@ -97,7 +97,7 @@ class Picture:
                 lines.append(
                     f"  {name} [label={_dot(*filter(None, box.lines))} {look} class={box.style}]"
                 )
-            lines += ["  }"] * bool(title)
+            lines += ["  }"] if title else []
         for source, target, arrow in self._arrows():
             look = f"class={arrow.style}" + (" style=dashed" if arrow.style == "removed" else "")
             lines.append(f"  {source} -> {target} [label={_dot(arrow.label)} {look}]")

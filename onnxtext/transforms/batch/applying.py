@@ -61,7 +61,7 @@ class Changes:
         lines = []
         for line, nodes in self._done.items():
             if nodes := [node for node in nodes if node.is_attached]:
-                others = f" and {len(nodes) - 1:,} more" * (len(nodes) > 1)
+                others = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
                 lines.append(f"{line}, for {nodes[0].path}{others}")
         return lines
 

@@ -60,7 +60,7 @@ def convert_draft(draft: Model, domain: str, target: int, whose: str = "") -> No
 
 def spell_changes(changed: Counter[str]) -> str:
     kinds = [f"{count:,} {op_type}" for op_type, count in changed.most_common()]
-    listed = ", ".join(kinds[:6]) + ", ..." * (len(kinds) > 6)
+    listed = ", ".join(kinds[:6]) + (", ..." if len(kinds) > 6 else "")
     return f"converted {listed}" if changed else "no node had to change"
 
 

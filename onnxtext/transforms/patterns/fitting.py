@@ -91,7 +91,7 @@ class Fitter:
             is_new = name not in match.names
             meant = match.names.setdefault(name, found if is_placeholder(name) else unescaped(name))
             if meant != found and (name or side == "input"):
-                binding = f", which is {quoted(meant)}" * is_placeholder(name)
+                binding = f", which is {quoted(meant)}" if is_placeholder(name) else ""
                 return f"its {side} {quoted(found)} is not {quoted(name)}{binding}"
             if is_new and name in match.pattern.constants:
                 value = node.scope.find(found)
@@ -121,7 +121,7 @@ def _bind_attributes(match: Match, node: Node, wanted: Iterable[AttributeProto])
             has, should = (
                 spell_attribute(each and read_attribute(each)) for each in (found, meant)
             )
-            return f"its {attribute.name} is {has}" + f", not {should}" * (has != should)
+            return f"its {attribute.name} is {has}" + (f", not {should}" if has != should else "")
     return ""
 
 

@@ -84,7 +84,7 @@ class Search:
         fitted, total, (node, reason, hint, wanted) = self._closest
         share = "all" if fitted == total else f"{fitted} of the {total}"
         message = "nothing matches the pattern"
-        message += f"; the closest candidate fits {share} nodes" * (total > 1)
+        message += f"; the closest candidate fits {share} nodes" if total > 1 else ""
         if wanted and wanted.name and wanted.name != node.name:
             hint = did_you_mean(wanted.name, (other.name for other in self.model.nodes()))
         note = Related(f"at {node.path}, {reason}", self.model.span(node.proto))
@@ -143,7 +143,9 @@ class Search:
                 yield from self._fitter.ways(match, part, node)
         if is_stuck:
             holder = next(n for p, n in match.nodes.items() if link.name in (*p.reads, *p.writes))
-            other = "further " * bool(nodes) + (f"{part.op_type} node" if part.op_type else "node")
+            other = ("further " if nodes else "") + (
+                f"{part.op_type} node" if part.op_type else "node"
+            )
             verb = "writes" if link.is_writer else "reads"
             reason = f"no {other} of this graph {verb} {quoted(name)}"
             yield Miss(holder, reason, part=part)
