@@ -15,6 +15,7 @@ from onnxtext.patch.language.program import Include, Param
 from onnxtext.patch.language.reference import all_steps
 
 STORED = FIXTURES / "format-1"
+STORED_2 = FIXTURES / "format-2"
 
 
 def digest(document):
@@ -48,6 +49,21 @@ def test_a_stored_patch_keeps_its_meaning():
     result = onnxtext.load(source).patch(STORED / "deploy.onnxpatch").to_bytes()
     scores = np.exp([run(source, **{"input.1": image[None]})[0][0] for image in images])
     np.testing.assert_allclose(run(result, image=images)[0], scores / scores.sum(1)[:, None], 1e-4)
+
+
+def test_a_text_and_a_recording_of_version_2_give_their_binaries():
+    document = onnxtext.load(STORED_2 / "model.txtpb")
+    assert digest(document) == "000d958f71ad7b55"
+    assert digest(document.patch(STORED_2 / "recorded.onnxpatch")) == "9a15c4806c6fd793"
+
+
+def test_a_patch_of_version_2_keeps_its_meaning():
+    document = onnxtext.load(STORED_2 / "model.txtpb").patch(STORED_2 / "steps.onnxpatch")
+    image = noise(1, 1, 6, 8)
+    scores, flat = run(document.to_bytes(), image=image)
+    np.testing.assert_allclose(flat, 6 * image.reshape(1, 48), 1e-6)
+    np.testing.assert_allclose(scores, 2 * (flat + 2), atol=1e-5)
+    assert document.to_proto().metadata_props[0].value == "cat,dog"
 
 
 def signature(function):

@@ -1,6 +1,6 @@
 """Checks, analyses, patches and damages the models that build.py has made, beside onnxruntime.
 
-It prints the tables of docs/benchmarks.md, and fails on any wrong result.
+It prints the tables of docs/results.md, and fails on any wrong result.
 """
 
 import argparse
