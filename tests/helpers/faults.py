@@ -26,6 +26,8 @@ def finish(process):
 
 def signal_at(call, count, name):
     return f"""
+# A shell starts a background job with this signal ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 real, calls = os.{call}, []
 def faulty(*arguments):
     calls.append(arguments)

@@ -78,7 +78,10 @@ def check_inference(
     misfits = [fault for fault in notable if fault.outcome.failure]
     if refusal or is_partial or misfits or not is_sound:
         unseen = {*masked, *of_runtime}
-        failed = _report_refused(findings, OnnxView(findings, unseen), proven, unseen)
+        # A body that does not suit its node is our own finding, if onnx has passed it.
+        has_passed = is_sound and not refusal and not is_partial
+        ours = {it.node for it in misfits if has_passed and it.node.subgraphs}
+        failed = _report_refused(findings, OnnxView(findings, unseen), proven, unseen | ours)
         with findings.under_later_rules():
             failed |= {
                 it for it in of_runtime if it not in masked and check_types(findings, it, proven)
