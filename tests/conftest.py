@@ -9,7 +9,9 @@ import pytest
 
 # What a test may meet only in `make test-oldest` and `make test-windows`.
 WITHOUT_RUNTIME = re.compile(r"No module named 'onnxruntime'|no-runtime")
-WITH_OLD_RUNTIME = re.compile(r"Unsupported model IR version|only \*guarantees\* support")
+WITH_OLD_RUNTIME = re.compile(
+    r"Unsupported model IR version|only \*guarantees\* support|Could not find an implementation"
+)
 
 collect_ignore = [] if find_spec("onnxruntime") else ["running"]
 
