@@ -14,6 +14,11 @@ from onnxtext.protos import TensorProto
 FLOAT, UINT8, INT8, UINT16, INT16, INT32, INT64, STRING, BOOL, FLOAT16, DOUBLE = range(1, 12)
 UINT32, UINT64, COMPLEX64, COMPLEX128, BFLOAT16 = range(12, 17)
 
+FLOATS = frozenset({FLOAT16, FLOAT, DOUBLE})
+ALL_FLOATS = FLOATS | {BFLOAT16}
+LARGEST_FLOAT16 = 65504.0
+LARGEST_FLOAT = 3.4028234663852886e38
+
 NUMBERS: dict[str, int] = dict(TensorProto.DataType.items())
 NAMES = {number: name for name, number in NUMBERS.items()}
 
