@@ -84,12 +84,11 @@ class Edit:
     def rename(self, moves: Mapping[Value, str]) -> None:
         """Rename values that keep their meaning. The names must not clash."""
         rename_values(self.model, moves)
-        names = {value.name: name for value, name in moves.items()}
-        note_former_names(self.model, names)
+        note_former_names(self.model, {value.name: name for value, name in moves.items()})
         outer = {
             value.name: name for value, name in moves.items() if value.scope is self.model.main
         }
         self.correspondence.rename(outer)
         self.uncertain = {outer.get(name, name): None for name in self.uncertain}
         rename_keys(self.doubted, moves)
-        self.sizes.rename(names)
+        self.sizes.rename(moves)

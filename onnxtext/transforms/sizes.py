@@ -6,7 +6,7 @@ size.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -28,7 +28,8 @@ from onnxtext.ops.inference import Outcome
 from onnxtext.ops.table import entry_of
 from onnxtext.ops.types import UNKNOWN, Fact, ValueType, spell_dims
 from onnxtext.ops.view import Misfit, NodeView
-from onnxtext.transforms.liveness import downstream
+from onnxtext.transforms.liveness import downstream, outputs_of
+from onnxtext.transforms.noted_values import NotedValues
 from onnxtext.transforms.refusals import REFUSED
 from onnxtext.transforms.resized_walk import InTheWay, ResizedWalk
 
@@ -36,27 +37,27 @@ _MOST_KEEPS_OFFERED = 12
 
 
 class SizeChanges:
-    """What a patch has done so far that bears on sizes. Values are known by their names."""
+    """What a patch has done so far that bears on sizes. Bare names are the main graph's."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self.made_for: dict[str, Fact | None] = {}
         """What each value of the main graph was when its readers were made."""
-        self._failing: set[str] = set()
+        self._failing = NotedValues()
         self._resized: dict[str, Span] = {}
         """The inputs, each with the step that last changed it."""
-        self.set_by_patch: set[str] = set()
+        self.set_by_patch = NotedValues()
         self.set_later: set[str] = set()
         """The constants of the main graph that the steps after the running one will set."""
         self.awaited: dict[str, set[Node]] = {}
         """Those of them that don't suit the new sizes until then, each with its readers."""
-        self._kept: set[str] = set()
+        self._kept = NotedValues()
 
     def begin(self) -> None:
         """Before the first step of a patch that may change sizes."""
         frame = with_defaults(self._model).main
         self.made_for = dict(frame.facts)
-        self._failing = {name for node, _ in misfits_in(frame) for name in node.outputs}
+        self._failing = NotedValues(it for node, _ in misfits_in(frame) for it in outputs_of(node))
 
     @contextmanager
     def adapting(self) -> Iterator[None]:
@@ -77,13 +78,13 @@ class SizeChanges:
 
     def resize(self, names: Iterable[str], step: Span, kept: Iterable[Node]) -> None:
         self._resized |= dict.fromkeys(names, step)
-        self._kept.update(name for node in kept for name in node.outputs if name)
+        self._kept.update(value for node in kept for value in outputs_of(node))
 
-    def note_set(self, names: Iterable[str]) -> None:
+    def note_set(self, values: Collection[Value]) -> None:
         """The user has set these constants, or the nodes that write these values."""
-        for name in filter(None, names):
-            self.set_by_patch.add(name)
-            self.awaited.pop(name, None)
+        self.set_by_patch.update(values)
+        for value in values:
+            self.awaited.pop(value.name, None)
 
     def uses_of(self, name: str) -> set[Node]:
         value = self._model.main.find(name)
@@ -98,14 +99,13 @@ class SizeChanges:
         if original in self.made_for:
             self.made_for[name] = self.made_for[original]
 
-    def rename(self, names: Mapping[str, str]) -> None:
+    def rename(self, moves: Mapping[Value, str]) -> None:
+        names = {it.name: name for it, name in moves.items() if it.scope is self._model.main}
         tables: list[dict[str, Any]] = [self.made_for, self._resized]
         for table in tables:
             table.update({new: table.pop(old) for old, new in names.items() if old in table})
         for group in (self._failing, self.set_by_patch, self._kept):
-            moving = group & names.keys()
-            group -= moving
-            group.update(map(names.__getitem__, moving))
+            group.rename(moves)
 
     def close_if_fitting(self) -> None:
         """Before an exact change: what that breaks is not the fault of earlier steps' sizes."""
@@ -118,7 +118,7 @@ class SizeChanges:
         if self._resized:
             self.close_if_fitting()
             if not self._resized:
-                self.set_by_patch.clear()
+                self.set_by_patch = NotedValues()
                 self.begin()
 
     def judge(self) -> None:
@@ -128,18 +128,15 @@ class SizeChanges:
         if not sources:
             return
         data = data_from(main, fed_inputs(main))
-        parameters = (
-            Value(s, n) for s in self._model.scopes() for n in self.set_by_patch if s.defines(n)
-        )
+        named = (Value(s, n) for s in self._model.scopes() for n in self.set_by_patch.names)
+        parameters = [it for it in named if it.scope.defines(it.name) and it in self.set_by_patch]
         made_anew = downstream(main, [value for value in parameters if value not in data], data)
         other_data = data_from(main, self._partners(sources))
 
         def is_excused(node: Node) -> bool:
             values = [node.scope.find(name) for name in node.inputs]
-            is_set = not self.set_by_patch.isdisjoint(node.outputs) or not made_anew.isdisjoint(
-                values
-            )
-            return is_set or not self._kept.isdisjoint(node.outputs)
+            is_set = self.set_by_patch.has_output_of(node) or not made_anew.isdisjoint(values)
+            return is_set or self._kept.has_output_of(node)
 
         def joins_inputs(node: Node, slots: Iterable[int]) -> bool:
             """Where two inputs meet, the caller or a later patch may see to the other."""
@@ -149,7 +146,7 @@ class SizeChanges:
         reached = downstream(main, sources)
         # What reads an excused node was made for that node's old shape.
         excused = (name for node in main.nodes if is_excused(node) for name in node.outputs)
-        names = {*self._resized, *self.set_by_patch, *excused}
+        names = {*self._resized, *(it.name for it in parameters if it.scope is main), *excused}
         seeds = (name for name in names if Value(main, name) in reached)
         made_for = {
             name: fact.dims for name in seeds if (fact := self.made_for.get(name)) and fact.dims
@@ -163,7 +160,7 @@ class SizeChanges:
             is_reached = node.scope.root.is_function or not reached.isdisjoint(
                 map(node.scope.find, node.outputs)
             )
-            is_new = is_reached and self._failing.isdisjoint(node.outputs)
+            is_new = is_reached and not self._failing.has_output_of(node)
             if is_new and not is_excused(node) and not joins_inputs(node, slots):
                 found[node] = found.get(node, InTheWay(outcome, slots))._replace(
                     failure=str(outcome.failure)

@@ -295,3 +295,27 @@ def test_the_batch_goes_to_the_open_size_and_not_to_a_one_behind_it():
         { y = Reshape(x, t) }""")
     new = patched(model, 'set_dim { name: "x" axis: 0 to: 3 }')
     assert dims(new.graph.output[0]) == [3, 1, 4, 4]
+
+
+NAMESAKES = """g (float[1, 4] x, int64 n, float[2] s) => (float[A, B] y, float[2] z)
+    <int64[2] rows = {-1, 4}> {
+    [baked] y = Reshape(x, rows)
+    [loop] z = Loop(n, , s) <body = b (int64 i, bool c, float[2] x) => (bool d, float[2] o)
+        <int64[1] rows = {2}> { d = Identity(c) o = Reshape(x, rows) }>
+}"""
+WIDER = 'set_shape { name: "x" dims: [1, 8] } '
+SET_INNER = 'set_tensor { name: "rows" values: [-1] within { name: "loop" } } '
+RENAME_INNER = 'rename { from: "%s" to: "inner" within { name: "loop" } } '
+
+
+@pytest.mark.parametrize(
+    "steps", [RENAME_INNER % "x", SET_INNER, SET_INNER + 'rename { from: "rows" to: "outer" }']
+)
+def test_a_step_on_a_namesake_in_a_subgraph_excuses_nothing(steps):
+    assert '"baked"' in refusal(build(NAMESAKES), WIDER + steps)
+
+
+@pytest.mark.parametrize("renaming", [RENAME_INNER % "rows", 'rename { from: "rows" to: "outer" }'])
+def test_a_constant_stays_set_through_a_rename(renaming):
+    steps = WIDER + 'set_tensor { name: "rows" values: [-1, 4] }' + renaming
+    assert dims(patched(build(NAMESAKES), steps).graph.input[0]) == [1, 8]

@@ -80,7 +80,7 @@ class Fragment(Block):
                     proto.value_info.append(declaration)
                     model.provenance.inherit(proto.value_info[-1], declaration)
             value.pin(is_stated=True)
-        edit.sizes.note_set(draft.main.names())
+        edit.sizes.note_set([*filter(None, map(scope.find, draft.main.names()))])
         return added
 
     def _draft(self, edit: Edit, scope: Scope) -> Model:

@@ -43,7 +43,7 @@ class AddInput(Step):
             write_type(declaration.type, wanted)
         model.take_name(self.name)
         value.redefine()
-        edit.sizes.note_set([self.name])
+        edit.sizes.note_set([value])
         edit.correspondence.inputs.pop(self.name, None)
         return f"{quoted(self.name)} {wanted}" + (", in place of a constant" if constant else "")
 

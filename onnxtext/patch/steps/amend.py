@@ -7,6 +7,7 @@ from onnxtext.codec.schema import MODEL, TENSOR, FieldInfo
 from onnxtext.codec.text.provenance import Origin
 from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import Error, counted
+from onnxtext.graph.model import Value
 from onnxtext.patch.amending.addresses import (
     DRIFTED,
     Place,
@@ -249,7 +250,7 @@ class Amend(Step):
         skeleton.weights.update(self.reader.weights)
         changes: list[_Change] = [*self.set_, *self.drop, *self.add, *self.move]
         changes.sort(key=lambda change: change.block.start)
-        root, plan = Place(skeleton, model.proto), _Plan()
+        root, plan, names = Place(skeleton, model.proto), _Plan(), set[str]()
         # Steps now declare shapes more exactly than when such a patch was written.
         root.ignores_shapes = self.reader.version == 1 and edit.has_inferred
         for change in changes:
@@ -264,13 +265,14 @@ class Amend(Step):
                 ):
                     raise
             else:
-                edit.sizes.note_set(change.names_set(root))
+                names.update(change.names_set(root))
         plan.check_additions()
         plan.carry_out(edit, pool)
         if self.proto3 is not None:
             skeleton.proto3 = self.proto3
         # This also empties the journal, so that nothing is tidied.
         model.reindex()
+        edit.sizes.note_set([Value(s, n) for s in model.scopes() for n in names if s.defines(n)])
         known = edit.correspondence
         known.inputs = {n: old for n, old in known.inputs.items() if n in model.main.input_names}
         known.outputs = {n: old for n, old in known.outputs.items() if n in model.main.output_names}

@@ -43,7 +43,7 @@ class Freeze(TensorData, Step):
         needed = [name for name in main.input_names if Value(main, name).is_used] if ifs else []
         self._make_constant(edit, value)
         frozen = Analysis.of(model).type_of(value) if main.defines(value.name) else None
-        edit.sizes.note_set([value.name])
+        edit.sizes.note_set([value])
         edit.details += inline_decided(edit, [node for node in undecided if node.is_attached])
         edit.settle()
         if stayed := _depending_ifs(value):

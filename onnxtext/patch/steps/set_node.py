@@ -13,6 +13,7 @@ from onnxtext.patch.language.selectors import SELECTOR, count_field, summary_of
 from onnxtext.patch.language.shorthand import ATTRS, INPUTS, OUTPUTS, Expander
 from onnxtext.protos import AttributeProto, NodeProto
 from onnxtext.transforms.edit import Edit
+from onnxtext.transforms.liveness import outputs_of
 from onnxtext.transforms.patterns.pattern import escaped, unescaped
 from onnxtext.transforms.rewiring import first_dependency
 from onnxtext.transforms.tidying import opset_for
@@ -67,7 +68,7 @@ class SetNode(Step):
             self._check_name(node)
             self._change(edit, node)
             if any(self.has(field) for field in _SETTINGS if field != "name"):
-                edit.sizes.note_set(node.outputs)
+                edit.sizes.note_set(outputs_of(node))
             if is_translation:
                 Claims.of(edit.model).assume_unchanged(node)
         return f"{', '.join(filter(self.has, _SETTINGS))} for {summary}"

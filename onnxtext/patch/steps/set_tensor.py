@@ -45,7 +45,7 @@ class SetTensor(TensorData, Step):
             self.refuse(message, "file", hint=hint)
         before, after = ValueType(elem, (*old.dims,)), ValueType(data.data_type, (*data.dims,))
         set_constant(value, data)
-        edit.sizes.note_set([value.name])
+        edit.sizes.note_set([value])
         change = f"{after}" if before == after else f"from {before} to {after}"
         return f"{quoted(value.name)}, {change}, for {counted(len(value.readers), 'reader')}"
 

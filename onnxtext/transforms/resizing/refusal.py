@@ -86,8 +86,8 @@ class Refusal:
         """No node reads the priors that a detector hands out, so nothing tells what they meet."""
         main = self._walk.model.main
         for name in main.output_names:
-            tensor = stored_tensor(main.find(name))
-            for size in tensor.dims if tensor is not None and not roles.is_given(name) else ():
+            tensor = stored_tensor(value := main.find(name))
+            for size in tensor.dims if tensor is not None and not roles.is_given(value) else ():
                 axes = self._walk.equations.followed.get(size, ())
                 if size >= _SMALLEST_TELLING_OUTPUT and any(map(has_changed, axes)):
                     reason = f"the output {quoted(name)} is a constant with an axis of {size}"

@@ -129,11 +129,7 @@ class _Resizer:
         found = []
         for slot in self.roles.of(node)[1]:
             value, dims = node.input(slot), (step.inputs[slot] or UNKNOWN).dims or ()
-            if (
-                not value
-                or value.name in self.roles.set_by_patch
-                or not any(map(has_changed, dims))
-            ):
+            if not value or value in self.roles.set_by_patch or not any(map(has_changed, dims)):
                 continue
             if (value, dims) not in self._recipes:
                 self._recipes[value, dims] = self._recipe(node, value, dims)
@@ -147,7 +143,7 @@ class _Resizer:
         is_plain = value.scope is self.model.main and all(
             isinstance(new_size(it), int) for it in dims
         )
-        if array is not None and is_plain and self.roles.is_given(value.name):
+        if array is not None and is_plain and self.roles.is_given(value):
             return constants.blank(array, dims)
         is_grid = any(len(shape) > 3 for shape in self.refusal.inputs.values())
         methods: dict[str, constants.Method] = {

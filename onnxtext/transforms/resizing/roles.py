@@ -79,11 +79,12 @@ class Roles:
     def is_stored(self, value: Value | None) -> bool:
         return stored_tensor(value) is not None
 
-    def is_given(self, name: str) -> bool:
+    def is_given(self, value: Value | None) -> bool:
         """Whether the patch sets a constant, before this step or after it."""
-        if name in self.set_later:
-            self.awaited.add(name)
-        return name in self.set_by_patch or name in self.set_later
+        if value and value.name in self.set_later:
+            self.awaited.add(value.name)
+            return True
+        return value in self.set_by_patch
 
     def makes_sizes(self, node: Node) -> bool:
         return any((node.scope, name) in self._sizes for name in node.outputs)
@@ -92,7 +93,7 @@ class Roles:
         """Whether the patch has set a node, or one of its lists of sizes."""
         sizes = self._entries[node].size_slots
         lists = (name for slot, name in enumerate(node.inputs) if slot in sizes)
-        return any(name in self.set_by_patch for name in (*node.outputs, *lists))
+        return any(node.scope.find(name) in self.set_by_patch for name in (*node.outputs, *lists))
 
     def stride_behind(self, node: Node, axis: int) -> int:
         """That of the window which slides over a node's output. `axis` counts from the end."""

@@ -112,7 +112,7 @@ class Suspects:
             rows = self._rows_behind(node, entries)
             pairs = list(zip(self._sizes_in(node, step, slot, entries), entries, strict=True))
             sizes = [int(entry) if entry in rows else size for size, entry in pairs]
-            if not any(sizes) or walk.roles.is_given(node.inputs[slot]):
+            if not any(sizes) or walk.roles.is_given(node.input(slot)):
                 continue
             pairs = list(zip(sizes, entries, strict=True))
             dims = [
@@ -180,7 +180,8 @@ class Suspects:
         for slot in roles.of(node)[1] if axes else ():
             fact, name = step.inputs[slot] or UNKNOWN, node.inputs[slot]
             own = fact.dims or ()
-            if roles.is_given(name) or not any(len(own) >= -at and own[at] == 1 for at in axes):
+            has_one_cell = any(len(own) >= -at and own[at] == 1 for at in axes)
+            if roles.is_given(node.input(slot)) or not has_one_cell:
                 continue
             numbers = fact.data or _few_numbers(node.input(slot), fact) or ()
             if any(map(has_changed, own)) or (numbers and {*numbers} <= _CELL_OFFSETS):

@@ -279,7 +279,7 @@ class RefittingWalk(ResizedWalk):
             facts = list(inputs)
             for slot in slots:
                 if fact := facts[slot]:
-                    is_set = node.inputs[slot] in self.roles.set_by_patch
+                    is_set = node.input(slot) in self.roles.set_by_patch
                     key = frame.calls, node, slot
                     facts[slot] = self._made_anew(fact) if is_set else self._opened(fact, key, node)
             inputs = tuple(facts)
