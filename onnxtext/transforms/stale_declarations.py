@@ -1,4 +1,4 @@
-"""Correcting the `value_info` that a change of sizes would turn from harmless into harmful.
+"""Correcting the `value_info` that folding or new sizes would turn from harmless into harmful.
 
 onnx and runtimes believe it. A false 7 passes while it meets a 1, a stored -1 is taken for a size,
 and onnxruntime takes all dims that are called "?" for one size. An input's symbol on a size that
@@ -14,8 +14,18 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.declared_dims import input_symbols, is_nameless
 from onnxtext.ops.dims import Dims, is_known
-from onnxtext.ops.types import read_dim, set_dim, sizes_differ, spell_dims, written
+from onnxtext.ops.types import (
+    contradicts,
+    declared_type,
+    map_dims,
+    read_dim,
+    set_dim,
+    sizes_differ,
+    spell_dims,
+    written,
+)
 from onnxtext.protos import TensorShapeProto
+from onnxtext.transforms.declarations import rewrite
 from onnxtext.transforms.liveness import Needs, downstream
 
 
@@ -37,6 +47,18 @@ def correct_declarations(model: Model, inputs: Collection[Value]) -> bool:
             elif tensor.HasField("shape"):
                 has_changed |= _correct(tensor.shape, proven.fact_of(value).dims, symbols)
     return has_changed
+
+
+def correct_contradictions(model: Model) -> None:
+    """With constants in place of computed shapes, onnx and runtimes find false sizes out."""
+    analysis = Analysis.of(model)
+    for scope in model.main.walk():
+        for value in (Value(scope, name) for name in scope.declared if scope.defines(name)):
+            if not value.is_input and (proven := analysis.type_of(value)):
+                if contradicts(declared := declared_type(value.declarations), proven):
+                    rewrite(value.declarations, declared, map_dims(proven, written))
+                for declaration in value.declarations:
+                    _fill_negative(declaration.type.tensor_type.shape, proven.dims or ())
 
 
 def renew_changed_declarations(model: Model, original: Model) -> None:
@@ -65,7 +87,7 @@ def _renew(shape: TensorShapeProto, proven: Dims) -> None:
 
 
 def _fill_negative(shape: TensorShapeProto, proven: Dims) -> bool:
-    """An output's -1 passes only until onnx, too, can infer the number that it stands for."""
+    """A stored -1 passes only until onnx, too, can infer the number that it stands for."""
     pairs = zip(shape.dim, proven, strict=True) if len(shape.dim) == len(proven) else ()
     filled = [(dim, size) for dim, size in pairs if dim.dim_value < 0 and isinstance(size, int)]
     for dim, size in filled:

@@ -135,9 +135,12 @@ def test_an_old_recording_leaves_expressions_as_its_release_did():
     assert dims(patched(model, steps).graph.output[0]) == ["P + 1"]
 
 
-def test_an_output_of_minus_one_gets_the_size_that_onnx_now_infers():
-    graph = """g (float[q, 6] x) => (float[q, q] y) <int64[1] six = {6}, int64[1] one = {1}>
+@pytest.mark.parametrize(
+    ("rows", "step"), [("q", 'set_shape { name: "x" dims: [2, 6] }'), (2, "fold { }")]
+)
+def test_an_output_of_minus_one_gets_the_size_that_onnx_now_infers(rows, step):
+    graph = """g (float[%s, 6] x) => (float[q, q] y) <int64[1] six = {6}, int64[1] one = {1}>
         { n = Shape <end = 1> (x) m = Div(n, one) t = Concat <axis = 0> (m, six)
           y = Reshape(x, t) }"""
-    new = patched(unnamed(build(graph), -1), 'set_shape { name: "x" dims: [2, 6] }')
+    new = patched(unnamed(build(graph % rows), -1), step)
     assert dims(new.graph.output[0]) == [2, 6]

@@ -12,10 +12,8 @@ from onnxtext.graph.topological_order import nested_order
 from onnxtext.ops.dims import same
 from onnxtext.ops.schemas import allows, schema_at
 from onnxtext.ops.table import entry_of
-from onnxtext.ops.types import contradicts, declared_type, map_dims, written
 from onnxtext.ops.view import NodeView, Unknown
 from onnxtext.protos import TensorProto
-from onnxtext.transforms.declarations import rewrite
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.folding.constants import Constants
 from onnxtext.transforms.folding.evaluation import Constant, Results
@@ -23,6 +21,7 @@ from onnxtext.transforms.folding.lookahead import Lookahead
 from onnxtext.transforms.inlining import inline_decided
 from onnxtext.transforms.liveness import outputs_of
 from onnxtext.transforms.rewiring import bypass, bypass_obstacle, is_result, rename_namesakes
+from onnxtext.transforms.stale_declarations import correct_contradictions
 
 _USUAL_ROUNDS = 3
 """Up to here, a second analysis would cost more than it saves."""
@@ -50,7 +49,8 @@ class Folding:
         while self._decide_branches() or self._drop_idle() or self._store_constants():
             self._edit.settle()
         if len(self._model.history) > start:
-            self._correct_declarations()
+            self._edit.update_declarations()
+            correct_contradictions(self._model)
         self.left = {n: why for n, why in self.left.items() if n.is_attached and self._is_wanted(n)}
         return before - self._census()
 
@@ -131,18 +131,6 @@ class Folding:
             value.scope.add_node(proto, before=next(iter(value.scope.nodes), None))
         else:
             define_constant(value.scope, tensor)
-
-    def _correct_declarations(self) -> None:
-        """With constants in place of computed shapes, runtimes would find stale sizes out."""
-        self._edit.update_declarations()
-        analysis = Analysis.of(self._model)
-        for scope in self._model.main.walk():
-            for name in scope.declared:
-                value = Value(scope, name)
-                if scope.defines(name) and not value.is_input:
-                    declared, proven = declared_type(value.declarations), analysis.type_of(value)
-                    if proven and contradicts(declared, proven):
-                        rewrite(value.declarations, declared, map_dims(proven, written))
 
 
 def _needs_nodes(value: Value) -> bool:
