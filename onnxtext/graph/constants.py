@@ -38,17 +38,27 @@ def has_default(value: Value) -> bool:
     return is_stored and stored_constant(value) is None
 
 
-def constant_of(value: Value) -> TensorProto | None:
+def constant_of(value: Value, *, or_default: bool = False) -> TensorProto | None:
     """The tensor that a value always holds. It may be a stub, or made for this call."""
-    stored = stored_constant(value)
+    stored = stored_tensor(value) if or_default else stored_constant(value)
     if isinstance(stored, SparseTensorProto):
         return _densify(stored, value.scope.model.skeleton)
     return stored
 
 
-def numbers_of(value: Value) -> list[Any] | None:
-    tensor = constant_of(value)
-    return None if tensor is None else value.scope.model.skeleton.numbers(tensor)
+def numbers_of(value: Value | None, *, or_default: bool = False) -> list[Any] | None:
+    tensor = constant_of(value, or_default=or_default) if value else None
+    return value.scope.model.skeleton.numbers(tensor) if value and tensor is not None else None
+
+
+def stored_tensor(value: Value | None) -> Stored | None:
+    """That of a constant, or of an input that has a default.
+
+    A subgraph's input counts too: onnxruntime passes nothing in for one that has an initializer.
+    """
+    if value is None:
+        return None
+    return stored_constant(value) if value.producer else stored_initializer(value)
 
 
 def stored_constant(value: Value) -> Stored | None:

@@ -10,8 +10,8 @@ import numpy as np
 from onnxtext.codec.datatypes import BFLOAT16, FORMATS
 from onnxtext.codec.weights.arrays import array_of
 from onnxtext.diagnostics import Code, Error, quoted
-from onnxtext.graph.constants import Stored, stored_constant, stored_initializer
-from onnxtext.graph.model import Model, Value
+from onnxtext.graph.constants import Stored, stored_tensor
+from onnxtext.graph.model import Model
 from onnxtext.graph.named_values import named_value
 from onnxtext.protos import TensorProto
 
@@ -22,8 +22,8 @@ _PRINTED_AT_ONCE = 1 << 14
 
 def named_array(model: Model, name: str) -> Any:
     """The main graph's constant or default of this name, or else the only one in the model."""
-    value = named_value(model, name, NO_TENSOR, lambda value: _stored(value) is not None)
-    if (stored := _stored(value)) is None:
+    value = named_value(model, name, NO_TENSOR, lambda value: stored_tensor(value) is not None)
+    if (stored := stored_tensor(value)) is None:
         if value.producer:
             hint = "if it follows from constants alone, the step fold stores it"
             _fail(f"{quoted(name)} is computed by the {value.producer.path}", hint)
@@ -63,10 +63,6 @@ def write_rows(array: Any, stream: BinaryIO) -> None:
             ending = " " if start + _PRINTED_AT_ONCE < len(row) else "\n"
             words = map(spell, row[start : start + _PRINTED_AT_ONCE])
             stream.write((" ".join(words) + ending).encode())
-
-
-def _stored(value: Value) -> Stored | None:
-    return stored_constant(value) if value.producer else stored_initializer(value)
 
 
 def _plain(model: Model, tensor: TensorProto) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from onnxtext.diagnostics import counted, listed, quoted
-from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.constants import stored_constant, stored_tensor
 from onnxtext.graph.model import Scope, Value
 from onnxtext.patch.language.definition import Block, Step, optional
 from onnxtext.patch.language.kinds import INTEGER, NAME, REGEX
@@ -87,8 +87,7 @@ def _values(scope: Scope) -> list[str]:
 
 
 def _constants(scope: Scope) -> list[str]:
-    values = (Value(scope, name) for name in _values(scope))
-    return [it.name for it in values if it.initializer or stored_constant(it) is not None]
+    return [name for name in _values(scope) if stored_tensor(Value(scope, name)) is not None]
 
 
 def _inputs(scope: Scope) -> list[str]:

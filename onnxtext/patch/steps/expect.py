@@ -7,7 +7,7 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import STRING, type_name
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
-from onnxtext.graph.constants import stored_constant, stored_initializer
+from onnxtext.graph.constants import stored_tensor
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
 from onnxtext.ops.dims import Dims, same
@@ -164,7 +164,7 @@ class Expect(Step):
         )
 
     def _has_values(self, value: Value) -> bool:
-        tensor = stored_constant(value) if value.producer else stored_initializer(value)
+        tensor = stored_tensor(value)
         if not isinstance(tensor, TensorProto):
             return False
         is_text = tensor.data_type == STRING

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import abridged, did_you_mean, listed, quoted
+from onnxtext.graph.constants import stored_tensor
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.declared_dims import is_nameless
@@ -84,8 +85,6 @@ class SetSize(ShapeStep):
         return shapes
 
     def _require_answers(self, edit: Edit) -> None:
-        from onnxtext.transforms.resizing.roles import stored_tensor
-
         for field in ("crop", "interpolate"):
             for index, name in enumerate(getattr(self, field)):
                 if all(stored_tensor(it.find(name)) is None for it in edit.model.scopes()):

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import counted, quoted
-from onnxtext.graph.constants import stored_constant, stored_initializer
+from onnxtext.graph.constants import stored_tensor
 from onnxtext.graph.model import Value
 from onnxtext.ops.types import ValueType
 from onnxtext.patch.language.definition import Step, required
@@ -33,7 +33,7 @@ class SetTensor(TensorData, Step):
 
     def apply(self, edit: Edit) -> str:
         value = find_value(edit.model, self, "name", within=self.within)
-        old = stored_constant(value) if value.producer else stored_initializer(value)
+        old = stored_tensor(value)
         if old is None:
             self._refuse_variable(value)
         elem = (old if isinstance(old, TensorProto) else old.values).data_type

@@ -9,7 +9,7 @@ from typing import Any
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.builder import add_constant, derived_name, set_attribute, set_output
-from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.constants import stored_tensor
 from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.ops.batching.changes import (
     Become,
@@ -49,7 +49,7 @@ class Changes:
     def give_constant(self, builder: NewNodes, port: Port, tensor: TensorProto) -> None:
         name = _name_at(port)
         value = builder.scope.find(name)
-        if value and (stored_constant(value) is not None or value.initializer is not None):
+        if value and stored_tensor(value) is not None:
             self._new_data[value].append((port, tensor))
         else:
             _rewire(

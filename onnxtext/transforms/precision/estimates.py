@@ -9,7 +9,7 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import BOOL, INT32, INT64, element_count
 from onnxtext.codec.weights.arrays import Limits
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.constants import stored_initializer
+from onnxtext.graph.constants import stored_tensor
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.entries import is_number
 from onnxtext.ops.entry import OperatorEntry, Scaling
@@ -65,7 +65,7 @@ class Estimates:
         """For a use that nothing is known about."""
         if value is None or value in self.of:
             return self.of[value] if value else ORDINARY
-        tensor = self._uses.constant_of(value) if value.producer else stored_initializer(value)
+        tensor = stored_tensor(value)
         if tensor is None:
             return ORDINARY
         found = _magnitude(self._survey(value, tensor), value.name)

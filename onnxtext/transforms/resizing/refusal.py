@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from onnxtext.diagnostics import Error, Related, abridged, counted, quoted
+from onnxtext.graph.constants import stored_tensor
 from onnxtext.graph.hints import selector_of
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.dims import Dims, new_size, old_size, same
@@ -14,7 +15,7 @@ from onnxtext.ops.view import Demand, Strictness
 from onnxtext.syntax.literals import spell_string
 from onnxtext.transforms.refusals import REFUSED
 from onnxtext.transforms.resizing.fitting_sizes import FittingSizes
-from onnxtext.transforms.resizing.roles import Roles, stored_tensor
+from onnxtext.transforms.resizing.roles import Roles
 from onnxtext.transforms.resizing.walk import Question, RefittingWalk, Step
 
 _SMALLEST_TELLING_OUTPUT = 32

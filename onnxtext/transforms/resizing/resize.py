@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from onnxtext.codec.datatypes import INT64
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.builder import set_attribute
+from onnxtext.graph.constants import stored_tensor
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.batching.sites import Port
 from onnxtext.ops.dims import Dims, differ, new_size, old_size, same
@@ -25,7 +26,7 @@ from onnxtext.transforms.resized_walk import is_broken
 from onnxtext.transforms.resizing import constants
 from onnxtext.transforms.resizing.arrays import Arrays, read_array
 from onnxtext.transforms.resizing.refusal import Refusal
-from onnxtext.transforms.resizing.roles import Roles, stored_tensor
+from onnxtext.transforms.resizing.roles import Roles
 from onnxtext.transforms.resizing.suspects import Suspects
 from onnxtext.transforms.resizing.walk import Answers, Question, RefittingWalk, Step
 from onnxtext.transforms.sizes import misfits_in, with_defaults

@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 
 from onnxtext.codec.datatypes import INT32, INT64
-from onnxtext.graph.constants import Stored, numbers_of, stored_constant, stored_initializer
+from onnxtext.graph.constants import (
+    numbers_of,
+    stored_tensor,
+)
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.dims import Dims
 from onnxtext.ops.entry import OperatorEntry
@@ -14,13 +17,6 @@ from onnxtext.ops.types import UNKNOWN
 from onnxtext.transforms.sizes import SizeChanges, data_from, fed_inputs
 
 _TENSORFLOW = re.compile(r"\btf|tensorflow|keras", re.IGNORECASE)
-
-
-def stored_tensor(value: Value | None) -> Stored | None:
-    """That of a constant, or of an input that has a default."""
-    if value is None or (value.is_input and value.scope.owner):
-        return None
-    return stored_constant(value) if value.producer else stored_initializer(value)
 
 
 class Roles:
@@ -112,15 +108,14 @@ class Roles:
             seen.add(node)
             entry = self._entries[node]
             if node.op_type == "Range":
-                start, step = (it and numbers_of(it) for it in (node.input(0), node.input(2)))
+                start, step = (numbers_of(node.input(slot), or_default=True) for slot in (0, 2))
                 return int(start[0]) if start and step == [1] else None
             if not entry.keeps_order and entry.repeats_slot != 1:
                 break
             value = node.input(0)
-        tensor = stored_tensor(value)
-        if value is None or getattr(tensor, "data_type", 0) not in (INT32, INT64):
+        if getattr(stored_tensor(value), "data_type", 0) not in (INT32, INT64):
             return None
-        numbers = numbers_of(value) or []
+        numbers = numbers_of(value, or_default=True) or []
         is_count = len(numbers) > 1 and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
         return numbers[0] if is_count else None
 

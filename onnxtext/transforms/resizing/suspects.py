@@ -277,7 +277,7 @@ def _few_numbers(value: Value | None, fact: Fact) -> list[float] | None:
     is_short = fact.dims is not None and at_most(new_size(product(fact.dims)), most)
     is_number = fact.elem in (FLOAT16, BFLOAT16, FLOAT, DOUBLE, INT32, INT64)
     is_fixed = not any(map(has_changed, fact.dims or ()))
-    return numbers_of(value) if value and is_short and is_number and is_fixed else None
+    return numbers_of(value, or_default=True) if is_short and is_number and is_fixed else None
 
 
 def _with_parts(dims: Dims) -> list[Dim]:

@@ -417,8 +417,7 @@ class _Refit(Refit):
         return self.walk.roles.is_stored(self._node.input(slot))
 
     def stored_numbers(self, slot: int) -> list[Any]:
-        value = self._node.input(slot)
-        return (numbers_of(value) if value and self.walk.roles.is_stored(value) else None) or []
+        return numbers_of(self._node.input(slot), or_default=True) or []
 
     def searched_axes(self, slot: int) -> Dims:
         return self.walk.searched_axes(self._place[0], self._node.input(slot))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.helper import make_tensor_value_info
 from size_oracle import assert_gives, assert_resizes, model_of, step_for
 from support import dims, noise, patched, refusal
 
@@ -304,3 +305,21 @@ def test_a_constant_that_is_set_later_must_suit_all_its_readers():
     body = "y = Add(x, table) z = MatMul(other, table)"
     model = model_of("float[1,10] x, float[1,10] other", body, "y z", table=noise(10))
     assert "not all that read it" in refusal(model, step_for([1, 3]) + SET)
+
+
+def as_default(model, name):
+    tensor = next(it for it in model.graph.initializer if it.name == name)
+    model.graph.input.append(make_tensor_value_info(name, tensor.data_type, tensor.dims))
+    return model
+
+
+def test_positions_that_are_a_default_can_not_outgrow_their_table():
+    body = "y = com.microsoft.RotaryEmbedding(x, ids, cos, sin)"
+    model = tokens(10, body, ids=np.arange(10)[None], cos=noise(20, 2), sin=noise(20, 2))
+    assert "at most 20" in refusal(as_default(model, "ids"), step_for([1, 30, 4]))
+
+
+def test_a_size_in_a_default_of_narrow_floats_is_asked_about():
+    body = "a = Cast<to=10>(x) b = Div(a, count) y = Cast<to=1>(b)"
+    model = as_default(model_of("float[1,40] x", body, count=np.float16(40)), "count")
+    assert "may come from the size 40" in refusal(model, step_for([1, 30]))
