@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from onnxtext.codec.datatypes import FLOAT, INT64, STRING
+from onnxtext.codec.datatypes import FLOAT, INT8, INT16, INT32, INT64, STRING, element_count
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.protos import NodeProto, SparseTensorProto, TensorProto
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 _MAX_DENSIFIED_ENTRIES = 1 << 20
+_INDEX_TYPES = (INT8, INT16, INT32, INT64)
+"""onnx asks for INT64 in a sparse tensor, and onnxruntime reads the others too."""
 SCALAR_FORMS = {
     "value_int": (INT64, "i"),
     "value_float": (FLOAT, "f"),
@@ -101,21 +103,32 @@ def constant_in(node: NodeProto) -> Stored | None:
     return None
 
 
+def flat_indices(sparse: SparseTensorProto, skeleton: Skeleton) -> list[int]:
+    """Where each of the values stands in the dense tensor. Raises ValueError for damaged ones."""
+    dims, count = sparse.dims[:], element_count(sparse.values.dims)
+    sizes = dims if len(sparse.indices.dims) == 2 else [prod(dims)]
+    numbers = skeleton.numbers(sparse.indices) if sparse.indices.data_type in _INDEX_TYPES else None
+    if numbers is None or len(numbers) != count * len(sizes) or not sizes:
+        raise ValueError("its indices do not fit its values")
+    flat = [0] * count
+    for axis, size in enumerate(sizes):
+        places = numbers[axis :: len(sizes)]
+        if places and not 0 <= min(places) <= max(places) < size:
+            raise ValueError("an index is out of range")
+        flat = [index * size + place for index, place in zip(flat, places, strict=True)]
+    return flat
+
+
 def _densify(sparse: SparseTensorProto, skeleton: Skeleton) -> TensorProto | None:
     dims, data_type = sparse.dims[:], sparse.values.data_type
     if min(dims, default=0) < 0 or prod(dims) > _MAX_DENSIFIED_ENTRIES:
         return None
-    values = skeleton.numbers(sparse.values)
-    indices: list[Any] | None = skeleton.numbers(sparse.indices)
-    if values is None or indices is None or sparse.indices.data_type != INT64:
+    if (values := skeleton.numbers(sparse.values)) is None:
         return None
-    if len(sparse.indices.dims) == 2 and dims:
-        strides = [prod(dims[axis + 1 :]) for axis in range(len(dims))]
-        rows = (indices[start : start + len(dims)] for start in range(0, len(indices), len(dims)))
-        indices = [sum(map(int.__mul__, row, strides)) for row in rows]
     dense: list[Any] = [b"" if data_type == STRING else 0] * prod(dims)
-    if len(indices) != len(values) or not all(0 <= index < len(dense) for index in indices):
+    try:
+        for index, number in zip(flat_indices(sparse, skeleton), values, strict=True):
+            dense[index] = number
+    except ValueError:
         return None
-    for index, number in zip(indices, values, strict=True):
-        dense[index] = number
     return make_tensor(sparse.values.name, data_type, dims, dense)

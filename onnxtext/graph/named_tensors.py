@@ -10,7 +10,7 @@ import numpy as np
 from onnxtext.codec.datatypes import BFLOAT16, FORMATS
 from onnxtext.codec.weights.arrays import array_of
 from onnxtext.diagnostics import Code, Error, quoted
-from onnxtext.graph.constants import Stored, stored_tensor
+from onnxtext.graph.constants import Stored, flat_indices, stored_tensor
 from onnxtext.graph.model import Model
 from onnxtext.graph.named_values import named_value
 from onnxtext.protos import TensorProto
@@ -35,11 +35,9 @@ def stored_array(model: Model, stored: Stored, name: str) -> Any:
     try:
         if isinstance(stored, TensorProto):
             return _plain(model, stored)
-        numbers, places = _plain(model, stored.values), _plain(model, stored.indices)
+        numbers = _plain(model, stored.values)
         dense = np.full(stored.dims[:], "" if numbers.dtype == object else 0, numbers.dtype)
-        dense.flat[np.ravel_multi_index(places.T, dense.shape) if places.ndim > 1 else places] = (
-            numbers
-        )
+        dense.flat[flat_indices(stored, model.skeleton)] = numbers
         return dense
     except (ValueError, IndexError, TypeError, MemoryError) as reason:
         _fail(f"{quoted(name)} can't be read: {reason}", "onnxtext check says more")

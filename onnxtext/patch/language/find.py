@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import Error, Related, counted, did_you_mean, quoted
 from onnxtext.graph.constants import DROP_DEFAULTS, constant_of, has_default
 from onnxtext.graph.model import Value, plain_domain
@@ -20,6 +19,7 @@ from onnxtext.patch.language.kinds import DIM, LITERAL, TEXT, TYPE
 from onnxtext.patch.language.reader import Reader
 from onnxtext.patch.language.selectors import Count
 from onnxtext.patch.language.shorthand import NODE_BLOCK, Expander, Template
+from onnxtext.patch.language.tensor_data import rounded_like
 from onnxtext.protos import NodeProto
 from onnxtext.syntax.tree import Field
 from onnxtext.transforms.edit import Edit
@@ -64,16 +64,9 @@ class Constant(Block):
         if count != len(self.values):
             return f"is {found}, and the pattern has {counted(len(self.values), 'value')}"
         skeleton = value.scope.model.skeleton
-        numbers = skeleton.numbers(tensor)
-        is_text = tensor.data_type == datatypes.STRING
-        given = [literal.string if is_text else literal.number for literal in self.values]
-        with suppress(ValueError, OverflowError):
-            # The numbers are compared as the constant's type would hold them.
-            rounded = (
-                make_tensor("", tensor.data_type, [count], given) if None not in given else None
-            )
-            if rounded is not None and are_alike(skeleton.numbers(rounded), numbers):
-                return ""
+        numbers, rounded = skeleton.numbers(tensor), rounded_like(self.values, tensor)
+        if rounded is not None and are_alike(skeleton.numbers(rounded), numbers):
+            return ""
         return "can't be read" if numbers is None else f"holds {spell_attribute(numbers)}"
 
 

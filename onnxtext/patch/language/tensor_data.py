@@ -12,7 +12,7 @@ from onnxtext.diagnostics import counted
 from onnxtext.files import reading
 from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import Block, many, optional
-from onnxtext.patch.language.kinds import INTEGER, LITERAL, PATH, TYPE
+from onnxtext.patch.language.kinds import INTEGER, LITERAL, PATH, TYPE, Literal
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.protos import TensorProto
 from onnxtext.syntax.tree import Field
@@ -26,6 +26,18 @@ def _path_or_array(reader: Reader, item: Field) -> Any:
 
 
 _FILE = Kind(PATH.name, _path_or_array)
+
+
+def rounded_like(literals: Sequence[Literal], tensor: TensorProto) -> TensorProto | None:
+    """The values as a constant would hold them, to compare with it. None if it can't."""
+    is_text = tensor.data_type == datatypes.STRING
+    given = [literal.string if is_text else literal.number for literal in literals]
+    if None in given:
+        return None
+    try:
+        return make_tensor("", tensor.data_type, tensor.dims, given)
+    except (ValueError, OverflowError):
+        return None
 
 
 class TensorData(Block):

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import Analysis
-from onnxtext.codec.datatypes import STRING, type_name
-from onnxtext.codec.tensors import make_tensor
+from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
-from onnxtext.graph.constants import stored_tensor
+from onnxtext.graph.constants import constant_of
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
 from onnxtext.ops.dims import Dims, same
@@ -16,6 +15,7 @@ from onnxtext.patch.amending.guards import drift
 from onnxtext.patch.language.definition import Step, defaulted, many, optional
 from onnxtext.patch.language.kinds import BOOLEAN, DIM, INTEGER, LITERAL, TEXT, TYPE
 from onnxtext.patch.language.selectors import SELECTOR, Count, count_field, find_value, within_field
+from onnxtext.patch.language.tensor_data import rounded_like
 from onnxtext.patch.language.value_patterns import VALUES
 from onnxtext.patch.offenders import (
     UNMET,
@@ -28,7 +28,6 @@ from onnxtext.patch.offenders import (
     other_operators,
     tensor_types,
 )
-from onnxtext.protos import TensorProto
 from onnxtext.transforms.edit import Edit
 
 UNPROVEN = Code("unproven-expectation", "An `expect` step could not see every value.", "warning")
@@ -164,17 +163,8 @@ class Expect(Step):
         )
 
     def _has_values(self, value: Value) -> bool:
-        tensor = stored_tensor(value)
-        if not isinstance(tensor, TensorProto):
-            return False
-        is_text = tensor.data_type == STRING
-        given = [literal.string if is_text else literal.number for literal in self.values]
-        if None in given:
-            return False
-        try:
-            # The values are rounded to the constant's type, as `set_tensor` would round them.
-            wanted = make_tensor("", tensor.data_type, tensor.dims, given)
-        except (ValueError, OverflowError):
+        tensor = constant_of(value, or_default=True)
+        if tensor is None or (wanted := rounded_like(self.values, tensor)) is None:
             return False
         return drift(value.scope.model.skeleton, wanted, tensor, ()) is None
 

@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from support import build, dims, noise, patched, refusal, run
 
 import onnxtext
+from onnxtext.graph.constants import constant_of
 
 X = noise(2, 6)
 TARGETS = {
@@ -97,3 +98,30 @@ def test_comments_stay():
 )
 def test_refusals(fields, message):
     assert message in refusal(reshaping("initializer"), f"set_tensor {{ {fields} }}")
+
+
+def with_sparse(indices):
+    model = build("g (float[2,3] x) => (float[2,3] y) { y = Mul(x, k) }")
+    values = onnx.numpy_helper.from_array(np.float32([7]), "k")
+    places = onnx.numpy_helper.from_array(np.int64(indices))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [2, 3]))
+    return model
+
+
+LAST_IS_SEVEN = 'expect { name: "k" values: [0, 0, 0, 0, 0, 7] }'
+
+
+@pytest.mark.parametrize("indices", [[5], [[1, 2]]])
+def test_a_sparse_constant_is_read_as_a_dense_one(indices):
+    model = with_sparse(indices)
+    assert onnxtext.load(model).tensor("k").tolist() == [[0, 0, 0], [0, 0, 7]]
+    assert patched(model, LAST_IS_SEVEN) == model
+
+
+@pytest.mark.parametrize("indices", [[6], [-1], [[0, 5]], [[2, -1]], [[5]], [0, 1]])
+def test_a_sparse_constant_with_stray_indices_has_no_numbers(indices):
+    model = with_sparse(indices)
+    with pytest.raises(onnxtext.Error, match="can't be read"):
+        onnxtext.load(model).tensor("k")
+    assert "no constant with these values" in refusal(model, LAST_IS_SEVEN)
+    assert constant_of(onnxtext.load(model)._draft.model.main.find("k")) is None
