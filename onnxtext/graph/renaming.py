@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from onnxtext.graph.mentions import gradient_nodes, mentions_in, naming_attributes
 from onnxtext.graph.model import Model, Node, Scope, Value
 
 Moves = Mapping[Value, str]
 """The new name of each value. A name that nothing defines counts as a value of its root scope."""
-
-_TRAINING_DOMAIN = "ai.onnx.preview.training"
 
 
 def clashes(moves: Moves) -> Iterator[tuple[Value, Value]]:
@@ -75,7 +74,7 @@ def rename_values(model: Model, moves: Moves) -> None:
         for node in nodes
     }
     for scope in entries:
-        for holder, field in _mentions(scope):
+        for holder, field in mentions_in(scope):
             if (name := getattr(holder, field)) in olds:
                 setattr(holder, field, renamed(scope, name))
     _rename_gradient_attributes(model, moves)
@@ -130,36 +129,13 @@ def _set_slots(node: Node, inputs: list[str], outputs: list[str]) -> None:
     node.inputs, node.outputs = inputs, outputs
 
 
-def _mentions(scope: Scope) -> Iterator[tuple[object, str]]:
-    """The fields outside nodes and declarations that hold the name of a value of this scope."""
-    if scope.is_function:
-        return
-    for annotation in scope.graph.quantization_annotation:
-        yield annotation, "tensor_name"
-        yield from ((entry, "value") for entry in annotation.quant_parameter_tensor_names)
-    for training in scope.model.proto.training_info:
-        initial, updates = training.initialization_binding, training.update_binding
-        if scope.proto is training.initialization:
-            yield from ((entry, "value") for entry in initial)
-        elif scope.proto is (
-            training.algorithm if training.HasField("algorithm") else scope.model.main.proto
-        ):
-            yield from ((entry, "key") for entry in (*initial, *updates))
-            yield from ((entry, "value") for entry in updates)
-
-
 def _rename_gradient_attributes(model: Model, moves: Moves) -> None:
-    if model.main.opset(_TRAINING_DOMAIN) is None:
-        return
-
     def renamed(node: Node, name: bytes) -> bytes:
         value = node.scope.find(name.decode(errors="replace"))
         return moves[value].encode() if value and value in moves else name
 
-    for node in model.nodes():
-        if node.op_type == "Gradient" and node.domain == _TRAINING_DOMAIN:
-            for attribute in node.proto.attribute:
-                if attribute.name == "y":
-                    attribute.s = renamed(node, attribute.s)
-                elif attribute.name in ("xs", "zs"):
-                    attribute.strings[:] = [renamed(node, name) for name in attribute.strings]
+    for node in gradient_nodes(model):
+        for attribute in naming_attributes(node):
+            if attribute.s:
+                attribute.s = renamed(node, attribute.s)
+            attribute.strings[:] = [renamed(node, name) for name in attribute.strings]

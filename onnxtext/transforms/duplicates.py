@@ -14,7 +14,7 @@ from onnxtext.protos import TensorProto
 from onnxtext.transforms.rewiring import is_result
 
 
-def merge_duplicates(model: Model, fixed: Container[Value | None]) -> int:
+def merge_duplicates(model: Model, fixed: Container[Value]) -> int:
     """Lead the readers of equal constants to one of them, and count those that are then unused.
 
     The `fixed` ones are named elsewhere, and so are left alone, as are the results of graphs.
@@ -38,7 +38,7 @@ def merge_duplicates(model: Model, fixed: Container[Value | None]) -> int:
     return merged
 
 
-def _equal_constants(root: Scope, fixed: Container[Value | None]) -> Iterator[list[Value]]:
+def _equal_constants(root: Scope, fixed: Container[Value]) -> Iterator[list[Value]]:
     alike: defaultdict[Hashable, dict[Value, TensorProto]] = defaultdict(dict)
     for scope in root.walk():
         for value in (Value(scope, name) for name in scope.names()):

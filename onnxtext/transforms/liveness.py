@@ -6,17 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Container, Iterable, Iterator
 
 from onnxtext.diagnostics import counted
+from onnxtext.graph.constants import stored_tensor
+from onnxtext.graph.mentions import annotations_of, in_annotation, names_in_attributes, values_at
 from onnxtext.graph.model import Model, Node, Scope, Value
-from onnxtext.ops.schemas import attribute_value
 
 
 def sources_of(node: Node) -> Iterator[Value]:
     """The values that a node reads, and those that its subgraphs give it."""
-    names = node.inputs
-    if node.op_type == "Gradient" and node.domain == "ai.onnx.preview.training":
-        named = [attribute_value(node, "y", b"")]
-        named += attribute_value(node, "xs", []) + attribute_value(node, "zs", [])
-        names = names + [name.decode(errors="replace") for name in named]
+    names = node.inputs + names_in_attributes(node)
     yield from filter(None, map(node.scope.find, names))
     for subgraph in node.subgraphs:
         yield from results_of(subgraph)
@@ -51,6 +48,15 @@ class Needs:
                 if source not in self.values:
                     self.values[source] = value
                     pending.append(source)
+
+    def add_parameters(self, scope: Scope) -> None:
+        """Add the constants that a scope's annotations name for quantizing a needed value."""
+        for annotation in annotations_of(scope):
+            if scope.find(annotation.tensor_name) in self.values:
+                for value in values_at(scope, in_annotation(annotation)[1:]):
+                    if stored_tensor(value) is not None:
+                        self.values.setdefault(value)
+                        self.nodes.update(filter(None, [value.producer]))
 
 
 def downstream(main: Scope, sources: Collection[Value], ends: Container[Value] = ()) -> set[Value]:
@@ -104,24 +110,14 @@ def drop_unneeded(scopes: Iterable[Scope], needs: Needs) -> Counter[str]:
 def forget(scope: Scope, names: Collection[str]) -> None:
     """Drop the `value_info` and the annotations of values that are gone."""
     gone = set(names)
-    if not gone.isdisjoint(scope.declared):
+    if not scope.declared.keys().isdisjoint(gone):
         scope.remove_entries("value_info", gone)
-    annotations = () if scope.is_function else scope.graph.quantization_annotation
+    annotations = annotations_of(scope)
     for index in reversed(range(len(annotations))):
         if annotations[index].tensor_name in gone:
+            for parameter in values_at(scope, in_annotation(annotations[index])[1:]):
+                parameter.release()
             del scope.graph.quantization_annotation[index]
-
-
-def annotation_needs(scope: Scope, values: Collection[Value]) -> list[Value]:
-    """The constants that hold the quantization parameters of any of these values."""
-    annotations = () if scope.is_function else scope.graph.quantization_annotation
-    named = (
-        scope.find(entry.value)
-        for annotation in annotations
-        if scope.find(annotation.tensor_name) in values
-        for entry in annotation.quant_parameter_tensor_names
-    )
-    return [value for value in named if value and not value.producer]
 
 
 def drop_uncalled_functions(model: Model) -> int:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 
+from onnxtext.graph.mentions import needed_without_readers
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order, is_misplaced
 from onnxtext.ops.schemas import schema_at
 from onnxtext.ops.types import ValueType, write_type
+from onnxtext.transforms.liveness import drop_imports, forget, outputs_of
 
 
 def tidy(model: Model) -> None:
     _drop_unused_values(model)
+    # An annotation that went with its value has released its parameters.
+    while model.journal.released:
+        _drop_unused_values(model)
     touched = [node for node in model.journal.touched if node.is_attached]
     _import_domains(model, touched)
     _drop_unused_operators(model, touched)
@@ -31,30 +37,39 @@ def opset_for(scope: Scope, domain: str, op_type: str) -> int:
 def _drop_unused_values(model: Model) -> None:
     journal = model.journal
     tensors: defaultdict[Scope, list[str]] = defaultdict(list)
+    # The first release did not look at annotations and training.
+    is_old = model.replays_old_recording
+    named = cache(lambda: set() if is_old else needed_without_readers(model))
+
+    def is_needed(value: Value) -> bool:
+        return value.is_used or value in named()
+
     while journal.released:
         (scope, name), _ = journal.released.popitem()
         value = scope.find(name) if scope.is_attached else None
-        if value is None or value.is_used:
+        if value is None or is_needed(value):
             continue
         scope = value.scope
         if producer := value.producer:
-            if not any(Value(scope, output).is_used for output in producer.outputs if output):
+            if not any(map(is_needed, outputs_of(producer))):
                 scope.remove_node(producer)
         elif value.initializer is not None and not (scope.owner and value.is_input):
             tensors[scope].append(name)
     gone: defaultdict[Scope, list[str]] = defaultdict(list)
     for scope, name in journal.unwritten:
-        if name in scope.declared and not scope.find(name) and name not in scope.uses:
+        if not scope.find(name) and name not in scope.uses:
             gone[scope].append(name)
     for scope, names in tensors.items():
         scope.remove_entries("initializer", names)
         for field in ("sparse_initializer", "input"):
             if left := [name for name in names if scope.defines(name)]:
                 scope.remove_entries(field, left)
-        gone[scope] += [name for name in names if name in scope.declared]
+        gone[scope] += names
     for scope, names in gone.items():
-        if names and scope.is_attached:
+        if scope.is_attached and is_old:
             scope.remove_entries("value_info", names)
+        elif scope.is_attached:
+            forget(scope, names)
 
 
 def _import_domains(model: Model, nodes: Iterable[Node]) -> None:
@@ -84,10 +99,7 @@ def _drop_unused_operators(model: Model, touched: Iterable[Node]) -> None:
             del functions[next(at for at, item in enumerate(functions) if item is body.proto)]
         used = operators(model.nodes())
     domains = {key[0] for key in doubtful} - {key[0] for key in (*used, *model.functions)}
-    imports = model.proto.opset_import
-    for index in reversed(range(len(imports))):
-        if imports[index].domain in domains - {"", "ai.onnx"} and len(imports) > 1:
-            del imports[index]
+    drop_imports(model.main, {entry.domain for entry in model.proto.opset_import} - domains)
 
 
 def _repair_order(touched: Iterable[Node]) -> None:

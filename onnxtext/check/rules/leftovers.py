@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnxtext.check.findings import Findings, Place, place_of
 from onnxtext.diagnostics import Code, counted, listed, quoted
+from onnxtext.graph.mentions import annotations_of, in_annotation, needed_without_readers
 from onnxtext.graph.model import Scope
 
 UNUSED_NODE = Code("unused-node", "Nothing reads any output of a node.", "warning")
@@ -32,13 +33,7 @@ def check_leftovers(findings: Findings, scopes: list[Scope]) -> None:
     initializers: _Finds = []
     stale: _Finds = []
     repeated: _Finds = []
-    bindings = (
-        name
-        for training in findings.model.proto.training_info
-        for entry in (*training.initialization_binding, *training.update_binding)
-        for name in (entry.key, entry.value)
-    )
-    kept = set(bindings)
+    kept = {value.name for value in needed_without_readers(findings.model)}
     for scope in scopes:
         annotated = _annotated_names(scope)
         used = {*scope.uses, *scope.output_names, *scope.passed_through, *kept, *dict(annotated)}
@@ -59,14 +54,10 @@ def check_leftovers(findings: Findings, scopes: list[Scope]) -> None:
 
 
 def _annotated_names(scope: Scope) -> _Finds:
-    annotations = () if scope.is_function else scope.graph.quantization_annotation
     return [
-        (name, Place(scope, annotation))
-        for annotation in annotations
-        for name in (
-            annotation.tensor_name,
-            *(e.value for e in annotation.quant_parameter_tensor_names),
-        )
+        (getattr(*mention), Place(scope, annotation))
+        for annotation in annotations_of(scope)
+        for mention in in_annotation(annotation)
     ]
 
 

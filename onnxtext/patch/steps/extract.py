@@ -64,7 +64,8 @@ class Extract(Step):
         _note_cut(edit, inputs, outputs)
         count, used = len(main.nodes), liveness.domains_in(model.scopes())
         with edit.keeping_declarations():
-            needs.values |= dict.fromkeys([*inputs, *liveness.annotation_needs(main, needs.values)])
+            needs.values |= dict.fromkeys(inputs)
+            needs.add_parameters(main)
             _set_interface(main, list(inputs), outputs, types, needs)
             _cut(model, needs, inputs)
             liveness.drop_uncalled_functions(model)

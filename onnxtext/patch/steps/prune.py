@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnxtext.graph.mentions import in_bindings, mentions_in, needed_without_readers, values_at
 from onnxtext.graph.model import Model, Value
 from onnxtext.patch.language.definition import Step, defaulted
 from onnxtext.patch.language.kinds import BOOLEAN
@@ -30,10 +31,13 @@ class Prune(Step):
         with edit.keeping_declarations():
             needs = liveness.Needs(_results(model))
             for scope in model.scopes():
-                needs.values |= dict.fromkeys(liveness.annotation_needs(scope, needs.values))
+                needs.add_parameters(scope)
             dropped = liveness.drop_unneeded(model.scopes(), needs)
             if self.duplicates:
-                dropped["duplicate"] = merge_duplicates(model, _named_outside_nodes(model))
+                named = {it for s in model.scopes() for it in values_at(s, mentions_in(s))}
+                dropped["duplicate"] = merge_duplicates(
+                    model, named | needed_without_readers(model)
+                )
             dropped["function"] = liveness.drop_uncalled_functions(model)
             for body in model.functions.values():
                 dropped["import"] += liveness.drop_imports(body, liveness.domains_in(body.walk()))
@@ -42,23 +46,9 @@ class Prune(Step):
         return f"dropped {liveness.spell_counts(dropped) or 'nothing'}"
 
 
-def _named_outside_nodes(model: Model) -> set[Value | None]:
-    named: set[Value | None] = set(_results(model))
-    for scope in model.scopes():
-        for entry in () if scope.is_function else scope.graph.quantization_annotation:
-            parameters = (item.value for item in entry.quant_parameter_tensor_names)
-            named.update(map(scope.find, [entry.tensor_name, *parameters]))
-    return named
-
-
 def _results(model: Model) -> Iterator[Value]:
     """What graphs give to the outside, and what training assigns to."""
-    bound = [
-        entry.key
-        for training in model.proto.training_info
-        for entry in (*training.initialization_binding, *training.update_binding)
-    ]
     for scope in model.scopes():
         if not scope.owner:
             yield from liveness.results_of(scope)
-            yield from filter(None, map(scope.find, bound))
+            yield from values_at(scope, in_bindings(scope))

@@ -113,3 +113,43 @@ def test_refusals(graph, op_type, message):
     assert message in found
     assert f"{op_type} node" in found
     assert "hint:" in found
+
+
+REMOVE_MUL = 'remove { match { op_type: "Mul" } }'
+
+
+def scaled(annotated, constant="<float scale = {2}> {"):
+    model = build(f"g (float[3] x) => (float[3] y) {constant} t = Mul(x, scale) y = Neg(t) }}")
+    annotation = model.graph.quantization_annotation.add(tensor_name=annotated)
+    annotation.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="scale")
+    return model
+
+
+def test_a_scale_that_an_annotation_names_outlives_its_last_reader():
+    model = scaled("y")
+    assert patched(model, REMOVE_MUL).graph.initializer == model.graph.initializer
+
+
+@pytest.mark.parametrize("more", ["", "prune { }", 'extract { outputs: "y" }'])
+def test_so_does_one_that_is_a_node(more):
+    model = scaled("y", "{ scale = Constant <value_float = 2.0> ()")
+    assert operators(patched(model, REMOVE_MUL + more).graph) == ["Constant", "Neg"]
+
+
+def test_an_annotation_and_its_scale_go_with_their_value():
+    graph = patched(scaled("t"), REMOVE_MUL).graph
+    assert not graph.initializer
+    assert not graph.quantization_annotation
+
+
+def test_a_weight_that_training_assigns_to_outlives_its_last_reader():
+    model = build("g (float[3] x) => (float[3] y) <float w = {2}> { t = Mul(x, w) y = Neg(t) }")
+    training = model.training_info.add()
+    training.algorithm.CopyFrom(onnx.parser.parse_graph("t () => (float n) { n = ReduceSum(x) }"))
+    training.update_binding.add(key="w", value="n")
+    assert patched(model, REMOVE_MUL).graph.initializer == model.graph.initializer
+
+
+def test_an_old_recording_drops_the_scale_as_its_release_did():
+    graph = patched(scaled("y"), f"# Recorded from a.onnx\n{REMOVE_MUL}").graph
+    assert (len(graph.initializer), len(graph.quantization_annotation)) == (0, 1)
