@@ -43,6 +43,13 @@ class Correspondence:
         former = {new: self.former_names.pop(name, name) for name, new in names.items()}
         self.former_names |= former
 
+    def split(self, output: str, source: str) -> None:
+        """An output's value goes on as `source`. Both stand for the one value of the old model."""
+        former = self.former_names
+        # Otherwise it is a new value, which took a name that a rename had freed.
+        if output in former or output not in former.values():
+            former[source] = former.setdefault(output, output)
+
     def cut_at(self, name: str) -> None:
         """An inner value becomes an input, which takes what the old model computes there."""
         self.inputs[name] = self.former_names.get(name, name)

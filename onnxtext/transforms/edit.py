@@ -92,3 +92,9 @@ class Edit:
         self.uncertain = {outer.get(name, name): None for name in self.uncertain}
         rename_keys(self.doubted, moves)
         self.sizes.rename(moves)
+
+    def note_moved(self, output: Value, name: str) -> None:
+        """An output's producer now writes `name`, and new nodes behind it give the output."""
+        note_former_names(self.model, {output.name: name})
+        if output.scope is self.model.main:
+            self.correspondence.split(output.name, name)

@@ -171,7 +171,7 @@ class Retyping:
         assert producer
         source = Value(output.scope, model.fresh_name(named_for_type(output, self.old)))
         self.edit.updated_claims().assume(source, like=output)
-        model.former_names[source.name] = model.former_names.get(output.name, output.name)
+        self.edit.note_moved(output, source.name)
         move_value(output, source.name)
         self._add_cast(source, output.name, self.new, output.scope.following(producer))
         self._declare(output)

@@ -95,7 +95,7 @@ class Insert(Fragment, Step):
             )
         source = model.fresh_name(f"{name}_before_{self._last_operator()}")
         edit.updated_claims().assume(Value(scope, source), like=value)
-        model.former_names[source] = model.former_names.get(name, name)
+        edit.note_moved(value, source)
         with producer.editing() as proto:
             proto.output[producer.outputs.index(name)] = source
         Value(scope, source).release()

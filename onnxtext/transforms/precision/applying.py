@@ -12,7 +12,6 @@ from onnxtext.diagnostics import quoted
 from onnxtext.graph.builder import add_constant, add_node, make_node, set_attribute, set_output
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Node, Scope, Value
-from onnxtext.graph.renaming import note_former_names
 from onnxtext.ops.schemas import schema_of, takes_tensor
 from onnxtext.ops.table import entry_of
 from onnxtext.protos import TensorProto
@@ -174,7 +173,7 @@ class Conversion:
         if (producer := value.producer) and any(use.user is self._model.main for use in others):
             # The output keeps its name, and so that goes to the Cast.
             source = Value(value.scope, self._model.fresh_name(named_for_type(value, own)))
-            note_former_names(self._model, {value.name: source.name})
+            self._edit.note_moved(value, source.name)
             with producer.editing() as proto:
                 proto.output[producer.outputs.index(value.name)] = source.name
             self._new_casts.append((source, value.name, other))

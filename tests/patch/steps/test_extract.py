@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from support import build, dims, noise, patched, refusal, run
+from verify_support import verify_patch
 
 import onnxtext
 
@@ -141,3 +142,25 @@ def test_a_long_chain_needs_no_recursion():
 )
 def test_wrong_lists(fields, expected):
     assert expected in refusal(CHAIN, f"extract {{ {fields} }}")
+
+
+IDENTITY = 'node { op_type: "Identity" input: "@in" output: "@out" }'
+
+
+@pytest.mark.parametrize(
+    ("step", "inner"),
+    [
+        (f'insert {{ after: "y" {IDENTITY} }}', "y_before_identity"),
+        ('set_type { name: "y" to: DOUBLE }', "y_float"),
+        ("set_precision { from: FLOAT to: FLOAT16 }", "y_float16"),
+    ],
+)
+def test_a_cut_at_the_value_that_gave_its_name_to_an_output_is_verified(step, inner):
+    model = build("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    assert verify_patch(model, f'{step} extract {{ inputs: "{inner}" }}').verdict == "equal"
+
+
+def test_an_added_output_is_still_compared_behind_a_cast():
+    steps = 'add_output { name: "a" } set_type { name: "a" to: DOUBLE }'
+    assert 'output "a"' in str(report := verify_patch(CHAIN, steps))
+    assert "not compared" not in str(report)
