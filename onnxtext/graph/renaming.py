@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from onnxtext.graph.mentions import gradient_nodes, mentions_in, naming_attributes
 from onnxtext.graph.model import Model, Node, Scope, Value
+from onnxtext.protos import NodeProto
 
 Moves = Mapping[Value, str]
 """The new name of each value. A name that nothing defines counts as a value of its root scope."""
@@ -91,9 +92,15 @@ def rename_values(model: Model, moves: Moves) -> None:
 
 
 def note_former_names(model: Model, names: Mapping[str, str]) -> None:
-    """Let renamed values or nodes keep their known problems."""
+    """Let renamed values keep their known problems."""
     former = model.former_names
     former.update({new: former.get(old, old) for old, new in names.items()})
+
+
+def rename_copied_node(model: Model, proto: NodeProto, name: str) -> None:
+    """For a named node that is about to enter the model. It keeps its known problems."""
+    model.former_subjects[name] = model.former_subjects.get(proto.name, proto.name)
+    proto.name = name
 
 
 def rename_nodes(model: Model, names: Mapping[Node, str]) -> None:

@@ -9,7 +9,7 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model, Node, Scope, Value, graphs_in, plain_domain
-from onnxtext.graph.renaming import note_former_names, rename_values
+from onnxtext.graph.renaming import note_former_names, rename_copied_node, rename_values
 from onnxtext.ops.schemas import schema_of
 from onnxtext.ops.types import map_dims, write_type, written
 from onnxtext.protos import AttributeProto, FunctionProto, ModelProto, NodeProto
@@ -153,7 +153,7 @@ class _Inliner:
                     formers[name] = moves[Value(scope, name)] = model.fresh_name(f"{prefix}/{name}")
             for node in scope.nodes:
                 if node.name:
-                    formers[node.name] = node.proto.name = model.fresh_name(f"{prefix}/{node.name}")
+                    rename_copied_node(model, node.proto, model.fresh_name(f"{prefix}/{node.name}"))
         top.remove_entries("value_info", top.input_names)
         rename_values(draft, moves)
         note_former_names(model, formers)

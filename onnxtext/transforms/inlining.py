@@ -10,7 +10,7 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.builder import define_constant, make_node
 from onnxtext.graph.model import Model, Node, Scope, Value
-from onnxtext.graph.renaming import note_former_names, rename_values
+from onnxtext.graph.renaming import note_former_names, rename_copied_node, rename_values
 from onnxtext.protos import GraphProto, ModelProto, NodeProto
 from onnxtext.transforms.edit import Edit
 
@@ -138,5 +138,4 @@ class _Inliner:
     def _set_unique_name(self, proto: NodeProto) -> None:
         if self._node_names[name := proto.name] > 1:
             self._node_names[name] -= 1
-            proto.name = self.model.fresh_name(name)
-            note_former_names(self.model, {name: proto.name})
+            rename_copied_node(self.model, proto, self.model.fresh_name(name))

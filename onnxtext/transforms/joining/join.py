@@ -157,6 +157,7 @@ class Joining:
         main.skeleton.weights.update(other.skeleton.weights)
         main.skeleton.context_owners += other.skeleton.context_owners
         main.former_names.update(other.former_names)
+        main.former_subjects.update(other.former_subjects)
         main.reindex()
         scope = main.main
         for name in other.main.initializers:

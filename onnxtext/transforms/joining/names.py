@@ -11,7 +11,7 @@ from itertools import count
 from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model, Value
-from onnxtext.graph.renaming import note_former_names
+from onnxtext.graph.renaming import rename_nodes
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.joining.seam import Link
 from onnxtext.transforms.refusals import refuse
@@ -75,11 +75,8 @@ def _fresh_name(main: Model, other: Model, wanted: str) -> str:
 
 def part_nodes(main: Model, other: Model) -> None:
     taken = {node.name for node in main.main.nodes}
-    renamed = {}
-    for node in other.main.nodes:
-        if node.name and node.name in taken:
-            node.proto.name = renamed[node.name] = _fresh_name(main, other, node.name)
-    note_former_names(other, renamed)
+    clashing = [node for node in other.main.nodes if node.name and node.name in taken]
+    rename_nodes(other, {node: _fresh_name(main, other, node.name) for node in clashing})
 
 
 def part_data_files(main: Model, other: Model) -> None:

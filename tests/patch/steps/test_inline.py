@@ -91,3 +91,10 @@ def test_calls_that_multiply_without_bound_are_refused():
     ]
     model = calling("y = local.F0(x)", *functions, (17, f"F{depth} (i) => (o) {{ o = Neg(i) }}"))
     assert "over 1,000,000 nodes" in refusal(model, "inline { }")
+
+
+def test_a_value_and_a_node_of_one_name_both_keep_their_known_problems():
+    faulty = "F (a) => (b) { t = Abs <z = 1> (a) [t] u = Neg <z = 1> (a) b = Add(t, u) }"
+    model = calling("[call] y = local.F(x)", (17, faulty))
+    for more in ("", 'rename { kind: NODE regex: "call" to: "other" }'):
+        assert not patched(model, "inline { }" + more).functions

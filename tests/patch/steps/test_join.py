@@ -222,3 +222,9 @@ def test_both_models_may_name_the_same_data_file(tmp_path, kind, output):
     onnxtext.load(output).save(binary)
     (y,) = run(binary, x=np.zeros(600, np.float32))
     np.testing.assert_array_equal(y, weights["a"] + weights["b"])
+
+
+def test_a_node_that_the_join_renames_keeps_its_known_problem():
+    steps = step("append", unary("[n] y = Neg <z = 1> (x)"))
+    steps += 'rename { kind: NODE from: "n_2" to: "last" }'
+    assert patched(unary("[n] y = Abs(x)"), steps).graph.node[1].name == "last"
