@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 from onnxtext import native
 from onnxtext.diagnostics import Code, Diagnostic, LaterDiagnostic, Related, Span, counted
 from onnxtext.graph.model import Model, Node, Scope, Value, plain_domain
-from onnxtext.protos import IR_VERSION
+from onnxtext.graph.versions import ir_version_of
 
 REFUSED = Code("checker", "onnx.checker refuses the model for a reason that no other code covers.")
 
@@ -188,9 +188,7 @@ class Findings:
 
     @property
     def ir_version(self) -> int:
-        """The model's IR version, or the newest if it has none that makes sense."""
-        version = self.model.proto.ir_version
-        return int(version if 0 < version <= IR_VERSION else IR_VERSION)
+        return ir_version_of(self.model.proto)
 
     def objection(self, scope: Scope, kind: str, part: Message) -> str:
         """Why onnx.checker refuses one part of a scope, if it does."""

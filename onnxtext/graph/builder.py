@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from onnxtext.graph.model import Node, Scope
+from onnxtext.graph.versions import lists_constants
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 
 
@@ -74,7 +75,7 @@ def define_constant(scope: Scope, tensor: TensorProto) -> None:
 def home_of_constants(scope: Scope) -> Scope | None:
     """The scope that takes new initializers for this one. A function has none."""
     # Up to IR 3 an initializer is also an input, and a subgraph's inputs bind by position.
-    home = scope.root if scope.model.proto.ir_version < 4 else scope
+    home = scope.root if lists_constants(scope.model.proto) else scope
     return None if home.is_function else home
 
 

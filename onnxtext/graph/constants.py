@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext.codec.datatypes import FLOAT, INT8, INT16, INT32, INT64, STRING, element_count
 from onnxtext.codec.tensors import make_tensor
+from onnxtext.graph.versions import lists_constants
 from onnxtext.protos import NodeProto, SparseTensorProto, TensorProto
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def stored_constant(value: Value) -> Stored | None:
         is_constant = producer.op_type == "Constant" and not producer.domain
         return constant_in(producer.proto) if is_constant else None
     scope = value.scope
-    if value.is_input and (scope.owner or scope.model.proto.ir_version >= 4):
+    if value.is_input and (scope.owner or not lists_constants(scope.model.proto)):
         return None
     return stored_initializer(value)
 

@@ -20,6 +20,7 @@ from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Span, quoted
 from onnxtext.graph.journal import Journal
 from onnxtext.graph.sharding import follow_slots
+from onnxtext.graph.versions import lacks_imports
 from onnxtext.protos import (
     AttributeProto,
     FunctionProto,
@@ -309,7 +310,7 @@ class Scope:
     def opset(self, domain: str = "") -> int | None:
         spellings = ("", "ai.onnx") if domain in ("", "ai.onnx") else (domain,)
         versions = [entry.version for entry in self.opset_imports if entry.domain in spellings]
-        if not versions and not domain and 0 < self.model.proto.ir_version < 3:
+        if not versions and not domain and lacks_imports(self.model.proto):
             return 1
         return versions[-1] if versions else None
 

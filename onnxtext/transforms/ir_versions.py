@@ -10,12 +10,9 @@ from onnxtext.codec.datatypes import FORMATS, type_name
 from onnxtext.codec.tensors import all_tensors
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
+from onnxtext.graph.versions import DEFAULTS_IR, IMPORTS_IR, lacks_imports, lists_constants
 from onnxtext.ops.types import read_type, unwrap
 from onnxtext.protos import AttributeProto, FunctionProto
-
-IMPORTS_IR = 3
-DEFAULTS_IR = 4
-"""From here on an initializer need not be an input, and is only a default if it is one."""
 
 _OF_MODEL_FIELD = {"opset_import": 3, "training_info": 7, "functions": 8, "configuration": 11}
 _OF_GRAPH_FIELD = {"quantization_annotation": 5, "sparse_initializer": 6}
@@ -37,11 +34,11 @@ def greatest_need(model: Model) -> Need:
 def set_ir_version(model: Model, version: int) -> None:
     """Set the version, and add the imports and input entries that it asks for."""
     proto, main = model.proto, model.main
-    if 0 < proto.ir_version < IMPORTS_IR <= version and not proto.opset_import:
+    if lacks_imports(proto) and version >= IMPORTS_IR and not proto.opset_import:
         proto.opset_import.add(version=1)
     proto.ir_version = version
     model.analyses.pop(Analysis, None)
-    if version < DEFAULTS_IR:
+    if lists_constants(proto):
         for name in main.initializers:
             Value(main, name).redefine()
 

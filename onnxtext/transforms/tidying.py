@@ -9,6 +9,7 @@ from functools import cache
 from onnxtext.graph.mentions import needed_without_readers
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order, is_misplaced
+from onnxtext.graph.versions import lists_constants
 from onnxtext.ops.schemas import schema_at
 from onnxtext.ops.types import ValueType, write_type
 from onnxtext.transforms.liveness import drop_imports, forget, outputs_of
@@ -112,7 +113,7 @@ def _repair_order(touched: Iterable[Node]) -> None:
 def _declare_initializers(model: Model) -> None:
     """Up to IR 3, each initializer must also be an input."""
     main = model.main
-    if model.proto.ir_version > 3:
+    if not lists_constants(model.proto):
         return
     values = (Value(*key) for key in model.journal.redefined)
     new = [value for value in values if value.scope is main and not value.is_input]

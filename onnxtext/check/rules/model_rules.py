@@ -8,6 +8,7 @@ from onnxtext import native
 from onnxtext.check.findings import Findings, Place, subject_of
 from onnxtext.diagnostics import Code, quoted
 from onnxtext.graph.model import Scope, plain_domain
+from onnxtext.graph.versions import IMPORTS_IR
 from onnxtext.protos import IR_VERSION
 
 BAD_IR_VERSION = Code("ir-version", "The IR version is missing, unknown or too low for imports.")
@@ -16,8 +17,6 @@ DUPLICATE_IMPORT = Code("duplicate-import", "A domain is imported twice.", "warn
 DUPLICATE_KEY = Code("duplicate-key", "Two entries of the model's metadata have the same key.")
 EMPTY_GRAPH = Code("empty-graph", "The model has no graph, or one without nodes and outputs.")
 NOT_UTF8 = Code("not-utf8", "A name or another string is not valid UTF-8.")
-
-_IMPORTS_IR = 3
 
 
 def check_header(findings: Findings) -> None:
@@ -31,8 +30,8 @@ def check_header(findings: Findings) -> None:
         message = f"the IR version is {version}, and the installed onnx knows 1 to {IR_VERSION}"
         hint = f"upgrade onnx, or {hint}" if version > 0 else hint
         findings.report(BAD_IR_VERSION, message, place, str(version), hint=hint)
-    elif version < _IMPORTS_IR and proto.opset_import:
-        message = f"IR version {version} has no opset_import; that came with {_IMPORTS_IR}"
+    elif version < IMPORTS_IR and proto.opset_import:
+        message = f"IR version {version} has no opset_import; that came with {IMPORTS_IR}"
         findings.report(BAD_IR_VERSION, message, place, str(version), hint=hint)
     first_of: dict[str, Place] = {}
     for entry in proto.metadata_props:

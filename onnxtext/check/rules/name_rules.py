@@ -14,6 +14,7 @@ from onnxtext.diagnostics import Code, Related, counted, listed, nearest, quoted
 from onnxtext.graph.hints import within_clause
 from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
+from onnxtext.graph.versions import lists_constants
 from onnxtext.protos import FunctionProto
 from onnxtext.syntax.literals import spell_string
 
@@ -150,7 +151,7 @@ def _check_definitions(findings: Findings, scope: Scope) -> None:
             sources |= seen
     for node in scope.nodes:
         _check_results(findings, node, sources)
-    if findings.ir_version < 4 and not scope.is_function:
+    if lists_constants(findings.model.proto) and not scope.is_function:
         _check_listing(findings, scope)
 
 

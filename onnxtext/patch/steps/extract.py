@@ -6,6 +6,7 @@ from collections.abc import Collection
 from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import counted, listed, quoted
 from onnxtext.graph.model import Model, Scope, Value
+from onnxtext.graph.versions import lists_constants
 from onnxtext.ops.types import ValueType, is_complete, write_type
 from onnxtext.patch.amending.entries import arrange, type_of
 from onnxtext.patch.language.definition import Step, many
@@ -128,7 +129,7 @@ def _set_interface(
     needs: liveness.Needs,
 ) -> None:
     # Before IR 4 a listed initializer is a constant; from then on it is an input's default.
-    is_old = main.model.proto.ir_version < 4
+    is_old = lists_constants(main.model.proto)
     constants = [value.name for value in inputs if is_old or not value.is_input]
     for field in ("initializer", "sparse_initializer"):
         main.remove_entries(field, constants)

@@ -6,6 +6,7 @@ from onnxtext.analysis.walk import Analysis
 from onnxtext.diagnostics import abridged, listed, quoted
 from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Value
+from onnxtext.graph.versions import lists_constants
 from onnxtext.ops.types import ValueType, contradicts, declared_type
 from onnxtext.patch.language.definition import Step, required
 from onnxtext.patch.language.ports import find_ports
@@ -67,7 +68,7 @@ class Freeze(TensorData, Step):
             hint = "give the data, with values: or file:"
             self.refuse(f"{quoted(value.name)} has no default", "name", hint=hint)
         edit.correspondence.inputs.pop(value.name, None)
-        if model.proto.ir_version > 3:
+        if not lists_constants(model.proto):
             main.remove_entries("input", [value.name])
         value.redefine()
         value.release()

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted, quoted
+from onnxtext.graph.versions import lists_constants
 from onnxtext.patch.language.definition import Step, optional
 from onnxtext.patch.language.kinds import INTEGER, TEXT
 from onnxtext.protos import IR_VERSION
 from onnxtext.transforms.edit import Edit
-from onnxtext.transforms.ir_versions import DEFAULTS_IR, greatest_need, set_ir_version
+from onnxtext.transforms.ir_versions import greatest_need, set_ir_version
 
 
 class SetModel(Step):
@@ -45,7 +46,7 @@ class SetModel(Step):
         return ", ".join(changes)
 
     def _set_ir_version(self, edit: Edit, old: int, new: int) -> None:
-        model = edit.model
+        model, had_constants = edit.model, lists_constants(edit.model.proto)
         if not 0 < old < new and (need := greatest_need(model)).version > new:
             message = f"{need.what} needs IR version {need.version}"
             hint = f"{need.version} is the lowest that this model can have as it is"
@@ -53,7 +54,7 @@ class SetModel(Step):
         with edit.keeping_declarations():
             set_ir_version(model, new)
         listed = len(model.main.initializers.keys() & model.main.input_names)
-        if listed and old < DEFAULTS_IR <= new:
+        if listed and had_constants and not lists_constants(model.proto):
             edit.details.append(
                 f"{counted(listed, 'initializer')} can now be overridden as inputs; "
                 "strip { what: INITIALIZER_INPUTS } keeps them constant"

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from onnxtext import native
 from onnxtext.diagnostics import quoted
+from onnxtext.graph.versions import IMPORTS_IR, lacks_imports
 from onnxtext.patch.language.definition import Step, defaulted, required
 from onnxtext.patch.language.kinds import INTEGER, TEXT
 from onnxtext.transforms.edit import Edit
-from onnxtext.transforms.ir_versions import IMPORTS_IR
 from onnxtext.transforms.opsets.conversion import convert, spell_changes
 
 
@@ -42,7 +42,7 @@ class SetOpset(Step):
     def apply(self, edit: Edit) -> str:
         model = edit.model
         old = model.main.opset(self.domain)
-        if 0 < model.proto.ir_version < IMPORTS_IR:
+        if lacks_imports(model.proto):
             hint = f"put set_model {{ ir_version: {IMPORTS_IR} }} in front"
             self.refuse(f"IR version {model.proto.ir_version} has no opset imports", hint=hint)
         changed = convert(edit, self.domain, self.to, as_recorded=self.reader.is_old_recording)

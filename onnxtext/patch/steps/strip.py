@@ -7,10 +7,10 @@ from typing import Any
 from google.protobuf.message import Message
 
 from onnxtext.graph.model import Model
+from onnxtext.graph.versions import DEFAULTS_IR, lists_constants
 from onnxtext.patch.language.definition import Step, many
 from onnxtext.patch.language.kinds import choice
 from onnxtext.transforms.edit import Edit
-from onnxtext.transforms.ir_versions import DEFAULTS_IR
 from onnxtext.transforms.liveness import spell_counts
 
 _KINDS = choice("DOC_STRINGS", "NODE_METADATA", "VALUE_INFO", "INITIALIZER_INPUTS")
@@ -56,7 +56,7 @@ class Strip(Step):
     def _unlist_initializers(self, model: Model) -> int:
         main, version = model.main, model.proto.ir_version
         names = [name for name in main.input_names if name in main.initializers]
-        if names and version < DEFAULTS_IR:
+        if names and lists_constants(model.proto):
             message = f"at IR version {version} each initializer must also be an input"
             self.refuse(
                 message, "what", hint=f"put set_model {{ ir_version: {DEFAULTS_IR} }} in front"

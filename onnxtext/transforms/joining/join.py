@@ -10,12 +10,17 @@ from onnxtext.codec.revision import read_file
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.builder import make_node
 from onnxtext.graph.model import Model, Scope, Value
+from onnxtext.graph.versions import (
+    DEFAULTS_IR,
+    IMPORTS_IR,
+    ir_version_of,
+    lacks_imports,
+    lists_constants,
+)
 from onnxtext.ops.types import merge, write_type
 from onnxtext.transforms.correspondence import Correspondence
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.ir_versions import (
-    DEFAULTS_IR,
-    IMPORTS_IR,
     Need,
     greatest_need,
     set_ir_version,
@@ -68,7 +73,7 @@ class Joining:
         """Move the model with the older opset of a domain to the newer one."""
         main, other = ours.model, theirs.model
         for model in (main, other):
-            if 0 < model.proto.ir_version < IMPORTS_IR:
+            if lacks_imports(model.proto):
                 set_ir_version(model, IMPORTS_IR)
         our_domains, standard = domains_in(main.scopes()), native.opset_ranges()
         for domain in sorted(domains_in(other.scopes()), key=str):
@@ -102,8 +107,8 @@ class Joining:
     def _align_ir_versions(self, edit: Edit, other: Model) -> None:
         """The IR version stays, unless the other model holds what it lacks."""
         main, need = edit.model, greatest_need(other)
-        old = main.proto.ir_version
-        if other.proto.ir_version < DEFAULTS_IR:
+        old = ir_version_of(main.proto)
+        if lists_constants(other.proto):
             other.main.remove_entries("input", other.main.initializers)
         elif need.version < DEFAULTS_IR and other.main.initializers.keys() & other.main.input_names:
             need = Need(DEFAULTS_IR, "an input with a default")

@@ -12,6 +12,7 @@ from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model, Value
 from onnxtext.graph.renaming import rename_nodes
+from onnxtext.graph.versions import lists_constants
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.joining.seam import Link
 from onnxtext.transforms.refusals import refuse
@@ -55,7 +56,7 @@ def part_values(ours: Edit, theirs: Edit, links: list[Link]) -> None:
 
 def _is_public(value: Value) -> bool:
     scope = value.scope
-    is_constant = value.initializer is not None and scope.model.proto.ir_version < 4
+    is_constant = value.initializer is not None and lists_constants(scope.model.proto)
     return not scope.parent and (value.is_output or (value.is_input and not is_constant))
 
 

@@ -220,3 +220,9 @@ def test_work_grows_linearly_where_each_result_reveals_the_next_shape():
         return calls_made(lambda: document.patch("fold { }"))
 
     assert work(40) < 5 * work(10)
+
+
+def test_without_an_ir_version_a_default_stays_one():
+    graph = "g (float[2] x, float[2] w = {1, 2}) => (float[2] y) { t = Neg(w) y = Add(x, t) }"
+    new = patched(build(graph, ir_version=0), "fold { } set_model { ir_version: 8 }")
+    assert_array_equal(run(new, x=np.zeros(2, "f"), w=np.ones(2, "f"))[0], [-1, -1])
