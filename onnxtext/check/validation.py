@@ -18,7 +18,7 @@ from onnxtext.check.rules.attribute_rules import (
 )
 from onnxtext.check.rules.inference_rules import check_inference
 from onnxtext.check.rules.leftovers import check_leftovers
-from onnxtext.check.rules.operator_names import EXPERIMENTAL, likely_operator
+from onnxtext.check.rules.operator_names import likely_operator
 from onnxtext.check.rules.operator_rules import (
     INPUT_COUNT,
     check_operators,
@@ -44,7 +44,7 @@ from onnxtext.diagnostics import (
     quoted,
 )
 from onnxtext.graph.model import Form, Model, Node, Scope
-from onnxtext.ops.schemas import RUNTIME_DOMAINS, is_from_runtime, schema_of
+from onnxtext.ops.schemas import EXPERIMENTAL, RUNTIME_DOMAINS, is_from_runtime, schema_of
 from onnxtext.protos import AttributeProto, TensorProto
 
 UNCHECKED = Code(

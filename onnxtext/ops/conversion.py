@@ -15,7 +15,7 @@ from onnxtext.graph.hints import set_node_step
 from onnxtext.graph.model import Node, Scope, Value, form_of
 from onnxtext.ops.schemas import onnx_schema_at, read_attribute
 from onnxtext.ops.types import UNKNOWN, Fact, tensor_fact
-from onnxtext.ops.view import Inputs, NodeView, Operator, operator_of
+from onnxtext.ops.view import Inputs, NodeView, Operator, counted_from_front, operator_of
 from onnxtext.protos import AttributeProto, FunctionProto, NodeProto, TensorProto
 
 _MOST_NUMBERS = 1024
@@ -263,7 +263,7 @@ def count_from_front(node: NodeDraft, name: str, extra_axes: int = 0) -> None:
     axes = given if isinstance(given, list) else [given]
     if min(axes, default=0) < 0:
         rank = len(node.dims()) + extra_axes
-        axes = [axis + rank if axis < 0 else axis for axis in axes]
+        axes = [counted_from_front(axis, rank) if axis < 0 else axis for axis in axes]
         node.set(**{name: axes if isinstance(given, list) else axes[0]})
 
 

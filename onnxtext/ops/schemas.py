@@ -39,6 +39,14 @@ LIST_FIELDS = {
 RUNTIME_DOMAINS = ("", "com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
 """Those in which onnxruntime has operators of its own."""
 
+EXPERIMENTAL = frozenset(
+    {
+        *("ATen", "Affine", "ConstantFill", "Crop", "DynamicSlice", "GRUUnit"),
+        *("GivenTensorFill", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
+    }
+)
+"""Operators that onnx has dropped, and that its checker still lets pass."""
+
 _RUNTIME_SCHEMAS: set[OpSchema | None] = set()
 
 

@@ -5,15 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from onnxtext.diagnostics import near_miss, nearest
-from onnxtext.ops.schemas import histories, runtime_names
-
-EXPERIMENTAL = frozenset(
-    {
-        *("ATen", "Affine", "ConstantFill", "Crop", "DynamicSlice", "GRUUnit"),
-        *("GivenTensorFill", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
-    }
-)
-"""Operators that onnx has dropped, and that its checker still lets pass."""
+from onnxtext.ops.schemas import EXPERIMENTAL, histories, runtime_names
 
 _FOREIGN_NAMES = {
     "Abs": "Absolute",

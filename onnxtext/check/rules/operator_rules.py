@@ -17,11 +17,12 @@ from onnxtext.check.findings import (
     usable_opsets,
 )
 from onnxtext.check.rules.attribute_rules import explain_attributes
-from onnxtext.check.rules.operator_names import EXPERIMENTAL, likely_operator
+from onnxtext.check.rules.operator_names import likely_operator
 from onnxtext.diagnostics import Code, Related, counted, joined, nearest, quoted
 from onnxtext.graph.hints import set_node_step
 from onnxtext.graph.model import Node, Scope
 from onnxtext.ops.schemas import (
+    EXPERIMENTAL,
     RUNTIME_DOMAINS,
     histories,
     history_of,

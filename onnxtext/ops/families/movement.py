@@ -313,7 +313,7 @@ def _pad_axes(node: NodeDraft) -> None:
         rank, axes, given = len(node.dims()), node.numbers(3), node.numbers(1)
         pads = [0] * 2 * rank
         for axis, begin, end in zip(axes, given, given[len(axes) :], strict=False):
-            pads[axis % rank], pads[axis % rank + rank] = begin, end
+            pads[counted_from_front(axis, rank) :: rank] = begin, end
         node.inputs[1] = node.constant("pads", pads)
         del node.inputs[3:]
 

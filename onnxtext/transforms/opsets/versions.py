@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext.codec.datatypes import type_name
 from onnxtext.ops.conversion import Conversion, NodeDraft, NotConvertible
-from onnxtext.ops.schemas import allowed_types, onnx_schema_at
+from onnxtext.ops.schemas import EXPERIMENTAL, allowed_types, onnx_schema_at
 from onnxtext.ops.table import NO_ENTRY, entry_for
 from onnxtext.ops.types import ValueType, unwrap
 from onnxtext.ops.view import Misfit
@@ -19,10 +19,8 @@ if TYPE_CHECKING:
 _OLDEST_TARGET = 7
 """Older opsets broadcast differently, and runtimes have dropped them."""
 _END_OF_EXPERIMENTS = 10
-_EXPERIMENTS = frozenset(
-    {"Affine", "Crop", "DynamicSlice", "GivenTensorFill", "GRUUnit", "ImageScaler", "Scale"}
-    | {"MeanVarianceNormalization", "ParametricSoftplus", "ScaledTanh"}
-)
+_EXPERIMENTS = EXPERIMENTAL - {"ATen"} | {"MeanVarianceNormalization"}
+"""PyTorch writes ATen at any opset. The other name came back as an operator with other attributes."""
 
 
 @cache

@@ -280,6 +280,9 @@ def test_later_steps_see_the_new_opset():
         (f"y = MaxPool <{POOL}> (x)", "", 12, 22, "last window may start in the padding"),
         ("y = Add(x, x)", "", 13, 6, "opsets before 7"),
         ("y = ImageScaler <scale = 2.0> (x)", "", 8, 13, "experimental"),
+        ("y = ConstantFill(x)", "", 8, 13, "experimental"),
+        ("y = Softmax <axis = -5> (x)", "", 11, 10, "no axis -5"),
+        ("y = Pad(x, p, , a)", "int64[2] p = {1, 1}, int64[1] a = {4}", 18, 17, "no axis 4"),
         ("y = Squeeze(x, x)", "", 13, 11, "is no constant"),
     ],
 )
@@ -301,3 +304,8 @@ def test_a_split_that_can_not_run_in_an_untaken_branch_still_loads():
                    else_branch = e () => (float[?] b) { b = Neg(x) }> }"""
     new, x = patched(build(graph, opset=18), "set_opset { to: 11 }"), noise(5)
     assert np.array_equal(run(new, x=x, c=np.array(False))[0], -x)
+
+
+def test_pytorchs_fallback_operator_goes_to_any_opset():
+    model = one_body('y = ATen <operator = "relu"> (x)', 9, "")
+    assert patched(model, "set_opset { to: 13 }").graph == model.graph
