@@ -67,8 +67,7 @@ def stored_tensor(value: Value | None) -> Stored | None:
 def stored_constant(value: Value) -> Stored | None:
     producer = value.producer
     if producer:
-        is_constant = producer.op_type == "Constant" and not producer.domain
-        return constant_in(producer.proto) if is_constant else None
+        return constant_in(producer.proto) if producer.is_op("Constant") else None
     scope = value.scope
     if value.is_input and (scope.owner or not lists_constants(scope.model.proto)):
         return None

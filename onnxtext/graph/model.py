@@ -110,6 +110,10 @@ class Node:
         nodes, index = self.scope.nodes, self.scope.position(self)
         return index < len(nodes) and nodes[index] is self and self.scope.is_attached
 
+    def is_op(self, *op_types: str) -> bool:
+        """Whether it is one of these operators of ONNX, and no namesake from another domain."""
+        return self.op_type in op_types and not self.domain
+
     def attribute(self, name: str) -> AttributeProto | None:
         return next((item for item in self.proto.attribute if item.name == name), None)
 

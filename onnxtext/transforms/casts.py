@@ -34,7 +34,7 @@ def can_cast(scope: Scope | None, elem: int) -> bool:
 
 def cast_target(node: Node) -> int:
     """The type that a Cast gives; 0 for any other node."""
-    target = attribute_value(node, "to") if node.op_type == "Cast" and not node.domain else 0
+    target = attribute_value(node, "to") if node.is_op("Cast") else 0
     return target if isinstance(target, int) else 0
 
 

@@ -17,7 +17,7 @@ from onnxtext.transforms.edit import Edit
 
 def taken_branch(node: Node) -> Scope | None:
     """The branch that an If always takes, if there is one."""
-    condition = node.input(0) if node.op_type == "If" and not node.domain else None
+    condition = node.input(0) if node.is_op("If") else None
     data = Analysis.of(node.scope.model).fact_of(condition).data if condition else None
     role = {(1,): "then_branch", (0,): "else_branch"}.get(data)  # type: ignore[arg-type]
     branch = next((scope for scope in node.subgraphs if scope.role == role), None)

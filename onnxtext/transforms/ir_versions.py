@@ -86,7 +86,7 @@ def _of_node(node: Node) -> Iterator[Need]:
     proto = node.proto
     if proto.device_configurations:
         yield Need(11, "the field device_configurations", node)
-    if node.op_type == "Optional" and not node.domain:
+    if node.is_op("Optional"):
         yield Need(_OF_KIND["optional_type"], "an optional value", node)
     for attribute in proto.attribute:
         if attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):

@@ -161,7 +161,7 @@ class Retyping:
 
     def _prints_numbers(self, node: Node) -> bool:
         """A cast to STRING spells 1 and 1.0 differently."""
-        like = node.input(1) if node.op_type == "CastLike" else None
+        like = node.input(1) if node.is_op("CastLike") else None
         if like:
             return Claims.of(self.edit.model).fact_of(like).elem == STRING
         return cast_target(node) == STRING

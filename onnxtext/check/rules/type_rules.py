@@ -197,7 +197,7 @@ def _conversion_hint(node: Node, fault: WrongType, types: Analysis) -> str:
         if (
             value
             and cast
-            and cast.op_type == "Cast"
+            and cast.is_op("Cast")
             and value.readers == [node]
             and not value.declarations
         ):
@@ -238,7 +238,7 @@ def _conflict_hint(
     value: Value, declared: ValueType | None, actual: ValueType, proven: Analysis
 ) -> str:
     node = value.producer
-    is_cast = node and node.op_type == "Cast" and declared and declared.elem not in (0, actual.elem)
+    is_cast = node and node.is_op("Cast") and declared and declared.elem not in (0, actual.elem)
     if (
         node
         and declared

@@ -39,7 +39,7 @@ class Freeze(TensorData, Step):
         model, main = edit.model, edit.model.main
         [value] = find_ports(model, self, "name", "input")
         edit.update_declarations()
-        ifs = [node for scope in main.walk() for node in scope.nodes if node.op_type == "If"]
+        ifs = [node for scope in main.walk() for node in scope.nodes if node.is_op("If")]
         undecided = [node for node in ifs if not taken_branch(node)]
         needed = [name for name in main.input_names if Value(main, name).is_used] if ifs else []
         self._make_constant(edit, value)
@@ -103,6 +103,6 @@ class Freeze(TensorData, Step):
 
 
 def _depending_ifs(value: Value) -> list[str]:
-    ifs = [node for scope in value.scope.walk() for node in scope.nodes if node.op_type == "If"]
+    ifs = [node for scope in value.scope.walk() for node in scope.nodes if node.is_op("If")]
     reached = downstream(value.scope, [value] if ifs else [])
     return [node.path for node in ifs if node.input(0) in reached]

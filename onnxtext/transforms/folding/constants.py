@@ -76,7 +76,7 @@ class Constants:
                 facts = map(self._analysis.fact_of, outputs_of(node))
                 if any(fact.data is not None for fact in facts):
                     return True
-                if node.op_type == "If" and not node.domain:
+                if node.is_op("If"):
                     return True
         return False
 

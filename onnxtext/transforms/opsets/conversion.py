@@ -125,7 +125,7 @@ def _way_around(draft: NodeDraft, source: int) -> str:
 def _declare_scan_results(model: Model) -> None:
     """onnxruntime needs the shapes that a Scan's body gives, and may no longer infer them."""
     for body in model.main.walk():
-        is_scanned = body.owner and body.owner.op_type == "Scan" and not body.owner.domain
+        is_scanned = body.owner and body.owner.is_op("Scan")
         for entry in body.graph.output if is_scanned else ():
             declared, value = read_type(entry.type), body.find(entry.name)
             if value and not is_complete(declared) and (found := Claims.of(model).type_of(value)):

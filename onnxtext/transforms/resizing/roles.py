@@ -107,7 +107,7 @@ class Roles:
         while value and (node := value.producer) and node not in seen:
             seen.add(node)
             entry = self._entries[node]
-            if node.op_type == "Range":
+            if node.is_op("Range"):
                 start, step = (numbers_of(node.input(slot), or_default=True) for slot in (0, 2))
                 return int(start[0]) if start and step == [1] else None
             if not entry.keeps_order and entry.repeats_slot != 1:

@@ -80,7 +80,7 @@ class Suspects:
         values = map(node.scope.find, node.inputs)
         if is_arithmetic and (is_reached or node.subgraphs or not roles.data.isdisjoint(values)):
             yield from self._numbers(node, step)
-        if is_reached and node.op_type in ("Add", "Sub"):
+        if is_reached and node.is_op("Add", "Sub"):
             yield from self._single_cells(node, step)
         if is_reached and not is_call and not node.subgraphs:
             yield from self._hidden(node, step, has_rule=has_rule)
@@ -159,7 +159,7 @@ class Suspects:
     def _share_of(self, node: Node, step: Step, slot: int, number: float) -> int:
         """The size of one of the node's own axes by which it divides, or 0."""
         is_share = _SMALLEST_SHARE < number <= _SMALLEST_COMMON_FACTOR
-        size = number if node.op_type == "Div" and slot else 1 / number if is_share else 0
+        size = number if node.is_op("Div") and slot else 1 / number if is_share else 0
         size = round(size) if is_share and isclose(size, round(size), rel_tol=1e-6) else size
         shapes = [fact.dims or () for fact in step.outcome.outputs]
         parts = (it for dims in shapes for it in _with_parts(dims))
@@ -190,7 +190,7 @@ class Suspects:
 
     def _rows_behind(self, node: Node, numbers: Any) -> dict[Any, Dim]:
         """The numbers that turn a position found on a flattened axis into a row and a column."""
-        if node.op_type not in ("Div", "Mod", "Mul") or self._sizes.keys().isdisjoint(numbers):
+        if not node.is_op("Div", "Mod", "Mul") or self._sizes.keys().isdisjoint(numbers):
             return {}
         values = map(node.scope.find, node.inputs)
         axes = map(

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_array_equal
-from support import build, cli, dims, noise, patched, refusal, run
+from support import build, cli, dims, noise, patched, refusal, reports, run
 
 import onnxtext
 
@@ -157,3 +157,9 @@ def test_comments_leave_the_branch_with_their_nodes():
 )
 def test_refusals(fields, message):
     assert message in refusal(build(RATES), f"freeze {{ {fields} }}")
+
+
+def test_a_vendors_if_is_not_reported_as_undecided():
+    graph = "g (float[3] x, bool c) => (float[3] y) { y = vendor.If(c, x) }"
+    model = build(graph, imports=', "vendor": 1')
+    assert "not decided" not in reports(model, 'freeze { name: "c" values: [1] }')
