@@ -20,7 +20,7 @@ _OLDEST_TARGET = 7
 """Older opsets broadcast differently, and runtimes have dropped them."""
 _END_OF_EXPERIMENTS = 10
 _EXPERIMENTS = EXPERIMENTAL - {"ATen"} | {"MeanVarianceNormalization"}
-"""PyTorch writes ATen at any opset. The other name came back as an operator with other attributes."""
+"""PyTorch writes ATen at any opset. The other one was an experiment before it became standard."""
 
 
 @cache
