@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from onnxtext.analysis.control_flow import scan_layout
 from onnxtext.analysis.frames import Frame
 from onnxtext.analysis.walk import Analysis
+from onnxtext.graph.constants import fed_inputs
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.ops.batching import sites
 from onnxtext.ops.batching.sites import Calls, Port, Site, Tensor
@@ -30,8 +31,7 @@ class Trace:
         self.model = model
         self.sites: list[Site] = []
         frame, main = Analysis(model, shapes, takes_defaults=True).main, model.main
-        names = (name for name in main.input_names if name not in main.initializers)
-        self.inputs = {name: _tensor(frame, name) for name in names}
+        self.inputs = {name: _tensor(frame, name) for _, name in fed_inputs(main)}
         self.outputs: dict[str, Tensor] = {}
         self.given: dict[Calls, Mapping[str, Tensor | None]] = {(): self.inputs}
         """The inputs of the model and of each call, by their names inside."""

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext.codec.datatypes import FLOAT, INT8, INT16, INT32, INT64, STRING, element_count
 from onnxtext.codec.tensors import make_tensor
+from onnxtext.graph.model import Scope, Value
 from onnxtext.graph.versions import lists_constants
 from onnxtext.protos import NodeProto, SparseTensorProto, TensorProto
 
 if TYPE_CHECKING:
     from onnxtext.codec.weights.skeleton import Skeleton
-    from onnxtext.graph.model import Value
 
 
 _MAX_DENSIFIED_ENTRIES = 1 << 20
@@ -39,6 +39,11 @@ def has_default(value: Value) -> bool:
     """Whether a value looks like a constant, but callers of the model may feed other data."""
     is_stored = value.initializer is not None and not value.scope.owner
     return is_stored and stored_constant(value) is None
+
+
+def fed_inputs(main: Scope) -> list[Value]:
+    """Those that callers must feed: not the weights that IR 3 lists, nor those with a default."""
+    return [Value(main, name) for name in main.input_names if name not in main.initializers]
 
 
 def constant_of(value: Value, *, or_default: bool = False) -> TensorProto | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from onnxtext.diagnostics import counted, did_you_mean, joined, listed, quoted
+from onnxtext.graph.constants import fed_inputs
 from onnxtext.graph.model import Scope, Value
 from onnxtext.patch.language.definition import Block, Step, block_of, many, required
 from onnxtext.patch.language.kinds import NAME, PATH
@@ -45,7 +46,7 @@ def _find_links(
     step: Step, connections: list[Connection], first: Scope, second: Scope
 ) -> list[Link]:
     outputs = list(first.output_names)
-    inputs = [name for name in second.input_names if name not in second.initializers]
+    inputs = [value.name for value in fed_inputs(second)]
     if not connections and (len(outputs), len(inputs)) != (1, 1):
         step.refuse(
             f"the first model has {_spell(outputs, 'output')}, "

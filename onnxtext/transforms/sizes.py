@@ -14,7 +14,7 @@ from onnxtext.analysis.frames import Frame, Reach
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.diagnostics import Error, Related, Span, abridged, counted, quoted
-from onnxtext.graph.constants import has_default
+from onnxtext.graph.constants import fed_inputs, has_default
 from onnxtext.graph.hints import selector_of
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.dims import (
@@ -264,10 +264,6 @@ def misfits_in(main: Frame) -> list[tuple[Node, Outcome]]:
         for node, outcome in (frame.outcomes.items() if frame.reach is Reach.ALWAYS else ())
         if outcome.failure and node.is_attached
     ]
-
-
-def fed_inputs(main: Scope) -> list[Value]:
-    return [Value(main, name) for name in main.input_names if name not in main.initializers]
 
 
 def data_from(main: Scope, inputs: list[Value]) -> set[Value]:

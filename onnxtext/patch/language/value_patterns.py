@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from onnxtext.diagnostics import counted, listed, quoted
-from onnxtext.graph.constants import stored_constant, stored_tensor
+from onnxtext.graph.constants import fed_inputs, stored_constant, stored_tensor
 from onnxtext.graph.model import Scope, Value
 from onnxtext.patch.language.definition import Block, Step, optional
 from onnxtext.patch.language.kinds import INTEGER, NAME, REGEX
@@ -98,6 +98,7 @@ def _inputs(scope: Scope) -> list[str]:
 VALUES = Names("value", _values)
 CONSTANTS = Names("constant", _constants)
 INPUT_NAMES = Names("input", _inputs)
+FED_INPUTS = Names("input", lambda scope: [value.name for value in fed_inputs(scope)])
 OUTPUT_NAMES = Names("output", lambda scope: scope.output_names)
 PORTS = Names("input or output", lambda scope: [*_inputs(scope), *scope.output_names])
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import counted, listed, quoted
+from onnxtext.graph.constants import fed_inputs
 from onnxtext.graph.model import Model, Scope, Value
 from onnxtext.graph.versions import lists_constants
 from onnxtext.ops.types import ValueType, is_complete, write_type
@@ -52,8 +53,7 @@ class Extract(Step):
         reached = liveness.downstream(main, inputs)
         outputs = find_outer_values(model, self, "outputs") or self._reached_outputs(main, reached)
         needs = liveness.Needs(outputs, inputs)
-        present = (Value(main, name) for name in main.input_names if name not in main.initializers)
-        fed = [value for value in present if value in needs.values]
+        fed = [value for value in fed_inputs(main) if value in needs.values]
         if not self.has("inputs"):
             inputs = dict.fromkeys(fed)
         elif missing := [value for value in fed if value not in inputs]:

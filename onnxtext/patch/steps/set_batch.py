@@ -10,7 +10,7 @@ from onnxtext.ops.dims import Dim, Dims
 from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import Step, defaulted, many, required
 from onnxtext.patch.language.kinds import DIM, INTEGER
-from onnxtext.patch.language.value_patterns import INPUT_NAMES
+from onnxtext.patch.language.value_patterns import FED_INPUTS
 from onnxtext.transforms.batch.inputs import input_shapes, likely_batched
 from onnxtext.transforms.batch.open_batch import OpenBatch
 from onnxtext.transforms.edit import Edit
@@ -29,7 +29,7 @@ class SetBatch(Step):
 
     to = required(DIM, "The new size, or a symbol.")
     input = many(
-        INPUT_NAMES, "The inputs that have a batch. By default, those that agree on its size."
+        FED_INPUTS, "The inputs that have a batch. By default, those that agree on its size."
     )
     axis = defaulted(INTEGER, 0, "The batch's axis in the inputs.")
 

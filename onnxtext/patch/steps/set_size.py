@@ -10,7 +10,7 @@ from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import many
 from onnxtext.patch.language.kinds import DIM
 from onnxtext.patch.language.selectors import SELECTOR, Count, Selector
-from onnxtext.patch.language.value_patterns import CONSTANTS, INPUT_NAMES
+from onnxtext.patch.language.value_patterns import CONSTANTS, FED_INPUTS
 from onnxtext.patch.shape_step import ShapeStep
 from onnxtext.patch.steps.set_batch import BatchChange
 from onnxtext.transforms.batch.inputs import input_shapes, set_input_dim
@@ -28,7 +28,7 @@ class SetSize(ShapeStep):
 
     example = 'set_size { name: "images" dims: [1, 3, 480, 640] }'
 
-    name = many(INPUT_NAMES, "The inputs.", required=True)
+    name = many(FED_INPUTS, "The inputs.", required=True)
     dims = many(DIM, "Their new shape. A dim may be a symbol.", required=True)
     follow = many(SELECTOR, "Nodes whose sizes stand for the input's.")
     crop = many(CONSTANTS, "Learned constants of which the first rows are kept.")

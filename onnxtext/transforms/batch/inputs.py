@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from onnxtext.analysis.trace import Trace
+from onnxtext.graph.constants import fed_inputs
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.batching.changes import Plan, Repeat
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
@@ -17,9 +18,7 @@ from onnxtext.ops.types import declared_type, map_dims, set_dim
 
 def input_shapes(model: Model) -> dict[str, Dims | None]:
     """The declared shape of each input that is not a weight."""
-    main = model.main
-    names = (name for name in main.input_names if name not in main.initializers)
-    types = {name: declared_type(main.declared[name][:1]) for name in names}
+    types = {it.name: declared_type(it.declarations[:1]) for it in fed_inputs(model.main)}
     meaning = partial(meaning_of, symbols=input_symbols(model))
     return {name: declared and map_dims(declared, meaning).dims for name, declared in types.items()}
 

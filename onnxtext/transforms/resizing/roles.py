@@ -6,6 +6,7 @@ import re
 
 from onnxtext.codec.datatypes import INT32, INT64
 from onnxtext.graph.constants import (
+    fed_inputs,
     numbers_of,
     stored_tensor,
 )
@@ -14,7 +15,7 @@ from onnxtext.ops.dims import Dims
 from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.table import entry_of
 from onnxtext.ops.types import UNKNOWN
-from onnxtext.transforms.sizes import SizeChanges, data_from, fed_inputs
+from onnxtext.transforms.sizes import SizeChanges, data_from
 
 _TENSORFLOW = re.compile(r"\btf|tensorflow|keras", re.IGNORECASE)
 

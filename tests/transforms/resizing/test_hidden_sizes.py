@@ -323,3 +323,12 @@ def test_a_size_in_a_default_of_narrow_floats_is_asked_about():
     body = "a = Cast<to=10>(x) b = Div(a, count) y = Cast<to=1>(b)"
     model = as_default(model_of("float[1,40] x", body, count=np.float16(40)), "count")
     assert "may come from the size 40" in refusal(model, step_for([1, 30]))
+
+
+def test_a_pattern_leaves_out_the_inputs_that_have_a_default():
+    model = as_default(model_of("float[1,4] x", "y = Add(x, bias)", bias=floats([[2]])), "bias")
+    for step in (
+        'set_size { name { regex: "." } dims: [3, 4] }',
+        'set_batch { input { regex: "." } to: 3 }',
+    ):
+        assert patched(model, step).graph.input[0].type.tensor_type.shape.dim[0].dim_value == 3
