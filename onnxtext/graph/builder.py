@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from itertools import count
 from typing import Any
 
 from onnxtext.graph.model import Node, Scope
@@ -92,5 +93,16 @@ def set_output(body: Scope, slot: int, name: str) -> None:
             proto.output[slot].name = name
 
 
+def decoded(name: str | bytes) -> str:
+    """protobuf gives a name that is not UTF-8 as bytes."""
+    return name.decode(errors="replace") if isinstance(name, bytes) else name
+
+
 def derived_name(name: str | bytes, suffix: str) -> str:
-    return f"{name.decode(errors='replace') if isinstance(name, bytes) else name}_{suffix}"
+    return f"{decoded(name)}_{suffix}"
+
+
+def numbered_name(name: str | bytes, taken: Container[str]) -> str:
+    """The first of `name_2`, `name_3` and so on that is free."""
+    numbered = (derived_name(name, str(number)) for number in count(2))
+    return next(candidate for candidate in numbered if candidate not in taken)

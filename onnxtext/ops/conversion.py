@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from onnxtext.codec.datatypes import INT64, element_count
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.builder import make_attribute, make_node
+from onnxtext.graph.builder import derived_name, make_attribute, make_node
 from onnxtext.graph.constants import DROP_DEFAULTS, constant_of, has_default, numbers_of
 from onnxtext.graph.hints import set_node_step
 from onnxtext.graph.model import Node, Scope, Value, form_of
@@ -211,7 +211,7 @@ class NodeDraft(NodeView):
         return draft
 
     def _fresh(self, suffix: str) -> str:
-        return self.original.scope.model.fresh_name(f"{self.original.outputs[0]}_{suffix}")
+        return self.original.scope.model.fresh_name(derived_name(self.original.outputs[0], suffix))
 
 
 def to_input(node: NodeDraft, name: str, slot: int, elem: int = INT64) -> None:

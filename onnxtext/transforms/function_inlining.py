@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import quoted
+from onnxtext.graph.builder import decoded
 from onnxtext.graph.model import Model, Node, Scope, Value, graphs_in, plain_domain
 from onnxtext.graph.renaming import note_former_names, rename_copied_node, rename_values
 from onnxtext.ops.schemas import schema_of
@@ -141,7 +142,10 @@ class _Inliner:
     def _rename(self, call: Node, draft: Model, actuals: Mapping[str, str]) -> dict[Value, str]:
         """Give inputs and results the call's names, and all else new ones that tell their call."""
         top, model = draft.main, self._model
-        prefix = call.name or call.op_type
+
+        def fresh(name: str) -> str:
+            return model.fresh_name(f"{decoded(call.name or call.op_type)}/{decoded(name)}")
+
         moves = {Value(top, name): actual for name, actual in actuals.items() if actual}
         for given, name in zip(top.output_slots(), call.outputs, strict=False):
             if name and given in top.producers:
@@ -150,10 +154,10 @@ class _Inliner:
         for scope in top.walk():
             for name in scope.names():
                 if Value(scope, name) not in moves:
-                    formers[name] = moves[Value(scope, name)] = model.fresh_name(f"{prefix}/{name}")
+                    formers[name] = moves[Value(scope, name)] = fresh(name)
             for node in scope.nodes:
                 if node.name:
-                    rename_copied_node(model, node.proto, model.fresh_name(f"{prefix}/{node.name}"))
+                    rename_copied_node(model, node.proto, fresh(node.name))
         top.remove_entries("value_info", top.input_names)
         rename_values(draft, moves)
         note_former_names(model, formers)

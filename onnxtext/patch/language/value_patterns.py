@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from onnxtext.diagnostics import counted, listed, quoted
+from onnxtext.graph.builder import decoded
 from onnxtext.graph.constants import fed_inputs, stored_constant, stored_tensor
 from onnxtext.graph.model import Scope, Value
 from onnxtext.patch.language.definition import Block, Step, optional
@@ -48,9 +49,9 @@ class ValuePattern(Block):
             slots = slice(self.output, None if self.output is None else self.output + 1)
             written = {name for node in here for name in node.outputs[slots]}
             found = [name for name in found if name in written]
-        selected = [name for name in found if not self.regex or self.regex.search(_text(name))]
+        selected = [name for name in found if not self.regex or self.regex.search(decoded(name))]
         if not selected:
-            tried = [*map(_text, found)]
+            tried = [*map(decoded, found)]
             hints = [f"it was tried on {listed(tried, 8)}"] if tried else []
             if any(node.subgraphs for scope in scopes for node in scope.nodes):
                 hints.append("it does not look into subgraphs, unless within names their owner")
@@ -59,10 +60,6 @@ class ValuePattern(Block):
             if not isinstance(name, str):
                 self.refuse(f"the pattern selects {quoted(name)}, which is not UTF-8")
         return selected
-
-
-def _text(name: str | bytes) -> str:
-    return name.decode(errors="replace") if isinstance(name, bytes) else name
 
 
 class Names(Kind[str]):

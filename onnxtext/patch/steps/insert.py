@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnxtext.diagnostics import counted, quoted
-from onnxtext.graph.builder import set_output
+from onnxtext.graph.builder import derived_name, set_output
 from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.ops.schemas import schema_of
 from onnxtext.patch.language.definition import Step, optional
@@ -82,7 +82,7 @@ class Insert(Fragment, Step):
         following = scope.position(producer) + 1 if producer else 0
         near = scope.nodes[following] if following < len(scope.nodes) else None
         if not value.is_output:
-            result = model.fresh_name(f"{name}_{self._last_operator()}")
+            result = model.fresh_name(derived_name(name, self._last_operator()))
             self.splice(edit, scope, {"@in": name, "@out": result}, near)
             edit.sizes.note_stand_in(result, name)
             for reader in readers:
@@ -93,7 +93,7 @@ class Insert(Fragment, Step):
             self.refuse(
                 f"the output {quoted(name)} is an input or constant itself", "after", hint=hint
             )
-        source = model.fresh_name(f"{name}_before_{self._last_operator()}")
+        source = model.fresh_name(derived_name(name, f"before_{self._last_operator()}"))
         edit.updated_claims().assume(Value(scope, source), like=value)
         edit.note_moved(value, source)
         with producer.editing() as proto:
@@ -104,7 +104,7 @@ class Insert(Fragment, Step):
 
     def _insert_on_output(self, edit: Edit, body: Scope, name: str) -> None:
         """For a subgraph that gives a value of an outer graph."""
-        result = edit.model.fresh_name(f"{name}_{self._last_operator()}")
+        result = edit.model.fresh_name(derived_name(name, self._last_operator()))
         self.splice(edit, body, {"@in": name, "@out": result})
         for slot, output in enumerate(body.output_slots()):
             if output == name:
@@ -121,7 +121,7 @@ class Insert(Fragment, Step):
             hint = f"give a position: {', '.join(slots)}" if any(node.inputs) else "it has none"
             self.refuse("the node has no such input", "input", nodes=[node], hint=hint)
         name = node.inputs[slot]
-        result = edit.model.fresh_name(f"{name}_{self._last_operator()}")
+        result = edit.model.fresh_name(derived_name(name, self._last_operator()))
         self.splice(edit, node.scope, {"@in": name, "@out": result}, node)
         edit.sizes.note_stand_in(result, name)
         node.rewire(name, result, [slot])

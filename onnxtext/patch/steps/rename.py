@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onnxtext.diagnostics import Code, abridged, counted, did_you_mean, quoted
+from onnxtext.graph.builder import decoded
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.renaming import clashes, rename_nodes
 from onnxtext.name_groups import fold_names
@@ -120,7 +121,7 @@ class Rename(Step):
             firsts: dict[str, Node] = {}
             for node in scope.nodes:
                 if node.name and firsts.setdefault(node.name, node) is not node:
-                    moves[node] = model.fresh_name(_as_text(node.name))
+                    moves[node] = model.fresh_name(decoded(node.name))
         shown = [f"{quoted(node.name)} to {quoted(new)}" for node, new in list(moves.items())[:3]]
         rename_nodes(model, moves)
         return abridged(shown, total=len(moves)) or "no two nodes share a name"
@@ -204,7 +205,3 @@ class Rename(Step):
         for place, text in [mention for mention in mentions if mention[1] in names][:3]:
             message = f"{place} still says {quoted(text)}, which may mean the renamed value"
             edit.warnings.append(NAME_IN_STRING(message, self.span()))
-
-
-def _as_text(name: str | bytes) -> str:
-    return name.decode(errors="replace") if isinstance(name, bytes) else name

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from onnxtext.analysis.trace import Trace
-from onnxtext.graph.builder import derived_name
+from onnxtext.graph.builder import numbered_name
 from onnxtext.graph.model import Model, Node, Scope
 from onnxtext.ops.batching.changes import Plan
 from onnxtext.ops.batching.layout import Batch, size_at
@@ -53,9 +53,7 @@ def separate_calls(trace: Trace, plan: Plan, gauges: dict[Calls, Gauge | None]) 
 def _copy_for(model: Model, function: Scope, callers: set[Node]) -> str:
     copy = model.proto.functions.add()
     copy.CopyFrom(function.proto)  # type: ignore[arg-type]
-    stem, taken = copy.name, {name for _, name, _ in model.functions}
-    names = (derived_name(stem, str(number)) for number in range(2, len(taken) + 3))
-    copy.name = next(name for name in names if name not in taken)
+    copy.name = numbered_name(copy.name, {name for _, name, _ in model.functions})
     model.add_function(copy)
     for node in callers:
         with node.editing() as proto:

@@ -6,10 +6,9 @@ patched model's keeps it.
 
 from __future__ import annotations
 
-from itertools import count
-
 from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import quoted
+from onnxtext.graph.builder import numbered_name
 from onnxtext.graph.model import Model, Value
 from onnxtext.graph.renaming import rename_nodes
 from onnxtext.graph.versions import lists_constants
@@ -114,7 +113,6 @@ def part_functions(main: Model, other: Model) -> None:
 
 
 def _free(name: str, taken: set[str]) -> str:
-    numbered = (f"{name}_{number}" for number in count(2))
-    free = next(candidate for candidate in numbered if candidate not in taken)
+    free = numbered_name(name, taken)
     taken.add(free)
     return free

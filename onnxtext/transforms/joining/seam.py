@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from itertools import count
 from typing import NamedTuple
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import type_name
 from onnxtext.diagnostics import quoted
+from onnxtext.graph.builder import numbered_name
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.declared_dims import input_symbols, is_nameless, meaning_of
 from onnxtext.ops.dims import Dim, is_known
@@ -75,10 +75,7 @@ def align_symbols(main: Model, other: Model, links: list[Link]) -> list[str]:
     for symbol in [symbol for symbol in present if symbol in taken and symbol not in theirs]:
         if is_nameless(str(symbol)) or meaning_of(symbol, present) != symbol:
             continue
-        numbered = (f"{symbol}_{number}" for number in count(2))
-        theirs[symbol] = next(
-            name for name in numbered if name not in taken and name not in present
-        )
+        theirs[symbol] = numbered_name(symbol, {*taken, *present})
     substitute_symbols(other, theirs)
     for whose, changes in (("the", ours), ("the other model's", theirs)):
         changed = (pair for pair in changes.items() if pair[0] != pair[1])

@@ -98,3 +98,9 @@ def test_a_value_and_a_node_of_one_name_both_keep_their_known_problems():
     model = calling("[call] y = local.F(x)", (17, faulty))
     for more in ("", 'rename { kind: NODE regex: "call" to: "other" }'):
         assert not patched(model, "inline { }" + more).functions
+
+
+def test_a_name_that_is_not_utf8_gives_readable_names():
+    model = calling("[QQ] y = local.F(x)", (17, "F (a) => (b) { t = Neg(a) b = Abs(t) }"))
+    result = patched(model.SerializeToString().replace(b"QQ", b"Q\xff"), "inline { }")
+    assert result.graph.node[0].output == ["Q\ufffd/t"]
