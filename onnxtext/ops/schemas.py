@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext import native
 from onnxtext.codec.datatypes import type_name
-from onnxtext.diagnostics import quoted
+from onnxtext.diagnostics import abridged, quoted
 from onnxtext.graph.model import Node
 from onnxtext.protos import AttributeProto
 
@@ -158,7 +158,7 @@ def read_attribute(attribute: AttributeProto) -> Any:
 
 def spell_attribute(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{', '.join(map(spell_attribute, value[:16]))}]"
+        return f"[{abridged([*map(spell_attribute, value[:16])], 16, len(value))}]"
     if isinstance(value, int | float):
         return f"{value:g}" if isinstance(value, float) else str(value)
     return quoted(value) if isinstance(value, bytes) else "not set" if value is None else "another"

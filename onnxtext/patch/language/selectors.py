@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxtext.diagnostics import Error, Related, counted, did_you_mean, nearest, quoted
+from onnxtext.diagnostics import Error, Related, abridged, counted, did_you_mean, nearest, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value, plain_domain
 from onnxtext.ops.schemas import attribute_value, read_attribute, schema_of, spell_attribute
 from onnxtext.patch.language.definition import Block, block_of, defaulted, many, optional
@@ -97,7 +97,7 @@ class Selector(Block):
             ("out", self.output, node.outputs),
         ):
             if any(name not in names for name in wanted):
-                yield f"its {side}puts are [{', '.join(map(quoted, names[:8]))}]"
+                yield f"its {side}puts are [{abridged([*map(quoted, names)], 8)}]"
         if self.attrs:
             try:
                 yield from _attribute_differences(self.reader, self.attrs, node)

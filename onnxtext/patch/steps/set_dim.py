@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.diagnostics import counted, did_you_mean, quoted
+from onnxtext.diagnostics import abridged, counted, did_you_mean, quoted
 from onnxtext.graph.model import Value
 from onnxtext.ops.dims import Dims
 from onnxtext.ops.types import declared_type, read_dim, sizes_differ, spell_dims
@@ -57,8 +57,8 @@ class SetDim(ShapeStep):
         self.note_resized(edit, [n for n in types if types[n] != declared_type(main.declared[n])])
         if not places:
             symbols = dict.fromkeys(dim.dim_param for dim in symbolic_dims(edit.model))
-            listed = ", ".join(map(quoted, list(symbols)[:8])) or "none"
-            hint = did_you_mean(symbol, symbols) or f"the model has {listed}"
+            present = abridged([*map(quoted, symbols)], 8) or "none"
+            hint = did_you_mean(symbol, symbols) or f"the model has {present}"
             self.miss(f"there is no symbolic dim {quoted(symbol)}", "symbol", hint=hint)
         return (
             f"{quoted(symbol)} is now {spell_dims([self.to])[1:-1]}, in {counted(places, 'place')}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import Analysis
-from onnxtext.diagnostics import Error, Related, counted
+from onnxtext.diagnostics import Error, Related, counted, tallied
 from onnxtext.graph.builder import define_constant
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.conversion import Additions, NodeDraft, NotConvertible
@@ -59,9 +59,7 @@ def convert_draft(draft: Model, domain: str, target: int, whose: str = "") -> No
 
 
 def spell_changes(changed: Counter[str]) -> str:
-    kinds = [f"{count:,} {op_type}" for op_type, count in changed.most_common()]
-    listed = ", ".join(kinds[:6]) + (", ..." if len(kinds) > 6 else "")
-    return f"converted {listed}" if changed else "no node had to change"
+    return f"converted {tallied(changed, 6)}" if changed else "no node had to change"
 
 
 def _affected(model: Model, domain: str, target: int, as_recorded: bool) -> Iterator[NodeDraft]:
