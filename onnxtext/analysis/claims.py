@@ -17,7 +17,7 @@ from onnxtext.graph.model import Model, Node, Pinned, Scope, Value
 from onnxtext.ops.dims import is_known, same, symbols_in
 from onnxtext.ops.entries import is_number
 from onnxtext.ops.inference import Outcome
-from onnxtext.ops.table import entry_for, is_opaque, ruling_schema
+from onnxtext.ops.table import entry_for, is_opaque, is_unknown, ruling_schema
 from onnxtext.ops.types import (
     Entry,
     Fact,
@@ -99,7 +99,7 @@ class Claims(Analysis):
 
     def assume_unchanged(self, node: Node) -> None:
         """If nothing is known of an edited node's operator, let its outputs keep their types."""
-        if is_opaque(ruling_schema(node)) and not self.model.function_of(node):
+        if is_unknown(node, ruling_schema(node)):
             for frame in self._indexed().get(node.scope, ())[:1]:
                 for name in node.outputs:
                     if (fact := frame.facts.get(name)) and fact.type:
@@ -167,8 +167,8 @@ class Claims(Analysis):
 
     def _outputs(self, frame: Frame, node: Node, outcome: Outcome) -> Sequence[Fact]:
         if self._follows_origins and not frame.calls:
-            is_unknown = is_opaque(outcome.operator.schema) and not self.model.function_of(node)
-            self._origins.note(node, outcome.operator, is_unknown=is_unknown)
+            operator = outcome.operator
+            self._origins.note(node, operator, is_unknown=is_unknown(node, operator.schema))
         if self._former is None or frame.calls:
             return super()._outputs(frame, node, outcome)
         former = self._former_frame(frame)
@@ -216,7 +216,7 @@ class Claims(Analysis):
     ) -> _Doubt | None:
         inputs = map(node.scope.find, node.inputs if self._behind_opaque else ())
         doubts = [self._behind_opaque[it] for it in inputs if it and it in self._behind_opaque]
-        if last and is_opaque(outcome.operator.schema) and not self.model.function_of(node):
+        if last and is_unknown(node, outcome.operator.schema):
             pairs = zip(last.inputs, outcome.inputs, strict=False)
             types = [(old.type, new.type) for old, new in pairs if old and old.type and new]
             moved = frozenset(it for pair in types for it in _moved_symbols(*pair))

@@ -65,8 +65,7 @@ def definition_of(value: Value) -> Place:
 
 
 def opset_notes(node: Node) -> list[Related]:
-    spellings = (node.domain,) if node.domain else ("", "ai.onnx")
-    entries = [entry for entry in node.scope.opset_imports if entry.domain in spellings]
+    entries = node.scope.imports_of(node.domain)
     spans = (node.scope.model.span(entry, "version") for entry in entries[-1:])
     return [Related("the opset is set here", span) for span in spans if span]
 

@@ -44,7 +44,13 @@ from onnxtext.diagnostics import (
     quoted,
 )
 from onnxtext.graph.model import Form, Model, Node, Scope
-from onnxtext.ops.schemas import EXPERIMENTAL, RUNTIME_DOMAINS, is_from_runtime, schema_of
+from onnxtext.ops.schemas import (
+    EXPERIMENTAL,
+    RUNTIME_DOMAINS,
+    SINGLE_FIELDS,
+    is_from_runtime,
+    schema_of,
+)
 from onnxtext.protos import AttributeProto, TensorProto
 
 UNCHECKED = Code(
@@ -53,7 +59,7 @@ UNCHECKED = Code(
     "warning",
 )
 
-_SCALAR_FIELDS = {AttributeProto.INT: "i", AttributeProto.FLOAT: "f", AttributeProto.STRING: "s"}
+_SCALARS = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.STRING)
 _WITHOUT_TENSORS = (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.GRAPH)
 _STRANDING = {
     code.name
@@ -137,11 +143,11 @@ def _check_contents(findings: Findings, scope: Scope, *, ask_onnx: bool) -> None
         reported = len(findings.diagnostics)
         for index, attribute in enumerate(node.proto.attribute[:]):
             kind = attribute.type
-            if kind in _SCALAR_FIELDS and not attribute.HasField(_SCALAR_FIELDS[kind]):
+            if kind in _SCALARS and not attribute.HasField(SINGLE_FIELDS[kind]):
                 check_value_given(findings, node, index, attribute)
             elif kind in (AttributeProto.STRING, AttributeProto.STRINGS):
                 check_option(findings, node, index, attribute)
-            elif kind not in _SCALAR_FIELDS and kind not in _WITHOUT_TENSORS:
+            elif kind not in _SCALARS and kind not in _WITHOUT_TENSORS:
                 for tensor, place in tensors_in(node, index, attribute):
                     check_tensor(findings, tensor, place, ask_onnx=ask_onnx)
         if len(findings.diagnostics) == reported and node not in findings.masked:

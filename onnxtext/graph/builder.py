@@ -62,11 +62,11 @@ def add_constant(scope: Scope, wanted_name: str, tensor: TensorProto) -> str:
     return named.name
 
 
-def define_constant(scope: Scope, tensor: TensorProto) -> None:
+def define_constant(scope: Scope, tensor: TensorProto, *, as_node: bool = False) -> None:
     """Add a constant under the tensor's own name."""
     scope.model.skeleton.set_aside(tensor)
     scope.model.take_name(tensor.name)
-    if home := home_of_constants(scope):
+    if not as_node and (home := home_of_constants(scope)):
         home.add_initializer(tensor)
     else:
         node = make_node("Constant", [], [tensor.name], value=tensor)

@@ -311,12 +311,15 @@ class Scope:
         root = self.root.proto
         return (root if isinstance(root, FunctionProto) else self.model.proto).opset_import
 
-    def opset(self, domain: str = "") -> int | None:
+    def imports_of(self, domain: str) -> list[Any]:
+        """The entries that import a domain, however they spell it. The last one counts."""
         spellings = ("", "ai.onnx") if domain in ("", "ai.onnx") else (domain,)
-        versions = [entry.version for entry in self.opset_imports if entry.domain in spellings]
-        if not versions and not domain and lacks_imports(self.model.proto):
-            return 1
-        return versions[-1] if versions else None
+        return [entry for entry in self.opset_imports if entry.domain in spellings]
+
+    def opset(self, domain: str = "") -> int | None:
+        if entries := self.imports_of(domain):
+            return entries[-1].version  # type: ignore[no-any-return]
+        return 1 if not domain and lacks_imports(self.model.proto) else None
 
     def defines(self, name: str) -> bool:
         return name in self.producers or name in self.initializers or name in self.input_names

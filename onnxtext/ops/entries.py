@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any
 
-from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, INT32, INT64
+from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, INT32, INT64, LARGEST_FLOAT
 from onnxtext.ops.dims import (
     Dim,
     Expression,
@@ -35,7 +35,6 @@ ValueRule = Callable[[NodeView, Sizes], Iterable[Entry] | None]
 
 _INTEGER_LIMITS = {INT32: 1 << 31, INT64: 1 << 63}
 _SAFE_FACTORS = {INT32: 1 << 30, INT64: 1 << 62, FLOAT: 1 << 23, DOUBLE: 1 << 52}
-_LARGEST_FLOAT = 3.4028234663852886e38
 
 
 def is_number(entry: Entry) -> bool:
@@ -61,7 +60,7 @@ def converted_entry(entry: Entry, elem: int) -> Entry:
     if elem == DOUBLE:
         return float(entry)
     if elem == FLOAT:
-        fits = abs(entry) <= _LARGEST_FLOAT
+        fits = abs(entry) <= LARGEST_FLOAT
         return float(struct.unpack("f", struct.pack("f", entry))[0]) if fits else None
     limit = _INTEGER_LIMITS[elem]
     return int(entry) if -limit <= entry < limit else None

@@ -15,7 +15,7 @@ from onnxtext.ops.dims import Dim, as_size, at_most, is_resized
 from onnxtext.ops.entries import converted_entry
 from onnxtext.ops.entry import OperatorEntry
 from onnxtext.ops.old_crashes import crash_reason
-from onnxtext.ops.schemas import is_from_runtime
+from onnxtext.ops.schemas import formal_at, is_from_runtime
 from onnxtext.ops.table import entry_for
 from onnxtext.ops.types import (
     TRACKED_ENTRIES,
@@ -265,6 +265,6 @@ def _constrained_types(schema: OpSchema, node: NodeProto, inputs: Inputs) -> lis
     if node.op_type == "Cast":
         elems["T2"] = next((item.i for item in node.attribute if item.name == "to"), 0)
     formals = schema.outputs
-    variables = [formals[min(slot, len(formals) - 1)].type_str for slot in range(len(node.output))]
+    variables = [formal_at(formals, slot).type_str for slot in range(len(node.output))]
     found = (elems.get(variable) or _TENSOR_TYPES.get(variable) for variable in variables)
     return [ValueType(elem, None) if elem else None for elem in found]

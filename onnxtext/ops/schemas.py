@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnxtext import native
 from onnxtext.codec.datatypes import type_name
@@ -15,6 +15,7 @@ from onnxtext.protos import AttributeProto
 if TYPE_CHECKING:
     from onnx.defs import OpSchema
 
+T = TypeVar("T")
 
 SINGLE_FIELDS = {
     AttributeProto.FLOAT: "f",
@@ -108,7 +109,7 @@ def default_attribute(schema: OpSchema | None, name: str) -> AttributeProto | No
     return default if default.type else None
 
 
-def formal_at(formals: Sequence[OpSchema.FormalParameter], slot: int) -> OpSchema.FormalParameter:
+def formal_at(formals: Sequence[T], slot: int) -> T:
     """The last of a schema's inputs or outputs may stand for any number of them."""
     return formals[min(slot, len(formals) - 1)]
 

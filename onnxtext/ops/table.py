@@ -85,3 +85,8 @@ def ruling_schema(node: Node) -> OpSchema | None:
 def is_opaque(schema: OpSchema | None) -> bool:
     """Whether neither the table nor onnx can say anything of an operator's shapes."""
     return schema is None or (is_from_runtime(schema) and entry_for(schema).shape is None)
+
+
+def is_unknown(node: Node, schema: OpSchema | None) -> bool:
+    """Whether a node's operator is opaque, and no function of the model spells it out."""
+    return is_opaque(schema) and not node.scope.model.function_of(node)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, INT32, INT64, type_name
 from onnxtext.codec.weights.skeleton import Skeleton
+from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import Stored
 from onnxtext.ops.dims import Dim, Dims, Expression, is_known, same
 from onnxtext.protos import SparseTensorProto, TensorShapeProto, TypeProto, ValueInfoProto
@@ -101,6 +102,11 @@ def tensor_fact(tensor: Stored | None, skeleton: Skeleton) -> Fact:
 
 def spell_dims(dims: Iterable[Dim]) -> str:
     return "[" + ", ".join("?" if dim is None else str(dim) for dim in dims) + "]"
+
+
+def spell_dim(dim: Dim) -> str:
+    """One that stands alone in a message."""
+    return quoted(dim) if isinstance(dim, str) else "?" if dim is None else str(dim)
 
 
 def read_dim(dimension: TensorShapeProto.Dimension) -> Dim:

@@ -83,7 +83,7 @@ def other_operators(model: Model, allowed: Collection[str]) -> Iterator[Offender
 def newer_opsets(model: Model, limit: int) -> Iterator[Offender]:
     for scope in (model.main, *model.functions.values()):
         if (opset := scope.opset()) is not None and opset > limit:
-            entry = [it for it in scope.opset_imports if it.domain in ("", "ai.onnx")][-1:]
+            entry = scope.imports_of("")[-1:]
             span = model.span(entry[0], "version") if entry else None
             message = f"{scope.path or 'the model'} has opset {opset}"
             yield Offender("import", f"an opset above {limit}", message, scope.path, span)

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.datatypes import BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, STRING, type_name
+from onnxtext.codec.datatypes import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    FLOATS,
+    STRING,
+    type_name,
+)
 from onnxtext.codec.tensors import make_tensor
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.builder import derived_name
@@ -12,8 +20,6 @@ from onnxtext.ops.schemas import allows, attribute_value, schema_at
 from onnxtext.protos import TensorProto
 from onnxtext.transforms.tidying import opset_for
 
-FLOATS = frozenset({FLOAT16, FLOAT, DOUBLE})
-ALL_FLOATS = FLOATS | {BFLOAT16}
 INTEGERS = frozenset(
     datatypes.NUMBERS[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)
 )

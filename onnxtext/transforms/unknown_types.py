@@ -7,7 +7,7 @@ from typing import NoReturn
 from onnxtext.analysis.claims import Claims
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Value
-from onnxtext.ops.table import is_opaque, ruling_schema
+from onnxtext.ops.table import is_unknown, ruling_schema
 from onnxtext.ops.types import is_complete
 from onnxtext.transforms.refusals import refuse
 
@@ -21,7 +21,7 @@ def refuse_unknown(value: Value, hint: str) -> NoReturn:
     node = origin.producer
     if node is None:
         cause = f"the input {quoted(origin.name)} declares none"
-    elif is_opaque(ruling_schema(node)) and not model.function_of(node):
+    elif is_unknown(node, ruling_schema(node)):
         cause = f"ONNX does not know the operator {quoted(node.op_type)}"
     elif failure := Claims.of(model).failure_of(node):
         cause = f"inference fails on the way ({failure})"

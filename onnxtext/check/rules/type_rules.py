@@ -21,7 +21,7 @@ from onnxtext.codec.datatypes import NAMES, type_name
 from onnxtext.diagnostics import Code, Related, counted, joined, quoted
 from onnxtext.graph.hints import selector_of, set_node_step, within_clause
 from onnxtext.graph.model import Node, Scope, Value
-from onnxtext.ops.schemas import allows, histories, schema_of
+from onnxtext.ops.schemas import allows, formal_at, histories, schema_of
 from onnxtext.ops.types import (
     ValueType,
     contradicts,
@@ -79,7 +79,7 @@ def _misfits(
     for slot, given in enumerate(map(types.type_of, values) if formals else ()):
         if given is None or not given.elem:
             continue
-        formal = formals[min(slot, len(formals) - 1)]
+        formal = formal_at(formals, slot)
         if not allows(schema, formal, given.elem):
             allowed = [number for number in NAMES if allows(schema, formal, number)]
             found.append(WrongType(side, slot, formal.name, given.elem, allowed))

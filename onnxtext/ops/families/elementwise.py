@@ -10,12 +10,13 @@ from math import inf, pi, sqrt
 from typing import Any
 
 from onnxtext.codec.datatypes import (
-    BFLOAT16,
+    ALL_FLOATS,
     DOUBLE,
     FLOAT,
     FLOAT16,
     INT32,
     INT64,
+    LARGEST_FLOAT16,
     NUMBERS,
     STRING,
     UINT8,
@@ -59,7 +60,6 @@ from onnxtext.ops.entry import ALL_SLOTS, OperatorEntry, Scaling, Shapes, rows
 from onnxtext.ops.types import UNKNOWN, Entry, Ratio, ValueType, contradicts
 from onnxtext.ops.view import NodeView
 
-_LARGEST_FLOAT16 = 65504.0
 _LARGEST_EXACT_DIVISOR = 1024
 
 
@@ -223,7 +223,7 @@ def _selu_defaults(node: NodeDraft) -> None:
 def _bounds_to_inputs(node: NodeDraft) -> None:
     for slot, name in enumerate(("min", "max"), 1):
         if name in node.attributes and node.elem() == FLOAT16:
-            node.set(**{name: max(-_LARGEST_FLOAT16, min(node.attribute(name), _LARGEST_FLOAT16))})
+            node.set(**{name: max(-LARGEST_FLOAT16, min(node.attribute(name), LARGEST_FLOAT16))})
         if name in node.attributes:
             to_input(node, name, slot, node.elem())
 
@@ -272,7 +272,7 @@ def _ratio_to_attribute(node: NodeDraft) -> None:
 
 
 def _floored_floats(node: NodeDraft) -> None:
-    if not node.attribute("fmod") and node.elem() in (FLOAT, DOUBLE, FLOAT16, BFLOAT16):
+    if not node.attribute("fmod") and node.elem() in ALL_FLOATS:
         raise NotConvertible("it has fmod: 0 on floating-point numbers")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
-from onnxtext.codec.datatypes import DOUBLE, FLOAT, FLOAT16, INT32, INT64, UINT8
+from onnxtext.codec.datatypes import FLOATS, INT32, INT64, UINT8
 from onnxtext.ops.batching.changes import (
     Option,
     Repeat,
@@ -322,7 +322,6 @@ def _pad_mode(node: NodeDraft) -> None:
     forbid(node, "mode", b"wrap")
 
 
-_FLOATS = {FLOAT16, FLOAT, DOUBLE}
 _MOVER = OperatorEntry(moved_slots=[0])
 _REPEATER = _MOVER._replace(size_slots=[1], repeats_slot=1, is_idle=lambda node: True)
 
@@ -374,7 +373,7 @@ ROWS = [
             # onnx's inference reads the axes as INT64, whatever the schema says.
             takes_type=lambda node, elem: elem != INT32 or not node.has_input(3),
             moved_slots=[0, 2],
-            moved_types={*_FLOATS, UINT8, INT32, INT64},
+            moved_types={*FLOATS, UINT8, INT32, INT64},
             options={"mode": "constant reflect edge wrap"},
             upgrades={11: _pads_to_inputs},
             downgrades={11: _pads_to_attributes, 18: _pad_axes, 19: _pad_mode},
@@ -386,7 +385,7 @@ ROWS = [
             shape=_shuffle_shape,
             batch=leading(0),
             family="layer",
-            moved_types={*_FLOATS, UINT8},
+            moved_types={*FLOATS, UINT8},
             options={"mode": "DCR CRD"},
         ),
     ),

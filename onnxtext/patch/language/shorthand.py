@@ -17,7 +17,7 @@ from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Diagnostic, Error, near_miss, nearest, quoted, raise_errors
 from onnxtext.graph.builder import add_constant
 from onnxtext.graph.model import Scope, plain_domain
-from onnxtext.ops.schemas import history_of, is_from_runtime, schema_at
+from onnxtext.ops.schemas import LIST_FIELDS, SINGLE_FIELDS, history_of, is_from_runtime, schema_at
 from onnxtext.patch.language.definition import BAD_STEP
 from onnxtext.patch.language.kinds import LITERAL, TEXT
 from onnxtext.patch.language.reader import Kind, Reader
@@ -36,16 +36,6 @@ M = TypeVar("M", bound=Message)
 
 NODE_SHORTHAND = ("inputs", "attrs")
 TENSOR_SHORTHAND = ("values", "file")
-
-_ATTRIBUTE_FIELDS = {
-    "FLOAT": "f",
-    "INT": "i",
-    "STRING": "s",
-    "TENSOR": "t",
-    "GRAPH": "g",
-    "SPARSE_TENSOR": "sparse_tensor",
-    "TYPE_PROTO": "tp",
-}
 
 
 class Template(Generic[M]):
@@ -250,8 +240,8 @@ class Expander(Encoder):
         single = kind.removesuffix("S")
         if kind == single and len(values) != 1:
             raise Error(BAD_STEP(f"{first.name} takes one value", first.name_span(self.source)))
-        field = ATTRIBUTE.by_name[_ATTRIBUTE_FIELDS.get(kind, kind.lower())]
         attribute = AttributeProto(name=first.name, type=kind)
+        field = ATTRIBUTE.by_name[(SINGLE_FIELDS | LIST_FIELDS)[attribute.type]]
         for item in values:
             value = self._attribute_value(item, single, field.message)
             if field.repeated:

@@ -251,13 +251,13 @@ class Amend(Step):
         changes: list[_Change] = [*self.set_, *self.drop, *self.add, *self.move]
         changes.sort(key=lambda change: change.block.start)
         root, plan, names = Place(skeleton, model.proto), _Plan(), set[str]()
-        # Steps now declare shapes more exactly than when such a patch was written.
+        # A patch of format 1 expects vaguer shapes than those that its steps declare.
         root.ignores_shapes = self.reader.version == 1 and edit.has_inferred
         for change in changes:
             try:
                 change.plan(root.follow(change.path), plan)
             except Error as error:
-                # The shape that the recording met is gone, and a more exact one stands there.
+                # A more exact shape stands in place of the expected one.
                 if not (
                     root.ignores_shapes
                     and change.is_about_shape

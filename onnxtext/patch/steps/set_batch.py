@@ -7,7 +7,7 @@ from onnxtext.ops.batching.changes import Obstacle
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.declared_dims import is_nameless
 from onnxtext.ops.dims import Dim, Dims
-from onnxtext.ops.types import spell_dims
+from onnxtext.ops.types import spell_dim, spell_dims
 from onnxtext.patch.language.definition import Step, defaulted, many, required
 from onnxtext.patch.language.kinds import DIM, INTEGER
 from onnxtext.patch.language.value_patterns import FED_INPUTS
@@ -70,9 +70,9 @@ class BatchChange:
         leader = next(iter(axes))
         old = shapes[leader][axes[leader]]
         if isinstance(new, int) and all(shapes[name][axis] == new for name, axis in axes.items()):
-            return f"the batch is {_spell(new)} already"
+            return f"the batch is {spell_dim(new)} already"
         self._require_unused_symbol(shapes, axes)
-        story = f"from {_spell(old)} to {_spell(new)}"
+        story = f"from {spell_dim(old)} to {spell_dim(new)}"
         if not isinstance(old, int):
             batch = OpenBatch(edit, shapes, axes)
             if batch.works_at(new):
@@ -144,10 +144,6 @@ class BatchChange:
                 ):
                     message = f"{quoted(dim)} is already the size of axis {axis} of {quoted(name)}"
                     self.step.refuse(message, "to", hint="choose another symbol")
-
-
-def _spell(dim: Dim) -> str:
-    return quoted(dim) if isinstance(dim, str) else spell_dims([dim])[1:-1]
 
 
 def _listed(names: list[str]) -> str:

@@ -3,14 +3,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from onnxtext.codec.datatypes import INT32, INT64, type_name
+from onnxtext.codec.datatypes import ALL_FLOATS, INT32, INT64, type_name
 from onnxtext.diagnostics import abridged, counted, listed
 from onnxtext.graph.constants import DROP_DEFAULTS, has_default
 from onnxtext.graph.model import Node, Value
 from onnxtext.patch.language.definition import Step, defaulted, many, required
 from onnxtext.patch.language.kinds import BOOLEAN, TYPE
 from onnxtext.patch.language.selectors import SELECTOR, Count
-from onnxtext.transforms.casts import ALL_FLOATS, can_cast
+from onnxtext.transforms.casts import can_cast
 from onnxtext.transforms.edit import Edit
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from onnxtext.analysis.claims import Claims
-from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, type_name
+from onnxtext.codec.datatypes import ALL_FLOATS, type_name
 from onnxtext.diagnostics import Code, abridged, counted, listed, quoted
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Node, Value
@@ -24,8 +24,6 @@ from onnxtext.transforms.unknown_types import refuse_unknown
 UNSCALED_CAST = Code(
     "unscaled-cast", "`set_type` casts to integers beside a node that quantizes.", "warning"
 )
-
-_FLOATS = (FLOAT, FLOAT16, BFLOAT16, DOUBLE)
 
 
 class SetType(Step):
@@ -94,7 +92,7 @@ class SetType(Step):
             edit.details.append(f"removed, as it has nothing left to do: {cast}")
         if unchanged := list(fold_names(node.path for node in change.unchanged)):
             edit.details.append(f"still using {type_name(old)}: {abridged(unchanged, 8)}")
-        if old in _FLOATS and self.to not in _FLOATS:
+        if old in ALL_FLOATS and self.to not in ALL_FLOATS:
             self._warn_of_scales(edit, values, change.unchanged)
         carriers, casts = len(change.carriers), change.added_casts
         through = f", through {counted(carriers, 'node')}" if carriers else ""
@@ -107,7 +105,7 @@ class SetType(Step):
         for node in (it for it in border if it.scope is main and it.inputs and it.outputs):
             entry, source = entry_of(node), node.input(0)
             if entry.scaling is Scaling.QUANTIZATION and entry.family == "elementwise" and source:
-                is_quantizing = facts.fact_of(source).elem in _FLOATS
+                is_quantizing = facts.fact_of(source).elem in ALL_FLOATS
                 side, name = (
                     ("inputs", node.outputs[0]) if is_quantizing else ("outputs", source.name)
                 )

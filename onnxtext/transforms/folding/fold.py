@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.graph.builder import define_constant, home_of_constants, make_node
+from onnxtext.graph.builder import define_constant, home_of_constants
 from onnxtext.graph.model import Node, Value
 from onnxtext.graph.topological_order import nested_order
 from onnxtext.ops.dims import same
@@ -125,12 +125,7 @@ class Folding:
         tensor = TensorProto()
         tensor.CopyFrom(constant)
         tensor.name = value.name
-        if _needs_nodes(value):
-            self._model.skeleton.set_aside(tensor)
-            proto = make_node("Constant", [], [value.name], value=tensor)
-            value.scope.add_node(proto, before=next(iter(value.scope.nodes), None))
-        else:
-            define_constant(value.scope, tensor)
+        define_constant(value.scope, tensor, as_node=_needs_nodes(value))
 
 
 def _needs_nodes(value: Value) -> bool:

@@ -17,7 +17,7 @@ from onnxtext.ops.types import (
     contradicts,
     innermost,
     map_dims,
-    spell_dims,
+    spell_dim,
     written,
 )
 from onnxtext.transforms.declarations import declare
@@ -64,7 +64,7 @@ def align_symbols(main: Model, other: Model, links: list[Link]) -> list[str]:
             elif isinstance(wanted, int) and not isinstance(given, int):
                 source, sink = (quoted(value.name) for value in link)
                 notes.append(
-                    f"{source} has the dim {_spell_dim(given)} where {sink} took only {wanted}"
+                    f"{source} has the dim {spell_dim(given)} where {sink} took only {wanted}"
                 )
     substitute_symbols(main, ours)
     theirs = {
@@ -79,12 +79,8 @@ def align_symbols(main: Model, other: Model, links: list[Link]) -> list[str]:
     substitute_symbols(other, theirs)
     for whose, changes in (("the", ours), ("the other model's", theirs)):
         changed = (pair for pair in changes.items() if pair[0] != pair[1])
-        notes += [f"{whose} dim {quoted(old)} is now {_spell_dim(new)}" for old, new in changed]
+        notes += [f"{whose} dim {quoted(old)} is now {spell_dim(new)}" for old, new in changed]
     return notes
-
-
-def _spell_dim(dim: Dim) -> str:
-    return quoted(dim) if isinstance(dim, str) else spell_dims([dim])[1:-1]
 
 
 def pass_sizes_on(links: list[Link]) -> None:

@@ -161,8 +161,7 @@ def _write_back(first: NodeDraft) -> bool:
 
 
 def _set_import(root: Scope, domain: str, version: int) -> None:
-    spellings = (domain,) if domain else ("", "ai.onnx")
-    entries = [entry for entry in root.opset_imports if entry.domain in spellings]
+    entries = root.imports_of(domain)
     for entry in entries:
         entry.version = version
     if not entries and not root.is_function:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtext.codec.datatypes import type_name
 from onnxtext.ops.conversion import Conversion, NodeDraft, NotConvertible
-from onnxtext.ops.schemas import EXPERIMENTAL, allowed_types, onnx_schema_at
+from onnxtext.ops.schemas import EXPERIMENTAL, allowed_types, formal_at, onnx_schema_at
 from onnxtext.ops.table import NO_ENTRY, entry_for
 from onnxtext.ops.types import ValueType, unwrap
 from onnxtext.ops.view import Misfit
@@ -152,7 +152,7 @@ def _check_types(draft: NodeDraft, schema: OpSchema) -> None:
         for slot, name in enumerate(names):
             found = draft.fact_of(name).type if name else None
             spelt = _spell(found)
-            if found and spelt and spelt not in formals[min(slot, len(formals) - 1)]:
+            if found and spelt and spelt not in formal_at(formals, slot):
                 kind = found if found.other else type_name(found.elem)
                 hint = "choose an opset that has it, or first insert Casts to another type"
                 raise NotConvertible(f"{draft.op_type} has no {kind} there", hint)

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.codec.datatypes import BOOL, INT32, INT64, element_count
+from onnxtext.codec.datatypes import ALL_FLOATS, BOOL, INT32, INT64, element_count
 from onnxtext.codec.weights.arrays import Limits
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import stored_tensor
@@ -17,7 +17,7 @@ from onnxtext.ops.schemas import attribute_value, is_from_runtime
 from onnxtext.ops.table import NO_ENTRY
 from onnxtext.ops.view import NodeView
 from onnxtext.protos import SparseTensorProto, TensorProto
-from onnxtext.transforms.casts import ALL_FLOATS, INTEGERS
+from onnxtext.transforms.casts import INTEGERS
 from onnxtext.transforms.liveness import inputs_of, outputs_of
 from onnxtext.transforms.precision.magnitudes import (
     ADDING,

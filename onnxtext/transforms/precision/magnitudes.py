@@ -10,7 +10,16 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, INT32
+from onnxtext.codec.datatypes import (
+    ALL_FLOATS,
+    BFLOAT16,
+    DOUBLE,
+    FLOAT,
+    FLOAT16,
+    INT32,
+    LARGEST_FLOAT,
+    LARGEST_FLOAT16,
+)
 from onnxtext.ops.entry import OperatorEntry, Scaling
 from onnxtext.ops.view import NodeView
 
@@ -56,9 +65,9 @@ class Capacity(NamedTuple):
         return 0 < abs(abs(number) - 1) < 1 / (self.coarse * 10)
 
 
-_FLOAT = Capacity(3.4028234663852886e38, 2.0**120, 2.0**-126, 2.0**-126, 2.0**18)
+_FLOAT = Capacity(LARGEST_FLOAT, 2.0**120, 2.0**-126, 2.0**-126, 2.0**18)
 CAPACITIES = {
-    FLOAT16: Capacity(65504.0, 2.0**10, 2.0**-16, 2.0**-20, 2.0**5, holds_counts=False),
+    FLOAT16: Capacity(LARGEST_FLOAT16, 2.0**10, 2.0**-16, 2.0**-20, 2.0**5, holds_counts=False),
     BFLOAT16: _FLOAT._replace(largest=3.3895313892515355e38, coarse=2.0**4, holds_counts=False),
     FLOAT: _FLOAT,
     DOUBLE: Capacity(math.inf, math.inf, 0, 0, math.inf),
@@ -103,7 +112,7 @@ def result_of(
 ) -> Magnitude:
     """That of an output of type `elem`. `operands` are the inputs that hold data."""
     merged, first = widest(operands), operands[0]
-    scaling, is_integer = entry.scaling, elem not in (FLOAT, FLOAT16, BFLOAT16, DOUBLE)
+    scaling, is_integer = entry.scaling, elem not in ALL_FLOATS
 
     def sized(high: float, low: float, epsilon: float = math.inf) -> Magnitude:
         # A number that has left even the range of a double is as wide as can be.

@@ -7,7 +7,7 @@ from math import copysign, frexp, isclose
 from typing import Any
 
 from onnxtext.analysis.walk import Analysis
-from onnxtext.codec.datatypes import BFLOAT16, DOUBLE, FLOAT, FLOAT16, INT32, INT64
+from onnxtext.codec.datatypes import ALL_FLOATS, INT32, INT64
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.constants import numbers_of
 from onnxtext.graph.model import Node, Value
@@ -275,7 +275,7 @@ def _few_numbers(value: Value | None, fact: Fact) -> list[float] | None:
     """The walk has no data for narrow floats, nor for a list that is as long as a followed axis."""
     most = _MOST_OFFSETS if fact.elem in (INT32, INT64) else _MOST_NUMBERS
     is_short = fact.dims is not None and at_most(new_size(product(fact.dims)), most)
-    is_number = fact.elem in (FLOAT16, BFLOAT16, FLOAT, DOUBLE, INT32, INT64)
+    is_number = fact.elem in (*ALL_FLOATS, INT32, INT64)
     is_fixed = not any(map(has_changed, fact.dims or ()))
     return numbers_of(value, or_default=True) if is_short and is_number and is_fixed else None
 
