@@ -13,7 +13,7 @@ from onnxtext.graph.model import Model, Node, Scope, Value
 
 def sources_of(node: Node) -> Iterator[Value]:
     """The values that a node reads, and those that its subgraphs give it."""
-    names = node.inputs + names_in_attributes(node)
+    names = node.inputs + names_in_attributes(node) if node.proto.domain else node.inputs
     yield from filter(None, map(node.scope.find, names))
     for subgraph in node.subgraphs:
         yield from results_of(subgraph)
