@@ -20,7 +20,7 @@ from onnxtext.graph.topological_order import dependency_order
 from onnxtext.ops.dims import Expression, is_known
 from onnxtext.ops.types import Fact, Ratio
 from onnxtext.protos import TensorProto
-from onnxtext.review.spelling import FEW, data_digest, tensor_type, tensor_values
+from onnxtext.review.spelling import FEW, tensor_digest, tensor_type, tensor_values
 
 if TYPE_CHECKING:
     from onnxtext.analysis.walk import Analysis
@@ -88,7 +88,7 @@ class FixedValues(dict[Value, Fixed]):
             data: Hashable = tuple(
                 frozenset(it.terms.items()) if isinstance(it, Expression) else it for it in sizes
             )
-            data = data or data_digest(self.model.skeleton, tensor) or source
+            data = data or tensor_digest(self.model.skeleton, tensor) or source
             self._keys[source] = tensor.data_type, tuple(tensor.dims), data
         return self._keys[source]
 

@@ -85,7 +85,7 @@ def reads_of(node: Node) -> list[Value | None]:
     return [*map(node.scope.find, (*node.inputs, *captured))]
 
 
-def data_reference(tensor: TensorProto) -> Hashable:
+def data_reference(tensor: TensorProto) -> tuple[tuple[str, str], ...]:
     return tuple((entry.key, entry.value) for entry in tensor.external_data)
 
 

@@ -83,7 +83,7 @@ def spell_tensor(skeleton: Skeleton, tensor: TensorProto) -> str:
     return " ".join(filter(None, [tensor_type(tensor), tensor_values(skeleton, tensor)]))
 
 
-def data_digest(skeleton: Skeleton, tensor: TensorProto) -> str:
+def tensor_digest(skeleton: Skeleton, tensor: TensorProto) -> str:
     """Empty if the data is not at hand."""
     try:
         return skeleton.digest(tensor)
@@ -101,7 +101,7 @@ def data_digest(skeleton: Skeleton, tensor: TensorProto) -> str:
 
 def fingerprint(skeleton: Skeleton, message: Any) -> str:
     """Stands for all that an abridged spelling leaves out, the data of tensors included."""
-    digests = [data_digest(skeleton, tensor).encode() for tensor in tensors_in(message)]
+    digests = [tensor_digest(skeleton, tensor).encode() for tensor in tensors_in(message)]
     return "#" + digest_of([HANDLE.sub(b"", message.SerializeToString()), *digests])[:8]
 
 

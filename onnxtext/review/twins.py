@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
 from itertools import zip_longest
 
 from onnxtext.graph.model import Value
-from onnxtext.review.pairing import reads_of
+from onnxtext.review.pairing import Digests, reads_of
+from onnxtext.review.sameness import data_key, node_key
 
 
 def twin_parts(
-    first: Value | None, second: Value | None, data_of: Callable[[Value | None], Hashable]
+    first: Value | None, second: Value | None, digests: Digests | None = None
 ) -> list[Value] | None:
-    """What two values are made of, up to where they meet. None unless they are made alike.
-
-    `data_of` is equal for equal constants, and None for other values.
-    """
+    """What two values are made of, up to where they meet. None unless they are made alike."""
     pending, seen = [(first, second)], {(first, second)}
     for a, b in pending:
-        if a == b or ((data := data_of(a)) and data == data_of(b)):
+        if a == b or ((data := data_key(a, digests)) and data == data_key(b, digests)):
             continue
-        if not (a and b and a.producer and b.producer and a.producer.form == b.producer.form):
+        if not (a and b and a.producer and b.producer):
+            return None
+        is_same_slot = a.producer.outputs.index(a.name) == b.producer.outputs.index(b.name)
+        if not is_same_slot or node_key(a.producer, digests) != node_key(b.producer, digests):
             return None
         couples = dict.fromkeys(zip_longest(reads_of(a.producer), reads_of(b.producer)))
         pending += [couple for couple in couples if couple not in seen]

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 
 from onnxtext.analysis.frames import Reach
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.datatypes import INT32, INT64, element_count
-from onnxtext.diagnostics import Error
 from onnxtext.graph.constants import constant_of, numbers_of
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.schemas import schema_of
 from onnxtext.ops.table import entry_of
 from onnxtext.review.pairing import Pairing
+from onnxtext.review.sameness import data_key, operation_key
 from onnxtext.transforms.liveness import results_of
 
 _LEAST_LIMIT = 8
@@ -108,7 +107,7 @@ class Changes:
     def _is_changed(self, node: Node) -> bool:
         twin = self._nodes.get(node)
         if twin and node.op_type == twin.op_type == "Constant" and node.outputs and twin.outputs:
-            return _data_of(node.output()) != _data_of(twin.output())
+            return data_key(node.output()) != data_key(twin.output())
         if twin is None or self._has_other_form(node):
             return True
         slots = range(max(len(node.inputs), len(twin.inputs)))
@@ -118,7 +117,8 @@ class Changes:
         twin = self._nodes.get(node)
         if twin is None or schema_of(twin) is not schema_of(node):
             return True
-        return twin.form[:3] != node.form[:3] or set(twin.form[3:]) != set(node.form[3:])
+        # The nodes in subgraphs and functions have twins of their own.
+        return operation_key(twin) != operation_key(node)
 
     def _gives_others(self, scope: Scope) -> bool:
         twin = self._scopes.get(scope)
@@ -130,8 +130,8 @@ class Changes:
     def are_alike(self, value: Value | None, twin: Value | None) -> bool:
         if value is None or twin is None:
             return value is twin
-        data = _data_of(value)
-        return data == _data_of(twin) and (bool(data) or self._values.get(value) == twin)
+        data = data_key(value)
+        return data == data_key(twin) and (bool(data) or self._values.get(value) == twin)
 
 
 def _integers(value: Value | None) -> list[int]:
@@ -154,14 +154,3 @@ def _needed(
             for body in (*node.subgraphs, node.scope.model.function_of(node)):
                 pending += results_of(body) if body and body not in skipped else ()
     return nodes
-
-
-def _data_of(value: Value) -> tuple[object, ...]:
-    """What identifies the data of a constant or a default. Empty for any other value."""
-    tensor = constant_of(value) or value.initializer
-    if tensor is None:
-        return ()
-    data: object = tensor.SerializeToString()
-    with suppress(Error, ValueError):
-        data = value.scope.model.skeleton.digest(tensor)
-    return tensor.data_type, tensor.dims[:], data

@@ -221,3 +221,38 @@ def test_cuts_and_exposed_values_are_compared_with_the_inner_ones(steps):
 def test_a_fault_inside_a_cut_is_found():
     fault = 'set_node { match { op_type: "Neg" } op_type: "Abs" }'
     assert verify_patch(model(CHAIN), CUT + fault).verdict == "different"
+
+
+def rarely(body, inputs="float[4] x", **constants):
+    return model(
+        f"""g ({inputs}) => (float[4] y) <float far = {{1e6}}> {{
+        s = ReduceSum<keepdims=0>(x)  c = Greater(s, far)
+        y = If(c) <then_branch = t () => (float[4] a) {{ {body} }},
+                   else_branch = e () => (float[4] b) {{ b = Relu(x) }}> }}""",
+        **constants,
+    )
+
+
+def calling(overload, default):
+    built = rarely("a = local.F(x)")
+    built.ir_version = 10
+    built.graph.node[-1].attribute[0].g.node[0].overload = overload
+    for name, operator in (("a", "LeakyRelu"), ("b", "Elu")):
+        function = onnx.parser.parse_function(f"""<domain: "local", opset_import: ["": 17]>
+            F <k: float = {default}> (i) => (o) {{ o = {operator}<alpha: float = @k>(i) }}""")
+        function.overload = name
+        built.functions.append(function)
+    return built
+
+
+@pytest.mark.parametrize("call", [("b", 0.5), ("a", 0.25)])
+def test_another_call_that_no_run_reached_is_a_gap(call):
+    old, new = calling("a", 0.5), calling(*call)
+    assert verdict(old, new, inputs={"x": [9e6, -1, -1, -1]}) == "different"
+    assert verdict(old, new) == "partly compared"
+    assert verdict(old, old) == "equal"
+
+
+def test_renamed_strings_are_no_change():
+    old, new = (rarely(f"a = Cast<to=1>({it})", **{it: ["1", "2", "3", "4"]}) for it in "vw")
+    assert verdict(old, new) == "equal"

@@ -290,7 +290,7 @@ class _Comparison:
             if not details:
                 change = change._replace(summary=spelling.spell_tensor(side.skeleton, tensor))
                 if after is not None and spelling.tensor_values(side.skeleton, tensor) is None:
-                    change = change._replace(digest=spelling.data_digest(side.skeleton, tensor))
+                    change = change._replace(digest=spelling.tensor_digest(side.skeleton, tensor))
             elif not any(detail.field == "type" for detail in details):
                 change = change._replace(summary=spelling.tensor_type(tensor))
             values = (

@@ -15,7 +15,7 @@ from onnxtext.review.diffing.findings import Change, Detail, Section
 from onnxtext.review.diffing.replacements import Replacements
 from onnxtext.review.fixed_values import Fixed, FixedValues, is_real
 from onnxtext.review.pairing import reads_of
-from onnxtext.review.spelling import as_text, data_digest, listed, operator, tensor_type
+from onnxtext.review.spelling import as_text, listed, operator, tensor_digest, tensor_type
 
 
 class Constants:
@@ -135,7 +135,7 @@ class Constants:
             )
         if sides.old_weight(new) if new else value in sides.pairing.values or sides.lives_on(value):
             return aside
-        digest = data_digest(sides.new.model.skeleton, fixed.tensor) if new else ""
+        digest = tensor_digest(sides.new.model.skeleton, fixed.tensor) if new else ""
         summary = change.summary if value.initializer is not None else tensor_type(fixed.tensor)
         return change._replace(
             section=Section.WEIGHTS,

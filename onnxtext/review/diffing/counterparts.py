@@ -14,6 +14,7 @@ from onnxtext.ops.dims import is_known, same
 from onnxtext.protos import AttributeProto
 from onnxtext.review.diffing.constant_pairing import analyse_both, find_fixed, pair_by_data_flow
 from onnxtext.review.pairing import reads_of
+from onnxtext.review.sameness import node_key
 
 if TYPE_CHECKING:
     from onnxtext.analysis.walk import Analysis
@@ -70,7 +71,11 @@ class Counterparts:
         for scope in self.new.model.scopes() if olds else ():
             for node in dependency_order(scope):
                 old = olds.get(node)
-                if not old or (old.form, len(old.inputs)) != (node.form, len(node.inputs)):
+                if (
+                    not old
+                    or len(old.inputs) != len(node.inputs)
+                    or node_key(old) != node_key(node)
+                ):
                     continue
                 if all(
                     a is b

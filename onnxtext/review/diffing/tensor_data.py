@@ -16,7 +16,7 @@ from onnxtext.codec.wire import Parts
 from onnxtext.diagnostics import AccessError, Code, Error, counted, quoted
 from onnxtext.protos import TensorProto
 from onnxtext.review.diffing.findings import Detail, Distance
-from onnxtext.review.spelling import as_text, data_digest, tensor_type, tensor_values
+from onnxtext.review.spelling import as_text, tensor_digest, tensor_type, tensor_values
 
 SHARED_FILE = Code(
     "shared-data-file", "A model from standard input names the other model's data file."
@@ -140,7 +140,7 @@ def _compare_values(path: str, old: TensorData, new: TensorData) -> Iterator[Det
     distance = _distance(old, new)
     if distance and not distance.different and is_retyped:
         return
-    digest = "" if after else data_digest(new.skeleton, new.proto)
+    digest = "" if after else tensor_digest(new.skeleton, new.proto)
     if before or after:
         yield Detail(path, before or _amount(old), after or _amount(new), distance, digest=digest)
     elif distance:

@@ -22,7 +22,7 @@ from onnxtext.review.merging.messages import MessageMerger
 from onnxtext.review.merging.premises import Premises
 from onnxtext.review.merging.reproving import Reproof
 from onnxtext.review.merging.side_effects import outdated_calls, unify_symbols
-from onnxtext.review.merging.sides import Sides, pair_sides, unify_names
+from onnxtext.review.merging.sides import Sides, pair_sides, unify_names, weight_digests
 from onnxtext.review.merging.texts import carry_comments, mark_conflicts
 from onnxtext.saving import destination_at, write_chunks
 
@@ -121,14 +121,16 @@ class Merge:
     def _combine(self, prefers_theirs: bool) -> Draft:
         forks = self.sides.map(Revision.fork)
         models = forks.map(lambda fork: Model(fork.skeleton))
-        pairings = pair_sides(models, has_weights=self._has_weights)
+        digests = models.map(lambda model: weight_digests(model, self._has_weights))
+        pairings = pair_sides(models, digests)
+        known = {**digests.base, **digests.ours, **digests.theirs}
         for side, own, others in ((models.ours, *pairings), (models.theirs, *pairings[::-1])):
             found = list(Reproof(models.base, own, others).failures())
             found += [
                 (node.path, _OLD_FUNCTION)
                 for node in outdated_calls(models.base, side, own, others)
             ]
-            broken = Premises(models.base, own, others, self._pool).broken()
+            broken = Premises(models.base, own, others, self._pool, known).broken()
             found += [(node.path, reason) for node, reason in broken]
             self.conflicts += [CONFLICT(reason, where=place) for place, reason in found]
         unify_symbols(models, *pairings)

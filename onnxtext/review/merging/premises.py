@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import quoted
-from onnxtext.graph.constants import stored_constant, stored_initializer
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.ops.dims import is_known
 from onnxtext.ops.table import entry_of
 from onnxtext.ops.types import Fact
-from onnxtext.protos import TensorProto
-from onnxtext.review.pairing import Pairing, reads_of
+from onnxtext.review.pairing import Digests, Pairing, reads_of
+from onnxtext.review.sameness import data_key, node_key
 from onnxtext.review.twins import twin_parts
 
 
 class Premises:
     """`own` pairs the base with the side that edited, and `others` with the other one."""
 
-    def __init__(self, base: Model, own: Pairing, others: Pairing, pool: WeightPool) -> None:
+    def __init__(
+        self, base: Model, own: Pairing, others: Pairing, pool: WeightPool, digests: Digests
+    ) -> None:
         self._base, self._own, self._others, self._pool = base, own, others, pool
+        self._digests = digests
+        self._data = cache(partial(data_key, digests=digests))
+        self._key = cache(partial(node_key, digests=digests))
         self._kept = set(own.nodes.values())
 
     def broken(self) -> Iterator[tuple[Node, str]]:
@@ -91,9 +95,9 @@ class Premises:
     def _is_changed(self, node: Node, pairing: Pairing) -> bool:
         """Whether a side removed a node, or gave it another form, other inputs or other data."""
         after = pairing.nodes.get(node)
-        if after is None or (after.form, len(after.inputs)) != (node.form, len(node.inputs)):
+        if after is None or len(after.inputs) != len(node.inputs):
             return True
-        return any(
+        return self._key(after) != self._key(node) or any(
             self._data(a) != self._data(b)
             or (a and not self._data(a) and pairing.values.get(a) != b)
             for a, b in zip(reads_of(node), reads_of(after), strict=False)
@@ -112,7 +116,7 @@ class Premises:
             if not (host and ours and theirs) or not self._is_retuned(host, ours):
                 continue
             is_tapped = any(self._is_tapped(it) for it in sources if it.producer is host)
-            if is_tapped or theirs.form not in (host.form, ours.form):
+            if is_tapped or self._key(theirs) not in (self._key(host), self._key(ours)):
                 return (
                     f"one side removed this node and changed {host.label}, as a fusion does, "
                     f"and the other {'reads the result of' if is_tapped else 'changed'} that one"
@@ -121,7 +125,7 @@ class Premises:
 
     def _is_retuned(self, node: Node, ours: Node) -> bool:
         before, after = ([*filter(None, map(self._data, reads_of(it)))] for it in (node, ours))
-        return node.form != ours.form or before != after
+        return self._key(node) != self._key(ours) or before != after
 
     def _is_tapped(self, value: Value) -> bool:
         """Whether the other side gave a value a new reader, or made it an output."""
@@ -157,15 +161,7 @@ class Premises:
         return {new: old for old, new in self._own.values.items()}
 
     def _are_twins(self, first: Value | None, second: Value | None) -> bool:
-        return twin_parts(first, second, self._data) is not None
-
-    def _data(self, value: Value | None) -> bytes | None:
-        stored = None if value is None else stored_constant(value) or stored_initializer(value)
-        if stored is None:
-            return None
-        nameless = type(stored).FromString(stored.SerializeToString())
-        (nameless if isinstance(nameless, TensorProto) else nameless.values).ClearField("name")
-        return self._pool.canonical(nameless.SerializeToString())
+        return twin_parts(first, second, self._digests) is not None
 
     def _reaches(self, node: Node, wanted: Value | None) -> bool:
         """Whether a node reads a value, be it through nodes that its side added."""

@@ -23,7 +23,7 @@ from onnxtext.protos import TensorProto
 from onnxtext.review.fixed_values import goes_by_name
 from onnxtext.review.pairing import Pairing
 from onnxtext.review.recording.renames import spell_name
-from onnxtext.review.spelling import data_digest
+from onnxtext.review.spelling import tensor_digest
 from onnxtext.syntax.literals import spell_string
 
 Effects = dict[Node, Hashable]
@@ -174,7 +174,7 @@ def _constant(value: Value | None) -> Hashable:
     tensor = stored_constant(value) if value else None
     if value is None or not isinstance(tensor, TensorProto):
         return None
-    data = "" if goes_by_name(tensor) else data_digest(value.scope.model.skeleton, tensor)
+    data = "" if goes_by_name(tensor) else tensor_digest(value.scope.model.skeleton, tensor)
     return tensor.data_type, tuple(tensor.dims), data
 
 

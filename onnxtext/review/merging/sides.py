@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -40,9 +40,8 @@ class Sides(Generic[T]):
         return self.theirs if is_theirs else self.ours
 
 
-def pair_sides(models: Sides[Model], *, has_weights: bool) -> tuple[Pairing, Pairing]:
+def pair_sides(models: Sides[Model], digests: Sides[Digests]) -> tuple[Pairing, Pairing]:
     """The base with ours and with theirs. Only their weights tell renumbered layers apart."""
-    digests = models.map(lambda model: _digests(model, has_weights))
 
     def paired(side: Model, own: Digests) -> Pairing:
         # Data that one model alone has may have been retrained, and so proves nothing.
@@ -53,8 +52,8 @@ def pair_sides(models: Sides[Model], *, has_weights: bool) -> tuple[Pairing, Pai
     return paired(models.ours, digests.ours), paired(models.theirs, digests.theirs)
 
 
-def _digests(model: Model, with_data_files: bool) -> Digests:
-    digests = {}
+def weight_digests(model: Model, with_data_files: bool) -> Digests:
+    digests: dict[Hashable, str] = {}
     for tensor, weight in model.skeleton.weighty_tensors():
         if with_data_files or not isinstance(weight, DataFile):
             with suppress(Error):

@@ -17,7 +17,6 @@ from onnxtext.review.recording.amend_text import AmendWriter, concerns_weights, 
 from onnxtext.review.recording.amendments import Link
 from onnxtext.review.recording.proposals import Situation, expect_data
 from onnxtext.review.recording.renames import spell_name
-from onnxtext.review.spelling import data_digest
 from onnxtext.review.twins import twin_parts
 
 _MEASURING = ("Shape", "Size")
@@ -70,15 +69,7 @@ def _shared_twins(situation: Situation) -> Iterator[Value]:
     main, settings = situation.model.main, situation.settings("node")
     moves = (it for _, old, new, _ in settings for it in zip(old.input, new.input, strict=False))
     for before, after in dict.fromkeys(moves):
-        yield from twin_parts(main.find(before), main.find(after), _data) or ()
-
-
-def _data(value: Value | None) -> Hashable:
-    tensor = constant_of(value) if value else None
-    if value is None or tensor is None:
-        return None
-    digest = data_digest(value.scope.model.skeleton, tensor)
-    return digest and (tensor.data_type, tuple(tensor.dims), digest)
+        yield from twin_parts(main.find(before), main.find(after)) or ()
 
 
 def _without_annotations(node: NodeProto) -> NodeProto:

@@ -14,7 +14,7 @@ from onnxtext.graph.model import Model
 from onnxtext.patch.amending.entries import STORAGE, assign, split_fields
 from onnxtext.protos import TensorProto
 from onnxtext.review.pairing import pair
-from onnxtext.review.spelling import data_digest
+from onnxtext.review.sameness import tensor_key
 
 
 def stored_as(new: Revision, old: Revision) -> Revision:
@@ -51,7 +51,7 @@ def _couples(old: Model, new: Model) -> list[tuple[TensorProto, TensorProto | No
 def _content(skeleton: Skeleton, tensor: TensorProto) -> Hashable:
     # This raises for a missing file, whose data can't be told from a change.
     skeleton.data_of(tensor)
-    return tensor.data_type, *tensor.dims, data_digest(skeleton, tensor)
+    return tensor_key(skeleton, tensor)
 
 
 def _embed(skeleton: Skeleton, tensor: TensorProto) -> None:

@@ -15,6 +15,7 @@ from onnxtext.name_groups import fold_names
 from onnxtext.ops.dims import is_known
 from onnxtext.ops.types import declared_type, map_dims
 from onnxtext.review.fixed_values import FixedValues
+from onnxtext.review.sameness import operation_key
 from onnxtext.review.spelling import (
     as_text,
     listed,
@@ -131,7 +132,7 @@ class _Repeats:
         self._kinds: list[int] = []
         numbers: dict[Hashable, int] = {}
         for at, node in enumerate(nodes):
-            parts: list[Hashable] = [node if node.subgraphs else node.form, node.proto.overload]
+            parts: list[Hashable] = [node if node.subgraphs else operation_key(node)]
             parts += [type_of(Value(node.scope, name)) for name in node.outputs]
             self._reads.append(reads := [])
             for value in map(node.scope.find, node.inputs):

@@ -4,6 +4,7 @@ import os
 import random
 from pathlib import Path
 
+import onnx
 import pytest
 from merge_judge import agree, applied, judge, numbers, steps_for
 from nested_graphs import Generator
@@ -190,3 +191,57 @@ def test_two_random_steps_conflict_or_give_their_numbers_in_sequence():
     assert {seed: it.steps for seed, it in outcomes.items() if it.kind == "wrong"} == {}
     commuting = [it.kind for it in outcomes.values() if it.commute]
     assert commuting.count("merged") > 0.7 * len(commuting)
+
+
+def merged_models(*models):
+    names = ["base.onnx", "ours.onnx", "theirs.onnx"]
+    for name, model in zip(names, models, strict=True):
+        Path(name).write_bytes(model.SerializeToString())
+    return None if run(["merge", *names, "-o", "out.onnx"]) else Path("out.onnx").read_bytes()
+
+
+def branching(name, read, operator="Neg"):
+    return f"""{name} = If(c) <
+        then_branch = t () => (float[2] {name}1) {{ {name}1 = {operator}({read}) }},
+        else_branch = e () => (float[2] {name}2) {{ {name}2 = Abs({read}) }}>"""
+
+
+def test_a_shared_node_whose_body_changed_is_a_conflict(capsys):
+    def side(operator, second, read):
+        nodes = f"{branching('p', 'x', operator)} {second} y = Sin(p)  z = Cos({read})"
+        return build(f"g (float[2] x, bool c) => (float[2] y, float[2] z) {{ {nodes} }}")
+
+    twin = branching("q", "x")
+    base, sharing = side("Neg", twin, "q"), side("Neg", "", "p")
+    assert merged_models(base, sharing, side("Exp", twin, "q")) is None
+    assert "shared it" in capsys.readouterr().err
+
+
+def test_a_folded_node_whose_body_changed_is_a_conflict(capsys):
+    def side(operator, u):
+        return build(f"""g (float[2] x) => (float[2] y) <bool c = {{1}}, float[2] k = {{1, 2}}>
+            {{ {branching("t", "k", operator)}  u = {u}  a = Add(x, u)  y = Mul(a, t) }}""")
+
+    folded = side("Neg", "Constant<value = float[2] {1, 2}>()")
+    assert merged_models(side("Neg", "Neg(t)"), folded, side("Exp", "Neg(t)")) is None
+    assert "copied or folded" in capsys.readouterr().err
+
+
+def test_the_order_of_attributes_is_no_premise():
+    def side(attributes, u):
+        return build(f"""g (float[2] x) => (float[2] y) <float k = {{2}}>
+            {{ t = Selu<{attributes}>(k)  u = {u}  a = Add(x, u)  y = Mul(a, t) }}""")
+
+    first, second = "alpha = 1.0, gamma = 3.0", "gamma = 3.0, alpha = 1.0"
+    base, folded = side(first, "Neg(t)"), side(first, "Constant<value_float = -6.0>()")
+    result = merged_models(base, folded, side(second, "Neg(t)"))
+    assert result and agree(numbers(result), numbers(base.SerializeToString()), 0)
+
+
+def test_the_field_that_holds_a_constant_is_no_premise():
+    base, resaved = build(TWINS), build(TWINS)
+    tensor = resaved.graph.initializer[0]
+    tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), "a"))
+    sharing = onnx.load_from_string(applied(base, "prune { duplicates: true }"))
+    result = merged_models(base, sharing, resaved)
+    assert result and agree(numbers(result), numbers(base.SerializeToString()), 0)
