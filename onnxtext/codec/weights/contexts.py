@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Error
 from onnxtext.protos import NodeProto
+
+if TYPE_CHECKING:
+    from onnxtext.codec.weights.skeleton import Skeleton
 
 
 def context_location(node: NodeProto) -> str | None:
@@ -29,16 +32,17 @@ def files_at(skeleton: Skeleton, location: str) -> Iterator[DataFile]:
             yield file
 
 
-def context_files(skeleton: Skeleton) -> list[DataFile]:
+def context_locations(skeleton: Skeleton) -> list[str]:
     if not skeleton.context_owners:
         return []
     bodies = [skeleton.proto.graph.node, *(it.node for it in skeleton.proto.functions)]
     locations = (context_location(node) for nodes in bodies for node in _nested(nodes))
-    return [file for it in dict.fromkeys(locations) if it for file in files_at(skeleton, it)]
+    return [it for it in dict.fromkeys(locations) if it]
 
 
 def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            yield from _nested(attribute.g.node)
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _nested(graph.node)

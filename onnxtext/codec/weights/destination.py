@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from onnxtext.codec.schema import EXTERNAL_DATA
-from onnxtext.codec.weights.contexts import context_files
+from onnxtext.codec.weights.contexts import context_locations, files_at
 from onnxtext.codec.weights.handles import (
     HANDLE,
     STORE,
@@ -93,7 +93,8 @@ class Destination:
 
     def bring_contexts(self, skeleton: Skeleton) -> None:
         """Have the files of EPContext nodes beside the output, under the names that those give."""
-        for file in context_files(skeleton) if self.path else ():
+        locations = context_locations(skeleton) if self.path else ()
+        for file in (file for it in locations for file in files_at(skeleton, it)):
             if self.bring(file) != file.location:
                 message = f"the model would need two files called {quoted(file.location)}"
                 hint = "rename one, and give its new name in the node's ep_cache_context"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product, starmap
 from pathlib import Path
 from typing import Any
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import TENSOR
 from onnxtext.codec.tensors import all_tensors, inline_raw
+from onnxtext.codec.weights.contexts import context_locations
 from onnxtext.codec.weights.handles import THRESHOLD, Embedded, Weight, entry, new_handle
 from onnxtext.codec.weights.storage import DataFile, Memory, digest_of
 from onnxtext.codec.wire import delimited
@@ -92,10 +94,14 @@ class Skeleton:
             if (weight := self.weight_of(tensor)) is not None:
                 yield tensor, weight
 
-    def data_files(self) -> list[Path]:
-        """The data files and files of the store that the model names, or did before an edit."""
+    def named_files(self) -> list[DataFile]:
+        """The model's compiled contexts, and the files of its weights, now or before an edit."""
         files = (it if isinstance(it, DataFile) else it.stored for it in self.weights.values())
-        return [file.path for file in files if file]
+        contexts = product(self.context_owners, context_locations(self))
+        return [*filter(None, files), *starmap(DataFile, contexts)]
+
+    def data_files(self) -> list[Path]:
+        return [file.path for file in self.named_files()]
 
     def data_of(self, tensor: TensorProto) -> Embedded | None:
         """The data of a tensor with a handle, be it inside the model or in a data file."""

@@ -13,7 +13,6 @@ from onnxtext.codec.binary.reader import open_storage
 from onnxtext.codec.file_kinds import TEXT_SUFFIXES, is_text_path
 from onnxtext.codec.revision import Revision, read_storage
 from onnxtext.codec.weights.handles import STORE
-from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import AccessError, Error, quoted
 from onnxtext.files import reading, writing
 from onnxtext.review.git import lfs
@@ -179,11 +178,8 @@ def _with_data(side: Snapshot, path: str | None) -> Revision | None:
 
 
 def _data_paths(path: str, revision: Revision) -> set[str]:
-    files = (
-        it if isinstance(it, DataFile) else it.stored for it in revision.skeleton.weights.values()
-    )
-    home = posixpath.dirname(path)
-    return {posixpath.normpath(posixpath.join(home, file.location)) for file in files if file}
+    home, files = posixpath.dirname(path), revision.skeleton.named_files()
+    return {posixpath.normpath(posixpath.join(home, file.location)) for file in files}
 
 
 def _ends(revisions: Sequence[str]) -> tuple[str, str | None]:

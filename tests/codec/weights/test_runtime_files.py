@@ -6,7 +6,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import numpy_helper
-from support import build, cli, noise, run
+from support import build, cli, noise, run, with_constants
 
 import onnxtext
 
@@ -120,3 +120,37 @@ def test_a_context_that_is_not_in_the_folder_is_a_warning(location, folder):
         ("warning", "context-missing")
     ]
     assert os.listdir("build") == ["m.onnx"]
+
+
+@pytest.mark.parametrize("command", [["diff", "m.onnx"], ["decode"], ["tensor", "w"]])
+def test_no_output_replaces_a_context(command, folder):
+    save_context()
+    onnx.save(with_constants(onnx.load("m.onnx"), w=X), "m.onnx")
+    (folder / "context.bin").write_bytes(b"compiled")
+    result = cli(command[0], "m.onnx", *command[1:], "-o", "context.bin")
+    assert (folder / "context.bin").read_bytes() == b"compiled"
+    assert "replaces-input" in result.stderr
+
+
+def test_force_replaces_the_context_of_the_old_output(folder):
+    save_context()
+    arguments = "patch", "m.onnx", "-e", "prune { }", "-o", "build/m.onnx"
+    (folder / "context.bin").write_bytes(b"first")
+    assert cli(*arguments).returncode == 0
+    (folder / "context.bin").write_bytes(b"second")
+    assert "--force" in cli(*arguments).stderr
+    assert cli(*arguments, "--force").returncode == 0
+    assert (folder / "build/context.bin").read_bytes() == b"second"
+
+
+def test_a_context_in_a_list_of_graphs_goes_along(folder):
+    save_context()
+    (folder / "context.bin").write_bytes(b"compiled")
+    model = build("g (float[1] x) => (float[1] y) { y = my.Run(x) }", imports=', "my": 1')
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model.graph.node[0].attribute.append(
+        onnx.helper.make_attribute("bodies", [onnx.load("m.onnx").graph])
+    )
+    onnx.save(model, "m.onnx")
+    onnxtext.load("m.onnx").save("build/m.onnx")
+    assert (folder / "build/context.bin").read_bytes() == b"compiled"
