@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from onnxtext.graph.model import Model, Value
 from onnxtext.protos import TensorProto
 from onnxtext.running.closeness import MASK_SIZE
 from onnxtext.running.coverage import Changes
+from onnxtext.transforms.precision.survey import Uses
+from onnxtext.transforms.rewiring import is_result
 
 _MOST_INDICES = 8
 _NEGLIGIBLE = 1e-6
@@ -56,6 +58,7 @@ class ChangedConstants:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._compared: dict[Value, ChangedConstant | None] = {}
+        self._uses = cache(partial(Uses, old=datatypes.FLOAT, new=datatypes.FLOAT))
 
     def all(self) -> list[ChangedConstant]:
         """Those with the least change come first, as they are the easiest to miss."""
@@ -87,8 +90,15 @@ class ChangedConstants:
     def _compare(self, old: Value, new: Value) -> ChangedConstant | None:
         if new not in self._compared:
             is_changed = not self._changes.are_alike(new, old) and self._changes.is_read_alike(new)
-            self._compared[new] = _difference(old, new) if is_changed else None
+            self._compared[new] = _difference(old, new, self._masks) if is_changed else None
         return self._compared[new]
+
+    def _masks(self, value: Value) -> bool:
+        """Whether all uses of a value are those of a mask, as set_precision judges them."""
+        uses = self._uses(value.scope.model)
+        reads = ((node, at) for node in value.readers for at in range(len(node.inputs)))
+        found = (uses.masking(node, at) for node, at in reads if node.input(at) == value)
+        return not is_result(value) and all(found)
 
 
 def _stored(value: Value) -> TensorProto | None:
@@ -107,8 +117,8 @@ def _numbers(value: Value) -> Any:
     return array if array is None or array.dtype.kind in "fciu" else array.astype(np.float32)
 
 
-def _difference(old: Value, new: Value) -> ChangedConstant | None:
-    """None for a change that is only rounding, or from one huge number to another."""
+def _difference(old: Value, new: Value, masks: Callable[[Value], bool]) -> ChangedConstant | None:
+    """None for a change that is only rounding, or between huge negative numbers in a mask."""
     before, after = _numbers(old), _numbers(new)
     if before is None or after is None:
         return None
@@ -116,8 +126,10 @@ def _difference(old: Value, new: Value) -> ChangedConstant | None:
     wide = np.result_type(before, np.float32)
     first, second = (side.ravel()[places].astype(wide) for side in (before, after))
     with np.errstate(all="ignore"):
-        is_mask = (np.minimum(abs(first), abs(second)) >= MASK_SIZE) & ((first * second).real > 0)
-        is_slight = is_mask | np.isclose(first, second, 1e-3, _NEGLIGIBLE, equal_nan=True)
+        is_slight = np.isclose(first, second, 1e-3, _NEGLIGIBLE, equal_nan=True)
+        is_low = ~is_slight & (np.maximum(first.real, second.real) <= -MASK_SIZE)
+    if is_low.any() and masks(old) and masks(new):
+        is_slight |= is_low
     places = places if before.dtype.kind in "iu" else places[~is_slight]
     if not places.size:
         return None

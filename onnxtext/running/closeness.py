@@ -24,6 +24,8 @@ _ENOUGH_VALUES = 4
 _MOST_SAMPLED = 64
 MASK_SIZE = 1e4
 """Equal values from this size on are mostly a mask's, and are left out of relative errors."""
+MINUS_INFINITY = -1e30
+"""An inner value from here down stands for minus infinity, and its size means nothing."""
 
 
 class Closeness(NamedTuple):

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxtext.codec.datatypes import LARGEST_FLOAT16
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.ops.table import entry_of
 from onnxtext.review.pairing import Pairing
-from onnxtext.running.closeness import Closeness
+from onnxtext.running.closeness import MINUS_INFINITY, Closeness
 from onnxtext.running.lookalikes import Lookalikes
 from onnxtext.running.runtime import Outputs
-
-_LARGEST_FLOAT16 = 65504.0
 
 Compare = Callable[[str, str, Any], Closeness | None]
 """Takes the names of an old and a new value, and the new data. None for different kinds."""
@@ -161,7 +160,7 @@ class Tracer:
                     continue
                 twin = next((n for n in self._counterparts(node, name) if _is_wide(old.get(n))), "")
                 needed = _needed(old[twin], array) if twin else 0.0
-                if needed > _LARGEST_FLOAT16:
+                if needed > LARGEST_FLOAT16:
                     value = Value(self.old.main, twin)
                     readers = (reader.within(value.scope) for reader in value.readers)
                     keep |= dict.fromkeys(filter(None, [value.producer, *readers]))
@@ -245,7 +244,7 @@ def _is_wide(array: Any) -> bool:
 def _needed(old: Any, new: Any) -> float:
     """The largest old magnitude where the new value is not finite. A mask's does not count."""
     lost = old[~np.isfinite(new)] if old.shape == new.shape else old[:0]
-    return float(np.abs(lost[np.isfinite(lost) & (lost > -1e30)]).max(initial=0))
+    return float(np.abs(lost[np.isfinite(lost) & (lost > MINUS_INFINITY)]).max(initial=0))
 
 
 def _selector(node: Node) -> str:

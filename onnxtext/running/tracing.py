@@ -14,7 +14,7 @@ from onnxtext.diagnostics import Error
 from onnxtext.graph.builder import define_constant
 from onnxtext.graph.model import Model, Node
 from onnxtext.review.diffing.constant_pairing import find_fixed, pair_by_data_flow
-from onnxtext.running.closeness import MASK_SIZE, Closeness
+from onnxtext.running.closeness import MASK_SIZE, MINUS_INFINITY, Closeness
 from onnxtext.running.divergence import Divergence, Tracer
 from onnxtext.running.judge import Judge
 from onnxtext.running.runtime import (
@@ -28,8 +28,6 @@ from onnxtext.running.runtime import (
 from onnxtext.transforms.correspondence import Correspondence
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.inlining import inline_decided, taken_branch
-
-_HUGE_MASK = -1e30
 
 
 @dataclass
@@ -88,7 +86,7 @@ class Tracing:
             if name not in outputs and _kind(data) == "f" and before.shape == data.shape:
                 # In a mask, one huge negative number is as good as another.
                 is_mask = np.maximum(before, data) <= -MASK_SIZE
-                is_mask &= np.minimum(before, data) <= np.float32(_HUGE_MASK)
+                is_mask &= np.minimum(before, data) <= np.float32(MINUS_INFINITY)
                 data = np.where(is_mask, before, data) if is_mask.any() else data
             tolerance = self.judge.tolerance([element_type(old, old_name), element_type(new, name)])
             tolerance = tolerance and tolerance * strictness

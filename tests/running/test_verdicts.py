@@ -256,3 +256,11 @@ def test_another_call_that_no_run_reached_is_a_gap(call):
 def test_renamed_strings_are_no_change():
     old, new = (rarely(f"a = Cast<to=1>({it})", **{it: ["1", "2", "3", "4"]}) for it in "vw")
     assert verdict(old, new) == "equal"
+
+
+@pytest.mark.parametrize(("bounds", "sign"), [(", , k", 1), (", k", -1)])
+def test_a_huge_bound_is_no_mask(bounds, sign):
+    graph = f"g (float[4] x) => (float[4] y) {{ y = Clip(x{bounds}) }}"
+    old, new = (model(graph, k=np.float32(sign * k)) for k in (20000, 50000))
+    assert verdict(old, new, inputs={"x": np.full(4, sign * 3e4)}) == "different"
+    assert verdict(old, new) != "equal"
