@@ -25,6 +25,7 @@ REPLACES_INPUT = Code("replaces-input", "The output would replace a patch or dat
 CHANGED_MEANWHILE = Code("changed-meanwhile", "A model changed on disk while it was being edited.")
 
 _LONGEST_WAIT = 30
+_MOST_LINKS = 40
 
 
 @contextmanager
@@ -91,8 +92,12 @@ def is_among(path: Path, files: Iterable[Path]) -> bool:
         return False
     for file in files:
         with suppress(OSError, ValueError):
-            if os.path.samestat(entry, file.stat()) or os.path.samestat(entry, file.lstat()):
-                return True
+            for _ in range(_MOST_LINKS):
+                if os.path.samestat(entry, found := file.lstat()):
+                    return True
+                if not stat.S_ISLNK(found.st_mode):
+                    break
+                file = file.parent / os.readlink(file)
     return False
 
 

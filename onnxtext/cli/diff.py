@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,7 +12,7 @@ from onnxtext.cli import terminal
 from onnxtext.cli.arguments import FILE, STANDARD, output_path, read_model
 from onnxtext.cli.verify import comparison_options
 from onnxtext.diagnostics import AccessError, Error
-from onnxtext.files import Transaction, encode_text, protect_inputs, write_bytes
+from onnxtext.files import Transaction, encode_text, is_among, protect_inputs, write_bytes
 
 if TYPE_CHECKING:
     from onnxtext.codec.revision import Revision
@@ -99,7 +98,7 @@ def command(old: Path, new: Path, **options: Any) -> int:
     if old == new == STANDARD:
         raise click.UsageError("only one model can come from standard input")
     path = output_path(request.output, as_text=True)
-    if path and path.is_file() and os.path.realpath(path) in map(os.path.realpath, (old, new)):
+    if path and path.is_file() and is_among(path, [old, new]):
         raise click.UsageError("the output would replace one of the models")
     try:
         before, after = read_model(old), read_model(new)

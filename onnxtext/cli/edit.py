@@ -11,6 +11,7 @@ import click
 from onnxtext.cli import terminal
 from onnxtext.cli.arguments import FILE, STANDARD, no_check_option
 from onnxtext.diagnostics import AccessError, Error, printable
+from onnxtext.files import is_among
 
 if TYPE_CHECKING:
     from onnxtext.editor.session import Session
@@ -37,7 +38,9 @@ def command(model: Path, output: Path | None, record: Path | None, no_check: boo
     output = output or model
     if STANDARD in (model, output, record):
         raise click.UsageError("the editor needs standard input and output; name files")
-    if record and os.path.realpath(record) in map(os.path.realpath, (model, output)):
+    # The output need not exist yet.
+    is_output = record and os.path.realpath(record) == os.path.realpath(output)
+    if record and (is_output or is_among(record, [model, output])):
         raise click.UsageError("the patch would replace the model")
     editor = editor_command()
     if hasattr(signal, "SIGHUP"):

@@ -23,11 +23,11 @@ def command(file: Path, name: str, output: Path | None) -> None:
       onnxtext tensor model.onnx head.bias
       onnxtext tensor model.onnx head.weight -o weight.npy
     """
-    from onnxtext.files import Transaction
+    from onnxtext.files import Transaction, is_among
     from onnxtext.graph.model import Model
     from onnxtext.graph.named_tensors import named_array, write_npy, write_rows
 
-    if output and output.exists() and file.exists() and output.samefile(file):
+    if output and is_among(output, [file]):
         raise click.UsageError("that is the model's name; give the array the extension .npy")
     path = output and output_path(output, as_text=False)
     array = named_array(Model(read_model(file, to_render=False).skeleton), name)

@@ -146,3 +146,30 @@ def test_long_work_shows_progress_on_a_terminal_only(folder):
     on_terminal = f"{impatient}; os.dup2({terminal}, 2)"
     assert finish(start(folder, *arguments, prelude=on_terminal, pass_fds=[terminal]))[1] == 0
     assert b"100%" in os.read(screen, 4096)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["diff", "link.onnx", "link.onnx", "-o"],
+        ["tensor", "link.onnx", "a", "-o"],
+        ["edit", "link.onnx", "--record"],
+    ],
+)
+@pytest.mark.parametrize("output", ["link.onnx", "middle.onnx", "m.onnx", "hard.onnx"])
+def test_no_name_of_a_model_is_taken_for_another_output(command, output, tmp_path):
+    onnx.save(layers(), tmp_path / "m.onnx")
+    os.symlink("m.onnx", tmp_path / "middle.onnx")
+    os.symlink("middle.onnx", tmp_path / "link.onnx")
+    os.link(tmp_path / "m.onnx", tmp_path / "hard.onnx")
+    result = cli(*command, output, cwd=tmp_path, env=os.environ | {"VISUAL": "true"})
+    assert result.returncode == 2 and "the model" in result.stderr
+    assert (tmp_path / output).read_bytes() == layers().SerializeToString()
+
+
+def test_no_link_on_the_way_to_a_patch_is_replaced(tmp_path):
+    onnx.save(layers(), tmp_path / "m.onnx")
+    (tmp_path / "real").write_text(RENAME)
+    os.symlink("real", tmp_path / "middle")
+    os.symlink("middle", tmp_path / "link")
+    assert "replaces-input" in cli("patch", "m.onnx", "link", "-o", "middle", cwd=tmp_path).stderr
