@@ -59,14 +59,20 @@ def write_model(
         warnings = little_used_files(revision.skeleton) if keeps_files else []
         if as_text:
             write_chunks(revision.render(destination, draft.inherited()), path, transaction)
-            return warnings
-        pieces = model_pieces(revision.skeleton, destination)
-        if destination.path is None:
-            # What has gone into a pipe can't be taken back.
-            raise_errors(weight_problems(revision.skeleton, digests=True))
-        with transaction.create(path) as stream:
-            write_pieces(pieces, stream)
+        else:
+            write_binary(revision.skeleton, destination, path, transaction)
     return warnings
+
+
+def write_binary(
+    skeleton: Skeleton, destination: Destination, path: Path | None, transaction: Transaction
+) -> None:
+    pieces = model_pieces(skeleton, destination)
+    if destination.path is None:
+        # What has gone into a pipe can't be taken back.
+        raise_errors(weight_problems(skeleton, digests=True))
+    with transaction.create(path) as stream:
+        write_pieces(pieces, stream)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from onnxtext.check.baseline import excuse, known_problems
+from onnxtext.check.rules.file_rules import little_used_files
 from onnxtext.check.rules.weight_rules import WEIGHT_CODES, weight_problems
-from onnxtext.codec.binary.writer import model_pieces, write_pieces
 from onnxtext.codec.revision import Known, Revision
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.equality import WeightPool
@@ -24,7 +24,7 @@ from onnxtext.review.merging.reproving import Reproof
 from onnxtext.review.merging.side_effects import outdated_calls, unify_symbols
 from onnxtext.review.merging.sides import Sides, pair_sides, unify_names, weight_digests
 from onnxtext.review.merging.texts import carry_comments, mark_conflicts
-from onnxtext.saving import destination_at, write_chunks
+from onnxtext.saving import destination_at, write_binary, write_chunks
 
 CONFLICT = Code("merge-conflict", "Both sides of a merge changed one thing, in different ways.")
 UNMERGED = Code("unmerged", "A merge has conflicts or gives an invalid model, and wrote no result.")
@@ -86,18 +86,19 @@ class Merge:
         as_text: bool,
         home: Path | None = None,
         snapshot: Snapshot | None = None,
-    ) -> None:
-        """`home` is where the file will finally be, if not at `path`. Weights go beside that."""
+    ) -> list[Diagnostic]:
+        """Returns the warnings. Weights go beside `home`, if the file will finally be there."""
+        skeleton = self.draft.revision.skeleton
         with Transaction(snapshot) as transaction:
             destination = destination_at(home or path, transaction)
+            warnings = little_used_files(skeleton) if destination.path and self._has_weights else []
             if not as_text:
-                pieces = model_pieces(self.draft.revision.skeleton, destination)
-                with transaction.create(path) as stream:
-                    write_pieces(pieces, stream)
+                write_binary(skeleton, destination, path, transaction)
             else:
                 is_as_it_was = self.draft.revision is self._first and self._first.text
                 known = None if is_as_it_was else self._known()
                 write_chunks(self._render(destination, known), path, transaction)
+        return warnings
 
     def _write_conflicts(self, beside: Path) -> Path:
         path = unused_beside(beside, "conflict")

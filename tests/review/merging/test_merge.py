@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
+from faults import posix
 from mutations import mutant, repacked
 from recordings import node_called, sample_model, save
-from support import build, cli, noise, patched, run
+from support import build, cli, noise, patched, run, with_constants
 
 import onnxtext
 from onnxtext.cli import run as run_command
@@ -319,3 +320,25 @@ def test_a_new_call_of_a_function_that_changed_its_signature(ours, tmp_path, cap
     assert merge(tmp_path, model(base), model(ours), theirs) is None
     assert "added this call" in capsys.readouterr().err
     assert merge(tmp_path, model(base), model(base.replace("Sub", "Add")), theirs)
+
+
+def two_weights():
+    graph = "g (float[2,64] x) => (float[2,64] y, float[2,999] z) {{ {} }}"
+    model = build(graph.format("y = MatMul(x, v)  z = MatMul(x, w)"))
+    return with_constants(model, v=noise(64, 64), w=noise(64, 999))
+
+
+@posix
+def test_a_damaged_weight_sends_nothing_into_a_pipe(tmp_path):
+    onnxtext.load(two_weights()).save(tmp_path / "m.txtpb")
+    stored = max((tmp_path / "onnx-weights").iterdir(), key=lambda file: file.stat().st_size)
+    stored.write_bytes(stored.read_bytes()[::-1])
+    result = cli("merge", *["m.txtpb"] * 3, "-o", "/dev/stdout", cwd=tmp_path)
+    assert result.returncode and not result.stdout
+
+
+def test_a_merge_warns_of_a_data_file_that_it_hardly_uses(tmp_path):
+    onnx.save(two_weights(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    onnxtext.load(tmp_path / "m.onnx").patch('extract { outputs: "y" }').save(tmp_path / "y.onnx")
+    result = cli("merge", "m.onnx", "m.onnx", "y.onnx", "-o", "out.onnx", cwd=tmp_path)
+    assert result.returncode == 0 and "unused-data" in result.stderr
