@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.tensors import make_tensor
+from onnxtext.codec.tensors import inline_raw, make_tensor
+from onnxtext.codec.weights.handles import THRESHOLD
 from onnxtext.codec.weights.storage import digest_of
 from onnxtext.diagnostics import Error, printable, quoted
 from onnxtext.graph.constants import stored_constant
@@ -95,13 +96,15 @@ class FixedValues(dict[Value, Fixed]):
     def sample(self, value: Value) -> Hashable:
         """A cheap stand-in for `key`, which may be equal for different weights."""
         tensor = self[value].tensor
+        size = datatypes.raw_size(tensor.data_type, datatypes.element_count(tensor.dims))
+        # The size decides, and not the storage, so that equal weights go the same way.
         with suppress(Error):
-            data = self.model.skeleton.data_of(tensor)
-            if data is None or not self[value].is_weight:
-                return self.key(value)
-            start, length = data.extent
-            first = data.storage.read(start, min(length, _SAMPLE))
-            return tensor.data_type, tuple(tensor.dims), first
+            if self[value].is_weight and (size or 0) > THRESHOLD:
+                data = self.model.skeleton.data_of(tensor)
+                with suppress(ValueError):
+                    first = inline_raw(tensor) if data is None else data.raw_start(_SAMPLE)
+                    return tensor.data_type, tuple(tensor.dims), first[:_SAMPLE]
+            return self.key(value)
         return value
 
     def spell(self, value: Value) -> str:

@@ -12,9 +12,11 @@ from onnx import helper, numpy_helper
 from support import build, calls_made
 
 import onnxtext
+from onnxtext.codec.revision import read_file
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.graph.model import Model
 from onnxtext.review import pairing
+from onnxtext.review.fixed_values import FixedValues
 from onnxtext.review.pairing import pair
 
 
@@ -160,3 +162,17 @@ def test_one_change_among_many_nodes_takes_few_calls():
     old, new = (exported_chain(["Neg"] * 2000) for _ in range(2))
     new.graph.node[700].op_type = "Abs"
     assert calls_made(lambda: str(onnxtext.diff(old, new))) < 60 * 2000
+
+
+@pytest.mark.parametrize("size", [20, 200, 2000])
+def test_equal_weights_have_equal_samples_however_they_are_stored(size, tmp_path):
+    numbers, samples = np.arange(size) - 3, set()
+    typed = onnx.helper.make_tensor("w", onnx.TensorProto.INT64, [size], numbers)
+    raw = onnx.numpy_helper.from_array(numbers, "w")
+    for tensor, is_external in ((typed, False), (raw, False), (raw, True)):
+        built = build(f"g (int64[{size}] x) => (int64[{size}] y) {{ y = Add(x, w) }}")
+        built.graph.initializer.append(tensor)
+        onnx.save(built, tmp_path / "m.onnx", save_as_external_data=is_external, size_threshold=0)
+        fixed = FixedValues(Model(read_file(tmp_path / "m.onnx").skeleton))
+        samples.update(map(fixed.sample, fixed))
+    assert len(samples) == 1

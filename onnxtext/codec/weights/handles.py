@@ -31,6 +31,7 @@ HANDLE = re.compile(b"#" + TOKEN + b"[0-9a-f]{8}")
 STORE_LOCATION = re.compile(STORE + "/([0-9a-f]{32})")
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0x100))
+_LONGEST_VARINT = 10
 _serial = count()
 
 
@@ -115,6 +116,15 @@ class Embedded:
             if tensor.SerializeToString() != record:
                 raise ValueError("its numbers are not in their shortest form")
             yield datatypes.raw_from_entries(self.data_type, getattr(tensor, field.name)[:])
+
+    def raw_start(self, size: int) -> bytes:
+        """The first bytes of `raw_chunks`."""
+        start, length = self.extent
+        if self.stored or not self.has_varints:
+            return self.storage.read(start, min(length, size))
+        extent = start, min(length, size * _LONGEST_VARINT)
+        part = Embedded(self.storage, extent, self.field, self.data_type)
+        return b"".join(part.raw_chunks())[:size]
 
     def payload_chunks(self) -> Iterator[bytes]:
         for chunk in self.storage.chunks(*self.extent):
