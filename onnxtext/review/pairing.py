@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from onnxtext.codec.tensors import inline_raw
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.protos import AttributeProto, FunctionProto, NodeProto, TensorProto
 from onnxtext.review.vertex_pairing import Matches, Vertex, match, pair_by
+
+T = TypeVar("T")
 
 _CAPTURED = -1
 """The input slot of what a node's subgraphs read."""
@@ -49,9 +51,16 @@ class Pairing:
 
 
 def pair(
-    old: Model, new: Model, digests: Digests | None = None, leaves: Mapping[Value, Leaf] = {}
+    old: Model,
+    new: Model,
+    digests: Digests | None = None,
+    leaves: Mapping[Value, Leaf] = {},
+    renamed: Mapping[str, str] = {},
 ) -> Pairing:
-    """`leaves` stay unpaired, and so do the nodes that write nothing else."""
+    """`leaves` stay unpaired, and so do the nodes that write nothing else.
+
+    `renamed` has the new names of the inputs that are known to have got one.
+    """
     pairing = Pairing()
     pending = deque(pair_by(old.roots, new.roots, _root_key))
     spare = {*old.roots, *new.roots}.difference(*pending)
@@ -60,7 +69,9 @@ def pair(
         pairing.scopes[old_scope] = new_scope
         pending += pair_by(old_scope.children, new_scope.children, _unowned_key)
         task = old_scope, new_scope, pairing, digests or {}, leaves
-        for old_node, new_node in _pair_by_names(*task) or _pair_by_structure(*task):
+        known = renamed if old_scope is old.main else {}
+        nodes = [] if known else _pair_by_names(*task)
+        for old_node, new_node in nodes or _pair_by_structure(*task, known):
             if old_node.subgraphs:
                 pending += pair_by(old_node.subgraphs, new_node.subgraphs, attrgetter("role"))
             # A function that was renamed is known by its callers.
@@ -71,6 +82,16 @@ def pair(
                 spare -= {old_body, new_body}
                 pending.append((old_body, new_body))
     return pairing
+
+
+def pair_interface(
+    olds: Sequence[T], news: Sequence[T], name: Callable[[T], Hashable] = lambda it: it
+) -> dict[T, T]:
+    """Equal names pair up. So do the others, in order, if each side has as many."""
+    couples = dict(pair_by(olds, news, name))
+    taken = set(couples.values())
+    olds, news = [it for it in olds if it not in couples], [it for it in news if it not in taken]
+    return couples | dict(zip(olds, news, strict=True) if len(olds) == len(news) else ())
 
 
 def interface_names(scope: Scope, field: str) -> list[str]:
@@ -306,10 +327,11 @@ def _pair_by_structure(
     pairing: Pairing,
     digests: Digests,
     leaves: Mapping[Value, Leaf],
+    renamed: Mapping[str, str],
 ) -> list[tuple[Node, Node]]:
     numbers: dict[Hashable, int] = {}
     old, new = (_Dataflow(scope, numbers, digests, leaves) for scope in (old_scope, new_scope))
-    anchors = _anchors(old, new, pairing)
+    anchors = _anchors(old, new, pairing, renamed)
     for number, (old_vertex, new_vertex) in enumerate(anchors.items(), len(numbers)):
         old_vertex.content = new_vertex.content = number
     matches = match(old.vertices, new.vertices, anchors)
@@ -324,7 +346,7 @@ def _pair_by_structure(
         zip(interface_names(flow.scope, "output"), flow.outputs, strict=True) for flow in (old, new)
     )
     read = [*_names_of(old_outputs, new_outputs, matches)]
-    values = dict(_pair_values(old_scope, new_scope, nodes, written, read, leaves))
+    values = dict(_pair_values(old_scope, new_scope, nodes, written, read, leaves, renamed))
     pairing.values.update(values)
     pairing.settled.update(_only_renamed(nodes, {a.name: b.name for a, b in values.items()}))
     return nodes
@@ -358,17 +380,20 @@ def _nameless(node: Node) -> bytes:
     return bytes(bare.SerializeToString())
 
 
-def _anchors(old: _Dataflow, new: _Dataflow, pairing: Pairing) -> Matches:
+def _anchors(
+    old: _Dataflow, new: _Dataflow, pairing: Pairing, renamed: Mapping[str, str]
+) -> Matches:
     """The matches that a scope's interface and outer values dictate."""
-    anchors: Matches = {}
+    given = ((old.given.get(a), new.given.get(b)) for a, b in renamed.items())
+    anchors: Matches = {a: b for a, b in given if a and b}
+    taken = {*anchors, *anchors.values()}
     # Only the main graph is called by names; all other scopes are called by position.
     is_main = old.scope is old.scope.model.main
-    for olds, news in ((old.inputs, new.inputs), (old.outputs, new.outputs)):
+    for sides in ((old.inputs, new.inputs), (old.outputs, new.outputs)):
+        olds, news = ([vertex for vertex in side if vertex not in taken] for side in sides)
         if is_main or len(olds) != len(news):
-            anchors.update(pair_by(olds, news, attrgetter("name")))
-            taken = {*anchors, *anchors.values()}
-            olds, news = ([v for v in side if v not in taken] for side in (olds, news))
-        if len(olds) == len(news):
+            anchors.update(pair_interface(olds, news, attrgetter("name")))
+        else:
             anchors.update(zip(olds, news, strict=True))
     for name, vertex in old.outer.items():
         value = old.scope.find(name)
@@ -394,6 +419,7 @@ def _pair_values(
     written: list[tuple[str, str]],
     read: list[tuple[str, str]],
     leaves: Mapping[Value, Leaf],
+    renamed: Mapping[str, str] = {},
 ) -> Iterator[tuple[Value, Value]]:
     """A value is known by its producer, unless it keeps its name and readers under another one."""
     written += [names for a, b in nodes for names in zip(a.outputs, b.outputs, strict=False)]
@@ -401,7 +427,7 @@ def _pair_values(
     old_free = dict.fromkeys(name for name in old.names() if (old, name) not in leaves)
     new_free = {name for name in new.names() if (new, name) not in leaves}
     kept = [names for names in (*written, *read) if names[0] == names[1]]
-    for old_name, new_name in (*kept, *written, *read):
+    for old_name, new_name in (*renamed.items(), *kept, *written, *read):
         if old_name in old_free and new_name in new_free:
             del old_free[old_name]
             new_free.remove(new_name)

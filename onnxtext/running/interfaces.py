@@ -11,7 +11,7 @@ from onnxtext.codec.datatypes import STRING
 from onnxtext.diagnostics import quoted
 from onnxtext.graph.model import Model, Value
 from onnxtext.ops.types import ValueType, read_type, sizes_differ, unwrap
-from onnxtext.review.pairing import Pairing, pair
+from onnxtext.review.pairing import Pairing, pair, pair_interface
 from onnxtext.transforms.correspondence import Correspondence
 
 _NO_TYPE = ValueType(0, None)
@@ -82,6 +82,13 @@ class Interfaces:
         self.old_inputs, self.new_inputs = _inputs(old), _inputs(new)
         self._old_outputs, self._new_outputs = _outputs(old), _outputs(new)
         self.is_patched = correspondence is not None
+        followed = correspondence.inputs.items() if correspondence else ()
+        self.renamed = {
+            old_name: name
+            for name, old_name in followed
+            if name != old_name and name in self.new_inputs and old_name in self.old_inputs
+        }
+        """The new name of each input that a patch renamed."""
         self.correspondence = correspondence or self._guess()
         self.cuts = {
             name: old_name
@@ -97,7 +104,7 @@ class Interfaces:
 
     @cached_property
     def pairing(self) -> Pairing:
-        return pair(self.old, self.new)
+        return pair(self.old, self.new, renamed=self.renamed)
 
     @property
     def old_values(self) -> list[str]:
@@ -237,18 +244,10 @@ class Interfaces:
         cuts = dict.fromkeys(filter(self._is_cut, self.new_inputs))
         guess = Correspondence([*(self.old_inputs.keys() & self.new_inputs.keys()), *cuts], ())
         others = [name for name in required(self.new_inputs) if name not in cuts]
-        guess.inputs |= _paired(required(self.old_inputs), others)
+        guess.inputs |= pair_interface(others, required(self.old_inputs))
         outputs = [name for name in self._new_outputs if not self._is_exposed(name)]
-        guess.outputs = _paired(list(self._old_outputs), outputs)
+        guess.outputs = pair_interface(outputs, list(self._old_outputs))
         return guess
-
-
-def _paired(old: list[str], new: list[str]) -> dict[str, str]:
-    """Equal names pair up. So do the others, in order, if each side has as many."""
-    shared = set(old) & set(new)
-    lost, gained = ([name for name in names if name not in shared] for names in (old, new))
-    renamed = dict(zip(gained, lost, strict=True)) if len(lost) == len(gained) else {}
-    return {name: name for name in shared} | renamed
 
 
 def _inputs(model: Model) -> dict[str, Input]:

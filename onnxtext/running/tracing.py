@@ -93,7 +93,7 @@ class Tracing:
             return self.judge.compare(olds, old_name, data, tolerance)
 
         self.progress("comparing inner values")
-        pairing = pair_by_data_flow(*find_fixed(old, new))
+        pairing = pair_by_data_flow(*find_fixed(old, new), self.judge.interfaces.renamed)
         tracer = Tracer(old, new, pairing, outputs, (olds[0], news), compare)
         found = tracer.divergence(differing)
         found.overflow = tracer.overflow()

@@ -264,3 +264,17 @@ def test_a_huge_bound_is_no_mask(bounds, sign):
     old, new = (model(graph, k=np.float32(sign * k)) for k in (20000, 50000))
     assert verdict(old, new, inputs={"x": np.full(4, sign * 3e4)}) == "different"
     assert verdict(old, new) != "equal"
+
+
+SWAP = 'rename { from: "p" to: "t0" } rename { from: "q" to: "p" } rename { from: "t0" to: "q" }'
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [("", "equal"), ('set_node { match { op_type: "Neg" } input: "p" }', "partly compared")],
+)
+def test_inputs_that_swapped_their_names_are_followed(steps, expected):
+    built = rarely("a = Neg(p)", "float[4] x, float[4] p, float[4] q")
+    built.graph.node.append(onnx.helper.make_node("Add", ["p", "q"], ["z"]))
+    built.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [4]))
+    assert verify_patch(built, SWAP + steps).verdict == expected

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
 from onnxtext.ops.types import declared_type, map_dims
 from onnxtext.review.fixed_values import FixedValues
-from onnxtext.review.pairing import Leaf, Pairing, pair
+from onnxtext.review.pairing import Leaf, Pairing, pair, pair_interface
 from onnxtext.review.vertex_pairing import pair_by
 
 if TYPE_CHECKING:
@@ -50,12 +50,8 @@ def analyse_both(old: Model, new: Model) -> tuple[Analysis, Analysis]:
         [name for name in side.main.input_names if name not in side.main.initializers]
         for side in (old, new)
     )
-    couples = {name: name for name in olds if name in news}
-    olds, news = ([name for name in side if name not in couples] for side in (olds, news))
-    if len(olds) == len(news):
-        couples.update(zip(olds, news, strict=True))
     shapes, symbols = {}, input_symbols(new)
-    for old_name, new_name in couples.items():
+    for old_name, new_name in pair_interface(olds, news).items():
         if declared := declared_type(new.main.declared[new_name][:1]):
             dims = map_dims(declared, lambda dim: meaning_of(dim, symbols)).dims
             if dims is not None:
@@ -63,7 +59,9 @@ def analyse_both(old: Model, new: Model) -> tuple[Analysis, Analysis]:
     return Analysis(old, shapes), Analysis.of(new)
 
 
-def pair_by_data_flow(old: FixedValues, new: FixedValues) -> Pairing:
+def pair_by_data_flow(
+    old: FixedValues, new: FixedValues, renamed: Mapping[str, str] = {}
+) -> Pairing:
     samples = {value: side.sample(value) for side in (old, new) for value in side}
     # Data that one model alone has may have been retrained, and so proves nothing.
     shared = {samples[value] for value in old} & {samples[value] for value in new}
@@ -77,7 +75,7 @@ def pair_by_data_flow(old: FixedValues, new: FixedValues) -> Pairing:
                 fixed.source.name if fixed.is_weight else "",
                 is_opaque,
             )
-    pairing = pair(old.model, new.model, leaves=leaves)
+    pairing = pair(old.model, new.model, leaves=leaves, renamed=renamed)
     if samples:
         _Follower(old, new, pairing, samples).complete()
     return pairing
