@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxtext.codec.datatypes import LARGEST_FLOAT16
+from onnxtext.graph.hints import selector_of
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.ops.table import entry_of
@@ -167,7 +167,8 @@ class Tracer:
                     found = found or Overflow(node, name, needed, [])
                 elif not twin and not found and np.isinf(array).any():
                     found = Overflow(node, name, None, [])
-        return found._replace(keep=list(map(_selector, keep))) if found and keep else found
+        selectors = [f"keep {selector_of(node)}" for node in keep]
+        return found._replace(keep=selectors) if found and keep else found
 
     def _counterparts(self, node: Node, name: str) -> Iterator[str]:
         """The old values that a new one may be: by its writer, by its name, or by its readers."""
@@ -245,9 +246,3 @@ def _needed(old: Any, new: Any) -> float:
     """The largest old magnitude where the new value is not finite. A mask's does not count."""
     lost = old[~np.isfinite(new)] if old.shape == new.shape else old[:0]
     return float(np.abs(lost[np.isfinite(lost) & (lost > MINUS_INFINITY)]).max(initial=0))
-
-
-def _selector(node: Node) -> str:
-    is_unique = node.name and sum(it.name == node.name for it in node.scope.nodes) == 1
-    name = node.name if is_unique else next(filter(None, node.outputs))
-    return f"keep {{ {'name' if is_unique else 'output'}: {json.dumps(str(name))} }}"

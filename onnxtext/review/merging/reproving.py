@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from onnxtext.codec.revision import Revision
 from onnxtext.diagnostics import Error
 from onnxtext.graph.constants import stored_constant
+from onnxtext.graph.hints import spell_name
 from onnxtext.graph.model import Model, Node, Value, plain_domain
 from onnxtext.ops.declared_dims import is_nameless
 from onnxtext.ops.dims import Dim, Dims
@@ -22,7 +23,6 @@ from onnxtext.patch.language.program import read_patches
 from onnxtext.protos import TensorProto
 from onnxtext.review.fixed_values import goes_by_name
 from onnxtext.review.pairing import Pairing
-from onnxtext.review.recording.renames import spell_name
 from onnxtext.review.spelling import tensor_digest
 from onnxtext.syntax.literals import spell_string
 

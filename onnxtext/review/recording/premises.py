@@ -9,6 +9,7 @@ from onnxtext.analysis.claims import Claims
 from onnxtext.codec.schema import GRAPH, MODEL
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.graph.constants import constant_of
+from onnxtext.graph.hints import spell_name
 from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.patch.amending.entries import STORAGE
@@ -16,7 +17,6 @@ from onnxtext.protos import NodeProto
 from onnxtext.review.recording.amend_text import AmendWriter, concerns_weights, is_weight
 from onnxtext.review.recording.amendments import Link
 from onnxtext.review.recording.proposals import Situation, expect_data
-from onnxtext.review.recording.renames import spell_name
 from onnxtext.review.twins import twin_parts
 
 _MEASURING = ("Shape", "Size")

@@ -19,13 +19,13 @@ from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import HANDLE, THRESHOLD
 from onnxtext.codec.wire import Parts
 from onnxtext.graph.constants import constant_of
+from onnxtext.graph.hints import selecting_field, spell_name
 from onnxtext.graph.model import Model, Node, Value, plain_domain
 from onnxtext.ops.schemas import histories, schema_of
 from onnxtext.patch.amending.entries import STORAGE, Entry
 from onnxtext.protos import AttributeProto, NodeProto, TensorProto
 from onnxtext.review.recording.amend_text import is_weight, replaces_weights
 from onnxtext.review.recording.amendments import Amendment, Placement, Setting
-from onnxtext.review.recording.renames import spell_name
 from onnxtext.syntax.literals import spell_string
 
 _PRINTER = ReadablePrinter({}, Destination())
@@ -334,8 +334,7 @@ def _size(tensor: TensorProto) -> float:
 
 
 def _selector(node: Node, attributes: Iterable[AttributeProto], *more: str) -> str:
-    words = [f"op_type: {spell_string(node.op_type)}"]
-    words.append(f"{'name' if node.name else 'output'}: {spell_name(node.subject)}")
+    words = [f"op_type: {spell_string(node.op_type)}", selecting_field(node)]
     plain = list(filter(_is_plain, attributes))
     return " ".join(["{", *words, *more, *([_attrs(plain)] if plain else []), "}"])
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from onnxtext.graph.hints import spell_name
 from onnxtext.graph.model import Model
 from onnxtext.review.pairing import pair
 from onnxtext.review.recording.amendments import Amendment, Setting
-from onnxtext.syntax.literals import spell_string
 
 
 def rename_steps(old: Model, new: Model, changes: Sequence[Amendment]) -> Iterator[str]:
@@ -29,11 +29,6 @@ def rename_steps(old: Model, new: Model, changes: Sequence[Amendment]) -> Iterat
     ):
         if moves := _moves(couples, present, old, new):
             yield _step(kind, moves)
-
-
-def spell_name(name: str) -> str:
-    """As the fields of high-level steps take it, where a leading @ marks a placeholder."""
-    return spell_string("@" + name if name[:1] == "@" else name)
 
 
 def _moves(
