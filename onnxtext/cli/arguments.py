@@ -75,15 +75,19 @@ def read_model(path: Path, *, as_text: bool | None = None, to_render: bool = Tru
 
 
 def _read_model(path: Path, as_text: bool | None, to_render: bool) -> Revision:
-    from onnxtext.codec.revision import read_file, read_storage
+    from onnxtext.codec.revision import read_file
 
     if path != STANDARD:
         return read_file(path, as_text=as_text, to_render=to_render)
     if sys.stdin.isatty() and not as_text:
         raise click.UsageError("name a model, or redirect one to standard input")
+    return read_piped(open_standard_input(), as_text=as_text, to_render=to_render)
+
+
+def read_piped(data: Storage, *, as_text: bool | None = None, to_render: bool = True) -> Revision:
+    from onnxtext.codec.revision import read_storage
     from onnxtext.codec.wrong_files import WRONG_FORM, identify
 
-    data = open_standard_input()
     if as_text is None:
         found = identify(data, "", as_text=False)
         as_text = found is not None and found.code == WRONG_FORM.name

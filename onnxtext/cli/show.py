@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from onnxtext.cli import terminal
-from onnxtext.cli.arguments import FILE, STANDARD, read_model, read_standard_input
+from onnxtext.cli.arguments import FILE, STANDARD, open_standard_input, read_model, read_piped
 from onnxtext.diagnostics import AccessError, Error
 
 _MERMAID_ARROWS, _MERMAID_CHARACTERS = 500, 50_000
@@ -59,11 +59,12 @@ def _whole_text(file: Path) -> str:
     from onnxtext.codec.binary.reader import open_storage
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.codec.revision import read_storage
-    from onnxtext.codec.weights.storage import Memory
     from onnxtext.review.views.listing import note, whole_text
 
-    storage = Memory(read_standard_input()) if file == STANDARD else open_storage(file)
+    storage = open_standard_input() if file == STANDARD else open_storage(file)
     try:
+        if file == STANDARD:
+            return whole_text(read_piped(storage), storage)
         revision = read_storage(storage, file.absolute(), str(file), as_text=is_text_path(file))
         return whole_text(revision, storage)
     except Error as error:
