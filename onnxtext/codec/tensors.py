@@ -43,6 +43,12 @@ def inline_raw(tensor: TensorProto) -> bytes:
     return datatypes.raw_from_entries(tensor.data_type, entries)
 
 
+def byte_size(tensor: TensorProto) -> int:
+    """That of the data, as its type and dims tell it, or of the strings."""
+    count = max(0, datatypes.element_count(tensor.dims))
+    return datatypes.raw_size(tensor.data_type, count) or sum(map(len, tensor.string_data))
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every tensor: in subgraphs, attributes, functions, sparse tensors and training graphs."""
     graphs: list[GraphProto] = [model.graph]

@@ -14,8 +14,9 @@ from google.protobuf import text_format
 from layered_models import layered, with_fault
 from merge_judge import agree, numbers
 from onnx import helper, numpy_helper
-from support import build, noise
+from support import build, cli, noise
 
+import onnxtext
 from onnxtext.cli import run
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"a" * 64 + b"\nsize 9\n"
@@ -205,3 +206,20 @@ def test_a_listing_has_subgraphs_and_can_be_narrowed(command):
     assert "\n  then_branch:\n" in command("show", weighted(), "--format", "listing")
     near = command("show", None, "--format", "listing", "--around", "t", "--depth", "0")
     assert '"t" FLOAT[N, 20] = MatMul("x", "w" FLOAT[20, 20])' in near
+
+
+def test_show_takes_a_text_from_standard_input():
+    model = build("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    text = text_format.MessageToString(model).encode()
+    assert cli("show", "-", input=text).stdout == text
+    assert b"Neg" in cli("show", "-", input=model.SerializeToString()).stdout
+    assert cli("show", "-", input=POINTER).stdout.startswith(b"# Not shown")
+
+
+def test_info_and_diff_count_bytes_alike():
+    model = build("g (float[2] x) => (float[2] y) { y = Abs(x) }")
+    model.graph.initializer.append(helper.make_tensor("s", onnx.TensorProto.STRING, [1], [b"abc"]))
+    info = json.loads(cli("info", "-", "--format", "json", input=model.SerializeToString()).stdout)
+    other = build("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    summary = onnxtext.diff(model, other).to_dict()["summary"]
+    assert info["parameters"]["bytes"] == summary["tensor_bytes"][0] == 3

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from onnxtext.codec import datatypes
-from onnxtext.codec.tensors import all_tensors
+from onnxtext.codec.tensors import all_tensors, byte_size
 from onnxtext.diagnostics import counted
 from onnxtext.graph.model import Model
 from onnxtext.review.diffing.findings import Change, Section
@@ -39,16 +38,12 @@ def summarise(old: Model, new: Model, changes: Sequence[Change], parameters: int
     tensors = [list(all_tensors(side.proto)) for side in (old, new)]
     accounted = weights["changed"] + weights["new"] + weights["unknown"] + parameters
     weights["identical"] = max(0, sum(map(goes_by_name, tensors[1])) - accounted)
-    sizes = (
-        [datatypes.raw_size(it.data_type, datatypes.element_count(it.dims)) or 0 for it in side]
-        for side in tensors
-    )
     return {
         "interface_changed": any(change.section is Section.INTERFACE for change in changes),
         "nodes": [before.total(), after.total()],
         "operators": {name: [before[name], after[name]] for name in {**before, **after}},
         "weights": weights,
-        "tensor_bytes": [sum(side) for side in sizes],
+        "tensor_bytes": [sum(map(byte_size, side)) for side in tensors],
     }
 
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from onnxtext.codec import datatypes
 from onnxtext.codec.revision import Revision
-from onnxtext.codec.tensors import all_tensors
+from onnxtext.codec.tensors import all_tensors, byte_size
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Error, counted, printable, quoted
 from onnxtext.graph.model import Model
 from onnxtext.name_groups import fold_names
 from onnxtext.ops.types import ValueType, read_type, spell_dims
-from onnxtext.protos import TensorProto, ValueInfoProto
-from onnxtext.review.spelling import as_text, word
+from onnxtext.protos import ValueInfoProto
+from onnxtext.review.spelling import as_text, spell_size, word
 
 _LARGEST = 5
 _WIDTH = 100
@@ -80,11 +80,7 @@ def _tensors(model: Model) -> Iterator[_Tensor]:
         name = constants[id(tensor)][1] if id(tensor) in constants else tensor.name
         count = max(0, datatypes.element_count(tensor.dims))
         kind = datatypes.type_name(tensor.data_type)
-        yield _Tensor(as_text(name), kind, tensor.dims[:], count, _byte_size(tensor, count))
-
-
-def _byte_size(tensor: TensorProto, count: int) -> int:
-    return datatypes.raw_size(tensor.data_type, count) or sum(map(len, tensor.string_data))
+        yield _Tensor(as_text(name), kind, tensor.dims[:], count, byte_size(tensor))
 
 
 def _totals(tensors: Sequence[_Tensor]) -> dict[str, Any]:
@@ -187,12 +183,7 @@ def _typed(entry: dict[str, Any]) -> tuple[str, str]:
 
 
 def _size(size: int | None) -> str:
-    if size is None:
-        return "missing"
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return counted(size, "byte")
+    return "missing" if size is None else spell_size(size)
 
 
 def _table(rows: Iterable[Sequence[str]]) -> list[str]:
