@@ -26,6 +26,8 @@ from onnxtext.review.spelling import FEW, tensor_digest, tensor_type, tensor_val
 if TYPE_CHECKING:
     from onnxtext.analysis.walk import Analysis
 
+MEASURING = ("Shape", "Size")
+"""By name: the operator table lacks the versions of a newer onnx, where guards must hold too."""
 _MOST_SETTINGS = 4
 """So many real numbers are rather the scales of a Resize than learned."""
 _SAMPLE = 64

@@ -13,6 +13,7 @@ from typing import Any
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import Code, abridged, quoted
 from onnxtext.graph.model import Model, Value
+from onnxtext.review.randomness import is_random
 from onnxtext.running.changed_constants import ChangedConstant, ChangedConstants
 from onnxtext.running.closeness import (
     Closeness,
@@ -41,7 +42,6 @@ from onnxtext.running.runtime import (
     CannotRun,
     Runner,
     Runtime,
-    random_node,
     running,
 )
 from onnxtext.running.size_solver import Need
@@ -99,7 +99,7 @@ def compare(
 
 def _randomness(interfaces: Interfaces) -> str:
     for side, model in (("new", interfaces.new), ("old", interfaces.old)):
-        if node := random_node(model):
+        if node := next(filter(is_random, model.nodes()), None):
             return f"the {side} model draws random numbers, in {node.path}"
     return ""
 

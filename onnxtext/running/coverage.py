@@ -40,11 +40,18 @@ def _fed_nodes(model: Model) -> dict[Node, None]:
     main, nodes = model.main, dict[Node, None]()
     pending = [name for name in main.input_names if name not in main.initializers]
     for name in pending:
-        for node in (reader.within(main) for reader in Value(main, name).readers):
-            if node and node not in nodes and entry_of(node).family != "measure":
+        for reader in Value(main, name).readers:
+            node = reader.within(main)
+            if node and node not in nodes and (node is not reader or _reads_numbers(node, name)):
                 nodes[node] = None
                 pending += filter(None, node.outputs)
     return nodes
+
+
+def _reads_numbers(node: Node, name: str) -> bool:
+    entry = entry_of(node)
+    slots = {slot for slot, read in enumerate(node.inputs) if read == name}
+    return entry.family != "measure" and slots != {entry.unread_slot}
 
 
 class Changes:

@@ -25,8 +25,7 @@ from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import AccessError, Code, Error, did_you_mean, quoted
 from onnxtext.files import Transaction, writing
 from onnxtext.graph.builder import make_node
-from onnxtext.graph.model import Model, Node, Scope, Value
-from onnxtext.ops.table import entry_of
+from onnxtext.graph.model import Model, Scope, Value
 
 _FIRST_WITH_SAFE_VIEWS = (1, 32)
 """The oldest onnxruntime of which that is known."""
@@ -36,7 +35,6 @@ BAD_RUNTIME = Code("bad-runtime", "onnxruntime can't use a provider or a library
 
 Outputs = dict[str, Any]
 
-_TRAINING_MODE_SLOTS = {"Dropout": 2, "BitmaskDropout": 2, "BiasDropout": 4}
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|not a registered|No Op registered|Unsupported model IR|[Oo]fficial support"
     # A request for less than a gigabyte fails for want of memory, and not for a wrong shape.
@@ -72,20 +70,6 @@ def require_runtime() -> ModuleType:
 def travels_as_float(data_type: int) -> bool:
     """Whether numpy lacks the type, as it does bfloat16 and the types of 8 bits or fewer."""
     return data_type >= datatypes.BFLOAT16
-
-
-def random_node(model: Model) -> Node | None:
-    """A node that draws random numbers, in any graph or function."""
-    for node in model.nodes():
-        if model.function_of(node):
-            continue
-        if entry_of(node).is_random or node.op_type == "Sampling":
-            return node
-        slot = _TRAINING_MODE_SLOTS.get(node.op_type)
-        training_mode = None if slot is None else node.input(slot)
-        if training_mode and Analysis.of(model).fact_of(training_mode).data != (0,):
-            return node
-    return None
 
 
 class Runtime(NamedTuple):

@@ -278,3 +278,29 @@ def test_inputs_that_swapped_their_names_are_followed(steps, expected):
     built.graph.node.append(onnx.helper.make_node("Add", ["p", "q"], ["z"]))
     built.graph.output.append(onnx.helper.make_tensor_value_info("z", 1, [4]))
     assert verify_patch(built, SWAP + steps).verdict == expected
+
+
+def test_a_condition_that_takes_only_an_inputs_type_is_steered_by_no_data():
+    def choosing(operator):
+        return model(f"""g (float[4] x) => (float[4] y) <float k = {{1}}, float far = {{9}}>
+            {{ t = CastLike(k, x)  c = Greater(t, far)  a = {operator}(x)  y = Where(c, a, x) }}""")
+
+    assert verdict(choosing("Neg"), choosing("Abs")) == "equal"
+
+
+@pytest.mark.parametrize(
+    ("call", "is_random"),
+    [
+        ("com.microsoft.BitmaskBiasDropout(x, x, x, r, t)", True),
+        ("com.microsoft.BiasDropout(x, x, x, r, t)", True),
+        ("com.microsoft.BiasDropout(x, x, x, r)", False),
+        ("com.microsoft.Sampling(x)", True),
+        ("local.Sampling(x)", False),
+        ("local.Dropout(x, r, t)", False),
+    ],
+)
+def test_randomness_goes_by_the_operators_domain(call, is_random):
+    built = model(
+        f"g (float[4] x) => (float[4] y) <float r = {{0.5}}, bool t = {{1}}> {{ y = {call} }}"
+    )
+    assert ("draws random numbers" in str(onnxtext.verify(built, built))) == is_random

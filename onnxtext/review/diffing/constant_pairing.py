@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.declared_dims import input_symbols, meaning_of
 from onnxtext.ops.types import declared_type, map_dims
-from onnxtext.review.fixed_values import FixedValues
+from onnxtext.review.fixed_values import MEASURING, FixedValues
 from onnxtext.review.pairing import Leaf, Pairing, pair, pair_interface
 from onnxtext.review.vertex_pairing import pair_by
 
@@ -35,7 +35,7 @@ def _arithmetic(model: Model) -> Counter[str]:
     for scope in model.scopes():
         names.update(scope.initializers)
         for node in scope.nodes:
-            if node.op_type in ("Shape", "Size") or names.issuperset(node.inputs):
+            if node.op_type in MEASURING or names.issuperset(node.inputs):
                 names.update(node.outputs)
                 found[node.op_type] += 1
     del found["Constant"]

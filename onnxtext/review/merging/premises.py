@@ -14,6 +14,7 @@ from onnxtext.ops.dims import is_known
 from onnxtext.ops.table import entry_of
 from onnxtext.ops.types import Fact
 from onnxtext.review.pairing import Digests, Pairing, reads_of
+from onnxtext.review.randomness import is_random
 from onnxtext.review.sameness import data_key, node_key
 from onnxtext.review.twins import twin_parts
 
@@ -105,7 +106,7 @@ class Premises:
 
     def _fused_away(self, node: Node) -> str:
         """A neighbour that changed when a node was removed may have taken over its work."""
-        if node.op_type in ("Identity", "Dropout"):
+        if node.op_type in ("Identity", "Dropout") and not is_random(node):
             return ""
         sources = [it for it in reads_of(node) if it and it.producer and it.producer.inputs]
         readers = [it for name in node.outputs for it in Value(node.scope, name).readers]

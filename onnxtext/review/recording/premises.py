@@ -14,12 +14,11 @@ from onnxtext.graph.model import Model, Node, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.patch.amending.entries import STORAGE
 from onnxtext.protos import NodeProto
+from onnxtext.review.fixed_values import MEASURING
 from onnxtext.review.recording.amend_text import AmendWriter, concerns_weights, is_weight
 from onnxtext.review.recording.amendments import Link
 from onnxtext.review.recording.proposals import Situation, expect_data
 from onnxtext.review.twins import twin_parts
-
-_MEASURING = ("Shape", "Size")
 
 
 def copy_guards(situation: Situation) -> Iterator[str]:
@@ -37,7 +36,7 @@ def copy_guards(situation: Situation) -> Iterator[str]:
     if not brings_weights:
         # A weight may also have been folded to a single number.
         folded = [name for it in gone for name in it.output if target.main.defines(name)]
-        relied_on |= dict.fromkeys(_constants_behind(model, folded, _MEASURING))
+        relied_on |= dict.fromkeys(_constants_behind(model, folded, MEASURING))
     graph = Link(MODEL.by_name["graph"], model.proto.graph)
     paths: dict[Hashable, list[Link]] = {}
     for value in dict.fromkeys([*copied, *relied_on]):
@@ -102,7 +101,7 @@ def fusion_guards(situation: Situation) -> Iterator[str]:
 def shape_guards(situation: Situation) -> Iterator[str]:
     """Where a patch measures a value no longer, and brings constants, they may hold its sizes."""
     model, added = situation.model, situation.entries("add", "node")
-    gone = (it for it in situation.entries("drop", "node", 1) if it.op_type in _MEASURING)
+    gone = (it for it in situation.entries("drop", "node", 1) if it.op_type in MEASURING)
     names = dict.fromkeys(name for proto in gone for name in proto.input)
     if situation.entries("add", "initializer") or any(not it.input for it in added):
         for value in filter(None, map(model.main.find, names)):

@@ -245,3 +245,11 @@ def test_the_field_that_holds_a_constant_is_no_premise():
     sharing = onnx.load_from_string(applied(base, "prune { duplicates: true }"))
     result = merged_models(base, sharing, resaved)
     assert result and agree(numbers(result), numbers(base.SerializeToString()), 0)
+
+
+@pytest.mark.parametrize("is_training", [0, 1])
+def test_only_a_dropout_that_drops_can_have_been_fused(is_training):
+    base = build(f"""g (float[2] x) => (float[2] y)
+        <float w = {{2}}, float r = {{0.5}}, bool t = {{{is_training}}}>
+        {{ c = Mul(x, w)  d = Dropout(c, r, t)  y = Relu(d) }}""")
+    assert (merged(base, FUSE, 'add_output { name: "c" }') is None) == is_training
