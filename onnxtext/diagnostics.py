@@ -240,8 +240,9 @@ def _excerpt(span: Span | None) -> list[str]:
     ]
 
 
-def listed(names: Sequence[str], limit: int = 3) -> str:
+def listed(names: Iterable[str], limit: int = 3) -> str:
     """The first few names, quoted, and how many more there are. Many names are folded first."""
+    names = list(names)
     groups = fold_names(names) if len(names) > _FEW else {name: [name] for name in names}
     left = sum(map(len, [*groups.values()][limit:]))
     return joined([*map(quoted, [*groups][:limit]), *([f"{left:,} more"] if left else [])])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 from typing import Any
 
 from onnxtext.codec import datatypes
@@ -41,10 +40,6 @@ def word(name: str | bytes) -> str:
     """An operator, domain or attribute, which needs quotes only if it is unusual."""
     text = as_text(name)
     return text if len(text) < 100 and text.replace(".", "_").isidentifier() else quoted(name)
-
-
-def listed(words: Sequence[str], total: int | None = None, limit: int = FEW) -> str:
-    return abridged(words, limit, total)
 
 
 def operator(node: Node) -> str:
@@ -157,7 +152,7 @@ def spell_field(
     if holds_type(message, field, parts) and values[-1] in datatypes.NAMES:
         return datatypes.NAMES[values[-1]]
     words = [_spell_value(skeleton, field, value) for value in values[start : start + FEW]]
-    return f"[{listed(words, len(values) - start)}]" if field.repeated else words[-1]
+    return f"[{abridged(words, FEW, len(values) - start)}]" if field.repeated else words[-1]
 
 
 def _spell_value(skeleton: Skeleton, field: FieldInfo, value: Any) -> str:

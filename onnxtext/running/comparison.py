@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.diagnostics import Code, abridged, quoted
+from onnxtext.diagnostics import Code, abridged, listed, quoted
 from onnxtext.graph.model import Model, Value
 from onnxtext.review.randomness import is_random
 from onnxtext.running.changed_constants import ChangedConstant, ChangedConstants
@@ -34,7 +34,6 @@ from onnxtext.running.report import (
     ComparedOutput,
     Report,
     folded,
-    folded_names,
     spell_errors,
 )
 from onnxtext.running.runs import Feeding, Run
@@ -89,7 +88,7 @@ def compare(
     comparison = _Comparison(interfaces, runtime, given, sizes, seed, tolerance, progress)
     obstacle = _randomness(interfaces) or interfaces.obstacle(slots)
     if cut := [name for name in interfaces.cuts if name in given]:
-        obstacle = f"the old model computes {folded_names(cut)}, and can't be given it"
+        obstacle = f"the old model computes {listed(cut)}, and can't be given it"
     if obstacle:
         comparison.give_up(obstacle)
     if obstacle or not comparison.run_both(slots, trace=trace):
@@ -297,20 +296,20 @@ class _Comparison:
             hint = self.judge.hint(outputs[0].name, found)
             report.diagnostics.append(OUTPUTS_DIFFER(message, subject=outputs[0].name, hint=hint))
         if self.unsteady:
-            names = folded_names(dict.fromkeys(self.unsteady))
+            names = listed(dict.fromkeys(self.unsteady))
             self.give_up(f"the old model gives another {names} each time, for the same inputs")
         if empty:
-            reason = f"the output {folded_names(empty)} holds no finite numbers in either model"
+            reason = f"the output {listed(empty)} holds no finite numbers in either model"
             self.give_up(reason, _GIVE_INPUTS)
         added, lost = interfaces.added_outputs, interfaces.lost_outputs
         if added:
-            report.notes.append(f"output {folded_names(added)} has no old counterpart")
+            report.notes.append(f"output {listed(added)} has no old counterpart")
         if lost and not interfaces.is_patched:
-            self.give_up(f"the new model lacks the output {folded_names(lost)}")
+            self.give_up(f"the new model lacks the output {listed(lost)}")
         elif reused := [name for name in lost if name in added]:
-            self.give_up(f"the output {folded_names(reused)} is another value now")
+            self.give_up(f"the output {listed(reused)} is another value now")
         elif lost:
-            report.notes.append(f"output {folded_names(lost)} has no new counterpart")
+            report.notes.append(f"output {listed(lost)} has no new counterpart")
 
     def _judge(self, name: str) -> bool:
         """Returns False if the output holds nothing to compare."""
@@ -371,10 +370,10 @@ class _Comparison:
             effects = [(it, self._effect_of(it)) for it in idle if self._agrees]
             idle = [it for it, e in effects if not e.difference and not e.largest_error]
         if idle:
-            names = folded_names(it.new.name for it in idle)
+            names = listed(it.new.name for it in idle)
             self.give_up(f"the change in the constant {names} had no effect as fed", _LEAD_THERE)
         if self._agrees and (untried := suspects[_MOST_CONSTANTS_TRIED:]):
-            names = folded_names(it.new.name for it in untried)
+            names = listed(it.new.name for it in untried)
             self.give_up(f"too many constants changed to try whether the runs reached {names}")
 
     def _effect_of(self, constant: ChangedConstant) -> Closeness:
@@ -400,14 +399,14 @@ class _Comparison:
         read = [i for i in read if 0 not in (slots[i].sides[0].tensor.dims or ())]
         if all(run.feed.recipe.integer is not None for run in self.runs):
             stuck = (slots[i].name for i in read if self.feeder.is_stuck(i, self.runs[0].feed))
-            if names := folded_names(stuck):
+            if names := listed(stuck):
                 self.give_up(f"the input {names} ran only with one number throughout", _GIVE_INPUTS)
         for number, index in enumerate(read, 1):
             self.progress(f"varying input {number} of {len(read)}")
             if not any(self._effects(runner, index)):
                 idle.append(slots[index].name)
         if idle:
-            reason = f"the input {folded_names(idle)} is read, but had no effect as fed"
+            reason = f"the input {listed(idle)} is read, but had no effect as fed"
             self.give_up(reason, _GIVE_INPUTS)
 
     def _effects(self, runner: Runner, index: int) -> Iterator[bool]:

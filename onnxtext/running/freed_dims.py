@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxtext.diagnostics import listed
 from onnxtext.graph.model import Model
 from onnxtext.ops.types import spell_dims
 from onnxtext.running.axes import Axes
 from onnxtext.running.feeds import as_feed
 from onnxtext.running.interfaces import Slot
-from onnxtext.running.report import folded_names
 from onnxtext.running.runtime import CannotRun, Runner
 from onnxtext.running.size_solver import Sizes, needs_of, solve
 
@@ -55,7 +55,7 @@ def try_freed_dims(
                 for axis, size in enumerate(shape):
                     array = array.take(np.arange(size), axis, mode="wrap")
             feeds[slot.name] = as_feed(array, slot.new)
-        shapes = ", ".join(f"{folded_names(n)} {spell_dims(s)}" for s, n in changed.items())
+        shapes = ", ".join(f"{listed(n)} {spell_dims(s)}" for s, n in changed.items())
         try:
             runner.run(feeds)
         except CannotRun as failure:

@@ -10,7 +10,7 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from onnxtext.codec import datatypes
-from onnxtext.diagnostics import AccessError, Code, did_you_mean, quoted
+from onnxtext.diagnostics import AccessError, Code, did_you_mean, listed, quoted
 from onnxtext.files import reading
 from onnxtext.ops.types import spell_dims
 from onnxtext.running.interfaces import Slot
@@ -57,8 +57,8 @@ def check_request(
     ):
         for name in names:
             if name not in known:
-                listed = ", ".join(map(quoted, list(dict.fromkeys(known))[:10])) or "none"
-                hint = did_you_mean(name, known) or f"the model has {listed}"
+                present = listed([*dict.fromkeys(known)], 10) or "none"
+                hint = did_you_mean(name, known) or f"the model has {present}"
                 raise AccessError(BAD_INPUTS(f"there is no {what} {quoted(name)}", hint=hint))
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import isfinite
 from typing import Any, NamedTuple, TypeVar
 
-from onnxtext.diagnostics import Diagnostic, abridged, counted, quoted
+from onnxtext.diagnostics import Diagnostic, abridged, counted, listed, quoted
 from onnxtext.name_groups import fold_names
 from onnxtext.ops.types import spell_dims
 from onnxtext.running.closeness import Closeness, combined
@@ -142,13 +142,9 @@ def folded(entries: Sequence[_Entry], key: Any) -> Iterator[tuple[str, list[_Ent
         for pattern, names in fold_names(group).items()
     ]
     for _, pattern, members in sorted(parts, key=lambda part: part[0]):
-        former = folded_names(member.old_name for member in members)
+        former = listed(member.old_name for member in members)
         is_renamed = members[0].name != members[0].old_name
         yield quoted(pattern) + (f" (was {former})" if is_renamed else ""), members
-
-
-def folded_names(names: Iterable[str]) -> str:
-    return abridged([quoted(pattern) for pattern in fold_names(names)])
 
 
 def spell_errors(found: Closeness) -> str:

@@ -304,3 +304,11 @@ def test_randomness_goes_by_the_operators_domain(call, is_random):
         f"g (float[4] x) => (float[4] y) <float r = {{0.5}}, bool t = {{1}}> {{ y = {call} }}"
     )
     assert ("draws random numbers" in str(onnxtext.verify(built, built))) == is_random
+
+
+def test_a_list_of_names_says_how_many_it_leaves_out():
+    names = [letter * 2 for letter in "abcdefghijkl"]
+    inputs = ", ".join(f"float[4] {name}" for name in names)
+    built = model(f"g ({inputs}) => (float[4] y) {{ y = Sum({', '.join(names)}) }}")
+    with pytest.raises(onnxtext.Error, match='"jj" and 2 more'):
+        onnxtext.verify(built, built, inputs={"nothing": [1]})

@@ -11,7 +11,7 @@ from onnxtext.analysis.claims import Claims
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.diagnostics import Span, counted, printable, quoted
+from onnxtext.diagnostics import Span, abridged, counted, printable, quoted
 from onnxtext.editor.grammar import Patch, definitions_along, members, named_type, string_of
 from onnxtext.editor.lsp.navigation import value_at
 from onnxtext.editor.lsp.open_text import Analysis
@@ -19,7 +19,7 @@ from onnxtext.editor.lsp.operators import formal_at, option_of, schema_around, s
 from onnxtext.graph.constants import constant_of
 from onnxtext.graph.model import Scope, Value
 from onnxtext.protos import ModelProto, TensorProto
-from onnxtext.review.spelling import FEW, listed, spell_message, spell_type, tensor_values, word
+from onnxtext.review.spelling import FEW, spell_message, spell_type, tensor_values, word
 from onnxtext.syntax.tree import Field
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def _about_value(value: Value) -> list[str]:
     if tensor is not None:
         lines.append(_contents(model.skeleton, tensor))
     elif fact.data is not None:
-        entries = listed(["?" if entry is None else str(entry) for entry in fact.data])
+        entries = abridged(["?" if entry is None else str(entry) for entry in fact.data], FEW)
         lines.append(f"values: [{entries}]" if fact.dims else f"values: {entries}")
     origin = "an input" if value.is_input else "an initializer"
     origin = f"written by {value.producer.label}" if value.producer else origin

@@ -9,7 +9,7 @@ from typing import Any
 from onnxtext.codec.revision import Revision
 from onnxtext.codec.schema import message_info
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.diagnostics import counted, printable, quoted
+from onnxtext.diagnostics import abridged, counted, printable, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.types import read_type
 from onnxtext.protos import GraphProto, ModelProto, SparseTensorProto
@@ -143,7 +143,7 @@ class _Comparison:
             yield from _sorted_out(change._replace(gist=change.name), details)
         if moved:
             olds, news = ([*map(quoted, interface_names(side, field))] for side in (old, new))
-            order = Detail("order", spelling.listed(olds), spelling.listed(news))
+            order = Detail("order", abridged(olds, spelling.FEW), abridged(news, spelling.FEW))
             yield Change(Section.INTERFACE, "changed", field + "s", details=(order,))
 
     def _signature(self, old: Scope, new: Scope) -> Iterator[Change]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from onnxtext.diagnostics import counted, printable, quoted
+from onnxtext.diagnostics import abridged, counted, printable, quoted
 from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.protos import AttributeProto
@@ -15,7 +15,7 @@ from onnxtext.review.diffing.expressions import spell_calls
 from onnxtext.review.diffing.findings import Action, Change, Section
 from onnxtext.review.fixed_values import FixedValues, is_real
 from onnxtext.review.pairing import interface_names, reads_of
-from onnxtext.review.spelling import as_text, listed, operator, spell_attributes
+from onnxtext.review.spelling import as_text, operator, spell_attributes
 
 _MOST_JOINED_READERS = 3
 """A value with more readers, such as a mask, would join all layers into one group."""
@@ -204,7 +204,7 @@ class Replacements:
         yield from (f"-     {line}" for line in olds)
         yield from (f"+     {line}" for line in spell_calls(group.added, named, spell_new))
         for (old, new), exits in moves.items():
-            places = listed([_place(exit, shorten) for exit in exits], limit=3)
+            places = abridged([_place(exit, shorten) for exit in exits], limit=3)
             if old and len(exits) > 1 and len(exits) == self._staying_reads(old):
                 places = f"all {len(exits):,} readers"
             yield f"      {places}: {spell_old(old)} -> {spell_new(new)}"
@@ -276,7 +276,7 @@ class Replacements:
         olds = _real_numbers(group.removed, group.old_reads, self.sides.old, {})
         news = _real_numbers(group.added, group.new_reads, self.sides.new, self.sides.derived)
         gone, come = ([it for it in a if it not in b] for a, b in ((olds, news), (news, olds)))
-        return f"{listed(gone, limit=4)} -> {listed(come, limit=4)}" if gone and come else ""
+        return f"{abridged(gone, limit=4)} -> {abridged(come, limit=4)}" if gone and come else ""
 
 
 def _shortener(anchor: str, reads: list[Value]) -> Callable[[str], str]:

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onnxtext.codec.tensors import all_tensors, byte_size
-from onnxtext.diagnostics import counted
+from onnxtext.diagnostics import abridged, counted
 from onnxtext.graph.model import Model
 from onnxtext.review.diffing.findings import Change, Section
 from onnxtext.review.fixed_values import goes_by_name
-from onnxtext.review.spelling import listed, operator, spell_size
+from onnxtext.review.spelling import operator, spell_size
 
 _STATES = {"changed": "changed", "derived": "changed", "added": "new", "removed": "gone"}
 _MOST_OPERATORS = 12
@@ -67,7 +67,7 @@ def summary_rows(summary: dict[str, Any], numbers: Numbers | None) -> Iterator[t
     if moved:
         yield "Operators", f"{before:,} -> {counted(after, 'node')}"
         words = [f"{name} {a:,} -> {b:,}" for name, a, b in moved[:_MOST_OPERATORS]]
-        yield "", listed(words, len(moved), _MOST_OPERATORS)
+        yield "", abridged(words, _MOST_OPERATORS, len(moved))
     else:
         yield "Operators", f"{counted(after, 'node')}, as many of each as before"
     weights = [f"{count:,} {state}" for state, count in summary["weights"].items() if count]

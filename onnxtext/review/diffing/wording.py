@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from onnxtext.codec.weights.storage import digest_of
-from onnxtext.diagnostics import counted, quoted
+from onnxtext.diagnostics import abridged, counted, listed, quoted
 from onnxtext.name_groups import fold_names
 from onnxtext.review.diffing.counterparts import PARAMETERS, Counterparts
 from onnxtext.review.diffing.findings import Change, Detail, Distance, Section, distance_of, grouped
 from onnxtext.review.diffing.summary import Numbers, summarise, summary_rows
-from onnxtext.review.spelling import as_text, listed
+from onnxtext.review.spelling import as_text
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "derived": "~", "unread": "?"}
 _SUMMED = {"renamed": "renamed", "reordered": "reordered", "stored": "stored differently"}
@@ -258,10 +258,8 @@ def _total(distances: list[Distance]) -> Distance:
 def _names(changes: list[Change]) -> str:
     if changes[0].name is None or any(change.scope for change in changes):
         places = [_subject(change).removeprefix(f"{change.kind} ") for change in changes]
-        return listed(places, limit=_NAMES_SHOWN)
-    folded = list(fold_names(change.name or "" for change in changes).items())[:_NAMES_SHOWN]
-    more = len(changes) - sum(len(names) for _, names in folded)
-    return listed([quoted(pattern) for pattern, _ in folded], len(folded) + more, len(folded))
+        return abridged(places, limit=_NAMES_SHOWN)
+    return listed((change.name or "" for change in changes), _NAMES_SHOWN)
 
 
 def _summed(changes: list[Change]) -> Iterator[Entry]:

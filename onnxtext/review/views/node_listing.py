@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import Analysis
-from onnxtext.diagnostics import counted, printable, quoted
+from onnxtext.diagnostics import abridged, counted, printable, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.name_groups import fold_names
@@ -18,7 +18,6 @@ from onnxtext.review.fixed_values import FixedValues
 from onnxtext.review.sameness import operation_key
 from onnxtext.review.spelling import (
     as_text,
-    listed,
     operator,
     spell_attributes,
     spell_type,
@@ -69,7 +68,7 @@ class _Listing:
             end = at + repeat.length * repeat.times
             firsts = fold_names(as_text(node.subject) for node in nodes[at : end : repeat.length])
             end += repeat.rest
-            starts = listed([*map(quoted, firsts)], limit=3)
+            starts = abridged([*map(quoted, firsts)], limit=3)
             size = counted(repeat.length, "node")
             yield f"{indent}{repeat.times:,} times these {size}, from {starts}:"
             for node in nodes[at : at + repeat.length]:
