@@ -15,7 +15,6 @@ from onnxtext.codec.revision import Revision, read_file
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import THRESHOLD, Embedded, Weight
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.codec.weights.storage import DataFile
 from onnxtext.diagnostics import Diagnostic, Error, raise_errors
 from onnxtext.files import Snapshot, Transaction, is_among, is_stream, protect_inputs
 from onnxtext.patch.engine import Draft
@@ -111,14 +110,8 @@ def embedded(revision: Revision) -> Revision:
     """The model with its external data inside it. Raises if no binary could hold that."""
     result = revision.fork()
     skeleton = result.skeleton
-    for tensor, weight in list(skeleton.weighty_tensors()):
-        if isinstance(weight, DataFile) and (data := skeleton.data_of(tensor)) is not None:
-            if len(data) > THRESHOLD:
-                skeleton.attach(tensor, data)
-            else:
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
-                tensor.raw_data = b"".join(data.raw_chunks())
+    for tensor, _ in list(skeleton.weighty_tensors()):
+        skeleton.embed(tensor)
     try:
         model_pieces(skeleton, Destination())
     except Error as error:

@@ -10,7 +10,7 @@ import click
 
 from onnxtext.cli import terminal
 from onnxtext.cli.arguments import FILE, STANDARD, output_path, read_model
-from onnxtext.cli.verify import comparison_options
+from onnxtext.cli.verify import comparison_options, has_comparison_options
 from onnxtext.diagnostics import AccessError, Error
 from onnxtext.files import Transaction, encode_text, is_among, protect_inputs, write_bytes
 
@@ -64,7 +64,7 @@ def report_options(function: F) -> F:
 def checked_request(options: dict[str, Any]) -> Request:
     own = {name: options.pop(name) for name in ("form", "output", "verify", "ignore_storage")}
     request = Request(**own, comparison=options)
-    if not request.verify and (any(options.values()) or options["tolerance"] == 0):
+    if not request.verify and has_comparison_options(options):
         raise click.UsageError("--inputs and the other options of a comparison need --verify")
     protect_inputs(output_path(request.output, as_text=True), filter(None, [options["inputs"]]))
     if request.ignore_storage and request.form != "patch":

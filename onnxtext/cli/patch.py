@@ -19,7 +19,7 @@ from onnxtext.cli.arguments import (
     read_standard_input,
     set_option,
 )
-from onnxtext.cli.verify import comparison_options, trace_option
+from onnxtext.cli.verify import comparison_options, has_comparison_options, trace_option
 from onnxtext.diagnostics import Diagnostic, Error
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def command(
         raise click.UsageError("give a patch file, or steps with -e")
     if file == STANDARD and (in_place or STANDARD in patches):
         raise click.UsageError("standard input can't be replaced, or hold both model and patch")
-    if not verify and (strict or any(comparison.values()) or comparison["tolerance"] == 0):
+    if not verify and (strict or has_comparison_options(comparison)):
         raise click.UsageError(
             "--strict, --inputs and the other options of a comparison need --verify"
         )

@@ -51,9 +51,9 @@ def highlight(text: str, language: str = "onnxtext") -> str:
     from pygments.formatters import TerminalFormatter
     from pygments.lexers.diff import DiffLexer
 
-    from onnxtext.editor.lexers import ModelLexer, PatchLexer
+    from onnxtext.editor.lexers import ModelLexer
 
-    lexer = {"onnxtext": ModelLexer, "onnxpatch": PatchLexer, "diff": DiffLexer}[language]
+    lexer = {"onnxtext": ModelLexer, "diff": DiffLexer}[language]
     return pygments.highlight(text, lexer(stripnl=False, ensurenl=False), TerminalFormatter())
 
 

@@ -69,6 +69,10 @@ trace_option = click.option(
 )
 
 
+def has_comparison_options(options: dict[str, Any]) -> bool:
+    return any(options.values()) or options["tolerance"] == 0
+
+
 @click.command(short_help="Run two models in onnxruntime and compare their outputs.")
 @click.argument("old", type=FILE)
 @click.argument("new", type=FILE)

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.weights.arrays import array_of
 from onnxtext.diagnostics import Error
 from onnxtext.graph.builder import make_node
 from onnxtext.graph.constants import stored_constant
 from onnxtext.graph.model import Model, Value
+from onnxtext.graph.named_tensors import stored_array
 from onnxtext.protos import TensorProto
 from onnxtext.running.closeness import MASK_SIZE
 from onnxtext.running.coverage import Changes
@@ -111,10 +111,9 @@ def _stored(value: Value) -> TensorProto | None:
 def _numbers(value: Value) -> Any:
     """None for damaged data, which is for onnxruntime to refuse."""
     try:
-        array = array_of(value.scope.model.skeleton, tensor) if (tensor := _stored(value)) else None
-    except (Error, ValueError):
+        return stored_array(value.scope.model, it, value.name) if (it := _stored(value)) else None
+    except Error:
         return None
-    return array if array is None or array.dtype.kind in "fciu" else array.astype(np.float32)
 
 
 def _difference(old: Value, new: Value, masks: Callable[[Value], bool]) -> ChangedConstant | None:

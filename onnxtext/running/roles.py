@@ -8,14 +8,13 @@ from math import isfinite, nan
 from typing import Any
 
 from onnxtext.analysis.trace import Trace
-from onnxtext.codec.datatypes import BOOL, DOUBLE, FLOAT, FLOAT16, INT32, INT64
+from onnxtext.codec.datatypes import ALL_FLOATS, BOOL, INT32, INT64
 from onnxtext.ops.batching import sites
 from onnxtext.ops.batching.sites import Site, Tensor
 from onnxtext.ops.dims import Dim, is_known, symbols_in
 from onnxtext.ops.table import entry_for
 from onnxtext.running.size_solver import Need
 
-_FLOATS = (FLOAT16, FLOAT, DOUBLE)
 _LARGEST_THRESHOLD = 1 << 12
 """A size that a branch asks for is not run beyond this."""
 
@@ -120,7 +119,7 @@ def _is_delicate(site: Site, slot: int) -> bool:
     is_foreign = site.node is not None and site.node.domain not in ("", "ai.onnx", "ai.onnx.ml")
     if is_foreign and site.ports is None:
         return site.fact(slot).elem in (0, INT32, INT64)
-    return site.kind in ("Div", "Mod") and slot == 1 and site.fact(slot).elem not in _FLOATS
+    return site.kind in ("Div", "Mod") and slot == 1 and site.fact(slot).elem not in ALL_FLOATS
 
 
 def _cache_axis(source: Tensor) -> int | None:

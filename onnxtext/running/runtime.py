@@ -143,7 +143,7 @@ class Runner:
         with _as_cannot_run():
             values = list(map(_dense, self._session.run(None, named)))
             # Up to 1.23 at least, an output may be a view of an input that it does not keep alive.
-            if _has_unsafe_views():
+            if _version() < _FIRST_WITH_SAFE_VIEWS:
                 values = deepcopy(values)
             return dict(zip(self._outputs, values, strict=True))
 
@@ -213,8 +213,7 @@ def _referring_to_data(skeleton: Skeleton, options: Any) -> bytes | None:
     weights = {weight for _, weight in skeleton.weighty_tensors()}
     folders = [weight.locate().parent for weight in weights if isinstance(weight, DataFile)]
     # Older versions do not know the setting.
-    version = [*map(int, re.findall(r"\d+", require_runtime().__version__))]
-    if not folders or version < [1, 21] or len({folder.anchor for folder in folders}) > 1:
+    if not folders or _version() < (1, 21) or len({folder.anchor for folder in folders}) > 1:
         return None
     root = os.path.commonpath(folders)
     pieces = _pieces(skeleton, _InPlace(root))
@@ -279,6 +278,5 @@ def _carry_as_float(skeleton: Skeleton) -> dict[str, str]:
     return carried
 
 
-def _has_unsafe_views() -> bool:
-    major, minor = require_runtime().__version__.split(".")[:2]
-    return (int(major), int(minor)) < _FIRST_WITH_SAFE_VIEWS
+def _version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", require_runtime().__version__)))

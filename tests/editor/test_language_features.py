@@ -293,3 +293,12 @@ def test_hover_and_completion_know_onnxruntimes_operators():
     assert '"local_window_size"' in offered(text.replace('"num_heads"', '"|"', 1))
     steps = 'set_node { match { op_type: "MatMulNBits" } attrs { | } }'
     assert any("accuracy_level" in word for word in offered(steps, PATCH))
+
+
+def test_hover_gives_no_statistics_of_a_damaged_weight(tmp_path):
+    path = tmp_path / "model.txtpb"
+    onnxtext.load(odd_model()).save(path)
+    for stored in (tmp_path / "onnx-weights").iterdir():
+        stored.write_bytes(bytes(stored.stat().st_size))
+    text = path.read_text()
+    assert "300 values: unreadable" in hover(analysed(text, path), text.index('"long"'))[1]

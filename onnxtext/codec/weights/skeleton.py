@@ -80,6 +80,16 @@ class Skeleton:
         tensor.external_data.add(key="location", value=self.add(weight))
         tensor.data_location = TensorProto.EXTERNAL
 
+    def embed(self, tensor: TensorProto) -> None:
+        """Have a tensor's data inside the model, if it lies in a data file."""
+        data = self.data_of(tensor) if isinstance(self.weight_of(tensor), DataFile) else None
+        if data is not None and len(data) > THRESHOLD:
+            self.attach(tensor, data)
+        elif data is not None:
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+            tensor.raw_data = b"".join(data.raw_chunks())
+
     def is_external(self, tensor: TensorProto) -> bool:
         """Whether a tensor lies in a data file, or will when the model is written."""
         weight = self.weight_of(tensor)

@@ -11,13 +11,13 @@ from onnxtext.analysis.claims import Claims
 from onnxtext.codec import datatypes
 from onnxtext.codec.schema import ATTRIBUTE
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.diagnostics import Span, abridged, counted, printable, quoted
+from onnxtext.diagnostics import Error, Span, abridged, counted, printable, quoted
 from onnxtext.editor.grammar import Patch, definitions_along, members, named_type, string_of
 from onnxtext.editor.lsp.navigation import value_at
 from onnxtext.editor.lsp.open_text import Analysis
 from onnxtext.editor.lsp.operators import formal_at, option_of, schema_around, signature, type_of
 from onnxtext.graph.constants import constant_of
-from onnxtext.graph.model import Scope, Value
+from onnxtext.graph.model import Model, Scope, Value
 from onnxtext.protos import ModelProto, TensorProto
 from onnxtext.review.spelling import FEW, spell_message, spell_type, tensor_values, word
 from onnxtext.syntax.tree import Field
@@ -123,7 +123,7 @@ def _about_value(value: Value) -> list[str]:
     constant = constant_of(value)
     tensor = value.initializer if constant is None else constant
     if tensor is not None:
-        lines.append(_contents(model.skeleton, tensor))
+        lines.append(_contents(model, tensor))
     elif fact.data is not None:
         entries = abridged(["?" if entry is None else str(entry) for entry in fact.data], FEW)
         lines.append(f"values: [{entries}]" if fact.dims else f"values: {entries}")
@@ -141,27 +141,25 @@ def _about_function(function: Scope) -> list[str]:
     return [head, f"a function of this model, with {counted(len(function.nodes), 'node')}"]
 
 
-def _contents(skeleton: Skeleton, tensor: TensorProto) -> str:
+def _contents(model: Model, tensor: TensorProto) -> str:
     count = datatypes.element_count(tensor.dims)
     if count <= FEW:
-        return f"values: {tensor_values(skeleton, tensor) or 'unreadable'}"
+        return f"values: {tensor_values(model.skeleton, tensor) or 'unreadable'}"
     is_real = tensor.data_type not in (datatypes.COMPLEX64, datatypes.COMPLEX128)
     if count > _MOST_VALUES_MEASURED or tensor.data_type not in datatypes.FORMATS or not is_real:
         return counted(count, "value")
-    return f"{counted(count, 'value')}: {_statistics(skeleton.inline(tensor))}"
+    return f"{counted(count, 'value')}: {_statistics(model, tensor)}"
 
 
-def _statistics(tensor: TensorProto | None) -> str:
+def _statistics(model: Model, tensor: TensorProto) -> str:
     import numpy as np
-    from onnx.numpy_helper import to_array
+
+    from onnxtext.graph.named_tensors import stored_array
 
     try:
-        values = to_array(tensor) if tensor else None
-    except (ValueError, TypeError, KeyError, IndexError):
-        values = None
-    if values is None:
+        values = stored_array(model, tensor, tensor.name)
+    except Error:
         return "unreadable"
-    values = values if values.dtype.kind in "iu" or values.itemsize > 2 else values.astype("f")
     finite = values[np.isfinite(values)]
     parts = [f"{values.size - finite.size:,} not finite"] if finite.size < values.size else []
     if finite.size:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxtext.codec import datatypes
-from onnxtext.codec.weights.arrays import array_of
 from onnxtext.diagnostics import AccessError, Error
 from onnxtext.graph.model import Value
+from onnxtext.graph.named_tensors import stored_array
 from onnxtext.review.diffing.counterparts import Counterparts
 from onnxtext.review.diffing.distance import Array, measure_arrays
 from onnxtext.review.diffing.findings import Distance
@@ -112,9 +112,8 @@ def _constants_near(sides: Counterparts, weight: Value) -> list[Value]:
 
 
 def _load(side: FixedValues, value: Value) -> Array:
-    values: Array = array_of(side.model.skeleton, side[value].tensor)
-    is_numpys_own = values.dtype.type.__module__ == "numpy"
-    return values if is_numpys_own else values.astype(np.float32)
+    values: Array = stored_array(side.model, side[value].tensor, value.name)
+    return values
 
 
 def _pieces(

@@ -17,6 +17,7 @@ from onnxtext.diagnostics import Error
 from onnxtext.patch.amending.addresses import INDEX
 from onnxtext.patch.amending.entries import STORAGE, Entry, fields_of, identity, type_of
 from onnxtext.protos import TensorProto
+from onnxtext.review.fixed_values import is_real
 from onnxtext.review.recording.amendments import Amendment, Link, Placement, Setting
 from onnxtext.syntax.literals import spell_string
 
@@ -135,9 +136,8 @@ def is_weight(tensor: TensorProto) -> bool:
     """Whether training may change the data: it is large, or several real numbers."""
     if tensor.data_location == TensorProto.EXTERNAL:
         return True
-    name = datatypes.type_name(tensor.data_type)
-    is_real = "FLOAT" in name or name == "DOUBLE"
-    return (is_real and datatypes.element_count(tensor.dims) > 1) or tensor.ByteSize() > THRESHOLD
+    is_learned = is_real(tensor.data_type) and datatypes.element_count(tensor.dims) > 1
+    return is_learned or tensor.ByteSize() > THRESHOLD
 
 
 def _only(entry: Entry, names: Iterable[str]) -> Entry:

@@ -7,9 +7,7 @@ from collections.abc import Hashable
 from onnxtext.codec.revision import Revision
 from onnxtext.codec.schema import TENSOR
 from onnxtext.codec.tensors import tensors_in
-from onnxtext.codec.weights.handles import THRESHOLD
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.codec.weights.storage import DataFile
 from onnxtext.graph.model import Model
 from onnxtext.patch.amending.entries import STORAGE, assign, split_fields
 from onnxtext.protos import TensorProto
@@ -28,8 +26,8 @@ def stored_as(new: Revision, old: Revision) -> Revision:
     for tensor, original in _couples(Model(before), Model(after)):
         if original is not None and _content(before, original) == _content(after, tensor):
             assign(tensor, STORAGE, split_fields(TENSOR, original.SerializeToString()))
-        elif isinstance(after.weight_of(tensor), DataFile):
-            _embed(after, tensor)
+        else:
+            after.embed(tensor)
     return Revision(after, new.name)
 
 
@@ -52,14 +50,3 @@ def _content(skeleton: Skeleton, tensor: TensorProto) -> Hashable:
     # This raises for a missing file, whose data can't be told from a change.
     skeleton.data_of(tensor)
     return tensor_key(skeleton, tensor)
-
-
-def _embed(skeleton: Skeleton, tensor: TensorProto) -> None:
-    data = skeleton.data_of(tensor)
-    assert data is not None
-    tensor.ClearField("external_data")
-    if data.raw_size > THRESHOLD:
-        tensor.external_data.add(key="location", value=skeleton.add(data))
-    else:
-        tensor.raw_data = b"".join(data.raw_chunks())
-        tensor.ClearField("data_location")
