@@ -253,3 +253,17 @@ def test_only_a_dropout_that_drops_can_have_been_fused(is_training):
         <float w = {{2}}, float r = {{0.5}}, bool t = {{{is_training}}}>
         {{ c = Mul(x, w)  d = Dropout(c, r, t)  y = Relu(d) }}""")
     assert (merged(base, FUSE, 'add_output { name: "c" }') is None) == is_training
+
+
+def test_a_new_reader_within_a_fusion_into_a_body_is_a_conflict(capsys):
+    def side(number, rest):
+        return build(f"""g (float[2] x, bool b) => (float[2] y) <float g = {{3}}> {{
+            c = If(b) <
+              then_branch = t () => (float[2] p) <float v = {{{number}}}> {{ p = Mul(x, v) }},
+              else_branch = e () => (float[2] q) <float w = {{{number}}}> {{ q = Mul(x, w) }}>
+            {rest} }}""")
+
+    base = side(2, "d = Mul(c, g)  y = Relu(d)")
+    tapping = onnx.load_from_string(applied(base, 'add_output { name: "c" }'))
+    assert merged_models(base, side(6, "y = Relu(c)"), tapping) is None
+    assert "reads the result of that one" in capsys.readouterr().err
