@@ -9,8 +9,8 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -117,8 +117,11 @@ class Snapshot:
         self._hint = hint
         self._version = self._present_version()
 
+    def has_changed(self) -> bool:
+        return self._present_version() != self._version
+
     def require_unchanged(self) -> None:
-        if self._present_version() != self._version:
+        if self.has_changed():
             message = "the file changed on disk while it was being edited, and is left as it is"
             raise Error(CHANGED_MEANWHILE(message, file=str(self.path), hint=self._hint))
 
@@ -135,6 +138,8 @@ class Transaction:
     def __init__(self, snapshot: Snapshot | None = None) -> None:
         self.snapshot = snapshot
         """If its file is to be replaced, and someone else has changed it, nothing is written."""
+        self.last_checks: list[Callable[[], object]] = []
+        """Each raises if another run has changed a file that the new ones rely on."""
         self.outdated: list[Path] = []
         """Files to remove, in this order, before the first is renamed."""
         self._staged: list[tuple[Path, Path]] = []
@@ -157,11 +162,12 @@ class Transaction:
                     folder.rmdir()
 
     def _commit(self) -> None:
-        with ExitStack() as stack:
-            for _, path in self._staged:
-                if self.snapshot and os.path.realpath(path) == os.path.realpath(self.snapshot.path):
-                    stack.enter_context(_locked(path))
-                    self.snapshot.require_unchanged()
+        paths, checks = [path for _, path in self._staged], self.last_checks
+        if self.snapshot and os.path.realpath(self.snapshot.path) in map(os.path.realpath, paths):
+            checks = [self.snapshot.require_unchanged, *checks]
+        with _folder_locked(paths[-1]) if checks and paths else nullcontext():
+            for check in checks:
+                check()
             for path in self.outdated:
                 with writing(path), suppress(FileNotFoundError):
                     os.unlink(path)
@@ -198,9 +204,12 @@ class Transaction:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Keep other runs from replacing a file. The system frees the lock of a run that is killed."""
-    lock = path.with_name(f".{path.name[:64]}.lock")
+def _folder_locked(path: Path) -> Iterator[None]:
+    """Keep other runs from replacing a file, or the data beside it, which models may share.
+
+    The system frees the lock of a run that is killed.
+    """
+    lock = path.with_name(".onnxtext.lock")
     with writing(path):
         while True:
             descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o666)

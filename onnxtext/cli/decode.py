@@ -49,16 +49,15 @@ def command(
     from onnxtext.codec.schema import MODEL
     from onnxtext.codec.text.protoc_style import ProtocPrinter
     from onnxtext.codec.weights.handles import Embedded, hash_ahead
-    from onnxtext.files import Transaction
+    from onnxtext.files import Transaction, is_among
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import destination_at, embedded, write_chunks
 
     path = output_path(output, as_text=True)
     if weights == "store" and (path is None or style == "protoc"):
         raise click.UsageError("--weights store needs -o FILE and the readable style")
-    if not is_text_path(output) and (
-        output.suffix.lower() == ".onnx" or output == model != STANDARD
-    ):
+    is_source = path and model != STANDARD and is_among(path, [model])
+    if not is_text_path(output) and (output.suffix.lower() == ".onnx" or is_source):
         raise click.UsageError("that name is a binary model's; give the text the extension .txtpb")
     revision = read_model(model, as_text=False)
     draft = Draft(embedded(revision) if embed else revision)

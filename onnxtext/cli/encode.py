@@ -39,11 +39,12 @@ def command(
     from onnxtext.cli.progress import showing_progress
     from onnxtext.codec.file_kinds import is_text_path
     from onnxtext.codec.weights.handles import Embedded, hash_ahead
+    from onnxtext.files import is_among
     from onnxtext.patch.engine import Draft
     from onnxtext.saving import validate, write_model
 
     path = output_path(output, as_text=False, external_data=external_data, embed=embed)
-    if is_text_path(output) or output == text != STANDARD:
+    if is_text_path(output) or (path and text != STANDARD and is_among(path, [text])):
         raise click.UsageError("that name is a text's; give the binary the extension .onnx")
     draft = Draft(read_model(text, as_text=True, to_render=False))
     weights = draft.revision.skeleton.weights.values()

@@ -15,9 +15,9 @@ from onnxtext.codec.text.provenance import Origin, Provenance
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.handles import HANDLE
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.codec.weights.storage import DataFile, Storage
+from onnxtext.codec.weights.storage import DataFile, Storage, changed_while_read
 from onnxtext.diagnostics import Diagnostic, Error, Source
-from onnxtext.files import decode_text
+from onnxtext.files import Snapshot, decode_text, is_stream
 from onnxtext.syntax.parser import parse
 
 if TYPE_CHECKING:
@@ -108,8 +108,14 @@ def read_file(path: Path, *, as_text: bool | None = None, to_render: bool = True
     """Read a model in the form that its extension names, unless `as_text` tells it."""
     named_text = is_text_path(path)
     form = named_text if as_text is None else as_text
+    snapshot = Snapshot(path)
     storage = open_storage(path)
-    return read_storage(storage, path.absolute(), str(path), as_text=form, to_render=to_render)
+    revision = read_storage(storage, path.absolute(), str(path), as_text=form, to_render=to_render)
+    has_data_file = any(isinstance(it, DataFile) for it in revision.skeleton.weights.values())
+    if has_data_file and snapshot.has_changed() and not is_stream(path):
+        # The data that was found may be that of the model which took this one's place.
+        raise changed_while_read(path)
+    return revision
 
 
 def read_storage(

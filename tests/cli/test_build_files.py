@@ -17,6 +17,7 @@ from support import build, cli, noise, run
 
 import onnxtext
 from onnxtext import files
+from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import File
 
 X = noise(1, 32)
@@ -116,15 +117,22 @@ def test_no_command_replaces_data_that_it_reads(command, folder):
     assert "replaces-input" in refused(folder, *command.split())
 
 
-def meanwhile(path):
-    """Has another run edit a file in place while the command is writing its own result."""
+@pytest.mark.parametrize("command", ["decode", "encode"])
+def test_a_source_is_not_replaced_under_another_spelling(command, tmp_path):
+    document = onnxtext.load(build("g (float[1] x) => (float[1] y) { y = Relu(x) }"))
+    source = tmp_path / "m.pb"
+    source.write_bytes(document.to_bytes() if command == "decode" else document.text.encode())
+    assert "that name is" in refused(tmp_path, command, "m.pb", "-o", source)
+
+
+def meanwhile(*other):
+    """Has another run finish while the command is writing its own result."""
     return f"""
 import subprocess, sys
 from onnxtext import files
 commit = files.Transaction._commit
 def late(self):
-    other = ["patch", "{path}", "--in-place", "-e", 'set_meta {{ key: "first" value: "1" }}']
-    subprocess.run([sys.executable, "-m", "onnxtext", *other], check=True)
+    subprocess.run([sys.executable, "-m", "onnxtext", *{other!r}], check=True)
     commit(self)
 files.Transaction._commit = late"""
 
@@ -142,11 +150,59 @@ files.Transaction._commit = late"""
 def test_the_slower_of_two_edits_is_refused(command, path, folder):
     text = onnxtext.load(build("g (float[1] x) => (float[1] y) { y = Relu(x) }")).text
     (folder / "m.txtpb").write_text(text.replace("graph {", "graph   {"))
-    message, status = finish(start(folder, *command.split(), prelude=meanwhile(path)))
+    other = meanwhile("patch", path, "--in-place", "-e", 'set_meta { key: "first" value: "1" }')
+    message, status = finish(start(folder, *command.split(), prelude=other))
     assert status == 1 and "changed-meanwhile" in message
     assert onnxtext.load(folder / path).to_proto().metadata_props[0].key == "first"
     assert has_weights(folder / "out/m.onnx", 0)
     assert not list(folder.rglob(".*"))
+
+
+@pytest.mark.parametrize(("other_source", "expected"), [("out", 1), ("src", 0)])
+def test_two_builds_share_a_data_file_only_if_it_suits_both(other_source, expected, folder):
+    (folder / "new").mkdir()
+    other = meanwhile("patch", f"{other_source}/m.onnx", "-e", "", "-o", "new/first.onnx")
+    message, status = finish(start(folder, *BUILD[:-1], "new/second.onnx", prelude=other))
+    assert status == expected
+    assert has_weights(folder / "new/first.onnx", int(other_source == "src"))
+    if status:
+        assert "weights-exist" in message and not (folder / "new/second.onnx").exists()
+    else:
+        assert has_weights(folder / "new/second.onnx", 1)
+
+
+def test_an_output_does_not_get_data_that_was_replaced_beside_it(folder):
+    arguments = ["patch", "out/m.onnx", "-e", "", "-o", "out/copy.onnx"]
+    message, status = finish(start(folder, *arguments, prelude=meanwhile(*BUILD, "--force")))
+    assert status and "source-changed" in message and not (folder / "out/copy.onnx").exists()
+
+
+def test_a_model_without_its_data_still_decodes(folder):
+    (folder / "out/m.data").unlink()
+    assert cli("decode", "out/m.onnx", "-o", "out/m.txtpb", cwd=folder).returncode == 0
+
+
+def test_a_document_does_not_read_the_data_of_a_later_build(folder):
+    document = onnxtext.load(folder / "out/m.onnx")
+    assert cli(*BUILD, "--force", cwd=folder).returncode == 0
+    with pytest.raises(onnxtext.Error, match="source-changed"):
+        document.tensor("w")
+    for copy in ("out/copy.onnx", "copy.onnx"):
+        with pytest.raises(onnxtext.Error, match="source-changed"):
+            document.save(folder / copy)
+
+
+@posix
+def test_a_build_that_ends_during_a_load_is_noticed(folder, monkeypatch):
+    adopt = Skeleton.adopt_data_files
+
+    def late(*arguments):
+        assert cli(*BUILD, "--force", cwd=folder).returncode == 0
+        adopt(*arguments)
+
+    monkeypatch.setattr(Skeleton, "adopt_data_files", late)
+    with pytest.raises(onnxtext.Error, match="source-changed"):
+        onnxtext.load(folder / "out/m.onnx")
 
 
 def test_nobody_writes_between_the_last_look_and_the_rename(tmp_path, monkeypatch):

@@ -23,11 +23,12 @@ from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import BAD_LOCATION, DataFile, File, digest_of, resolve_location
 from onnxtext.codec.wire import Parts, delimited, records
 from onnxtext.diagnostics import AccessError, Code, Error, quoted
-from onnxtext.files import UNWRITABLE, Transaction, writing
+from onnxtext.files import UNWRITABLE, Snapshot, Transaction, writing
 from onnxtext.protos import TensorProto
 
 DATA_EXISTS = Code("weights-exist", "A different data file is already where one would be written.")
 MAY_BE_NEEDED = "this or another model may still need it: use another folder or name"
+_JUST_WRITTEN = "another run has just written it: use another folder or name"
 
 _PAGE, _WINDOWS_PAGE = 1 << 12, 1 << 16
 
@@ -81,7 +82,10 @@ class Destination:
             while self._placed.setdefault(location, real) != real and STORE not in location:
                 location += ".2"
             self._locations[file] = location
-            if self.path and not self._is_beside(file, location):
+            if self.path and self.transaction and self._is_beside(file, location):
+                if STORE not in location:
+                    self.transaction.last_checks.append(file.require_unchanged)
+            elif self.path:
                 size = file.size
                 self._place(
                     location,
@@ -208,11 +212,22 @@ class Destination:
     ) -> None:
         assert self.path and self.transaction
         target = self._target(location)
-        self.has_data_file |= not STORE_LOCATION.fullmatch(location)
-        if target.exists():
+        snapshot = Snapshot(target)
+
+        def is_there() -> bool:
             present = File(target)
             is_alike = target.is_file() and present.size == size
-            if is_alike and digest_of(present.chunks(0, size)) == digest():
+            return is_alike and digest_of(present.chunks(0, size)) == digest()
+
+        def refuse_other_data() -> None:
+            if snapshot.has_changed() and not is_there():
+                raise self._in_the_way(location, _JUST_WRITTEN)
+
+        if not STORE_LOCATION.fullmatch(location):
+            self.has_data_file = True
+            self.transaction.last_checks.append(refuse_other_data)
+        if target.exists():
+            if is_there():
                 return
             self._make_way(location, target, digest)
         with writing(self.path):
@@ -236,5 +251,9 @@ class Destination:
                 # The old model goes first, so that not even a kill leaves it beside the new data.
                 self.transaction.outdated += [self.path, target]
                 return
+        raise self._in_the_way(location, hint)
+
+    def _in_the_way(self, location: str, hint: str) -> Error:
+        assert self.path
         message = f"{quoted(location)} already exists beside the output, with other contents"
-        raise Error(DATA_EXISTS(message, file=self.path.name, hint=hint))
+        return Error(DATA_EXISTS(message, file=self.path.name, hint=hint))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product, starmap
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,10 @@ class Skeleton:
                 if isinstance(location, bytes):
                     location = location.decode(errors="surrogateescape")
                 if location not in handles:
-                    handles[location] = self.add(DataFile(owner, location))
+                    handles[location] = self.add(file := DataFile(owner, location))
+                    with suppress(Error):
+                        # The model's offsets hold only for the file that is there now.
+                        file.locate()
                 reference.value = handles[location]
 
     def add(self, weight: Weight) -> str:

@@ -151,10 +151,12 @@ class File(Storage):
         finally:
             if file is not self._held:
                 file.close()
+        self._require_first_state(status)
+
+    def _require_first_state(self, status: os.stat_result) -> None:
         self._state = self._state or (status.st_size, status.st_mtime_ns)
         if self._state != (status.st_size, status.st_mtime_ns):
-            message = "the file changed while it was being read"
-            raise AccessError(SOURCE_CHANGED(message, file=str(self.path), hint="try again"))
+            raise changed_while_read(self.path)
 
 
 class DataFile(File):
@@ -173,14 +175,26 @@ class DataFile(File):
         self._resolved = self._resolved or resolve_location(self.owner, self.location, cache=True)
         return self._resolved
 
+    def require_unchanged(self) -> None:
+        """A file that was missing all along passes."""
+        if self._state:
+            self.locate()
+
     def locate(self) -> Path:
+        """The real path. Raises if the file is missing, or is not as it was when first seen."""
         path = self.resolve()
         with suppress(OSError):
-            if stat.S_ISREG(path.stat().st_mode):
+            if stat.S_ISREG((status := path.stat()).st_mode):
+                self._require_first_state(status)
                 return path
         message = f"the data file {quoted(self.location)} is missing"
         hint = "locations are relative to the file that names them: keep the two together"
         raise Error(MISSING_DATA(message, file=self.owner.name, subject=self.location, hint=hint))
+
+
+def changed_while_read(path: Path) -> AccessError:
+    message = "the file changed while it was being read"
+    return AccessError(SOURCE_CHANGED(message, file=str(path), hint="try again"))
 
 
 def resolve_location(owner: Path, location: str, *, cache: bool = False) -> Path:

@@ -1,5 +1,7 @@
 """What a recorded patch says, where it replays, and where it is refused."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -147,6 +149,7 @@ def test_defaults_are_found_without_the_onnx_package(tmp_path):
     assert b"attrs { beta: 1 }" in cli("diff", *paths, "--format", "patch").stdout
 
 
+@pytest.mark.skipif(os.name == "nt", reason="no file there can have such a name")
 def test_names_stay_text_in_comments(tmp_path):
     old = save(sample_model(), tmp_path / "a\nstrip { what: [DOC_STRINGS] }\x1b.onnx")
     result = cli("diff", old, old, "--format", "patch")
