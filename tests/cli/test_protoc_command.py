@@ -32,6 +32,12 @@ def test_a_descriptor_set_must_agree_with_the_built_in_schema(tmp_path):
     assert cli(*arguments, input=MODEL).stdout == protoc("decode", MODEL)
     other = compiled(tmp_path, schema.replace("string op_type = 4", "string op_type = 44"))
     assert "NodeProto.op_type" in cli(other, DECODE[0], input=MODEL).stderr
+    other = compiled(tmp_path, schema.replace("int64 ints = 8", "int64 ints = 8 [packed = true]"))
+    assert "AttributeProto.ints" in cli(other, DECODE[0], input=MODEL).stderr
+    other = compiled(tmp_path, schema.replace(" INTS = 7", " WHOLES = 7"))
+    assert "AttributeProto.WHOLES" in cli(other, DECODE[0], input=MODEL).stderr
+    other = compiled(tmp_path, 'syntax = "proto2";')
+    assert "none of ONNX's" in cli(other, DECODE[0], input=MODEL).stderr
     assert cli(f"--descriptor_set_in={ROOT / 'README.md'}", DECODE[0]).returncode == 2
 
 

@@ -49,6 +49,8 @@ def require_our_schema(descriptor_set: Path) -> None:
     except DecodeError:
         refuse("this is no FileDescriptorSet")
     pending = [(file, file.package, message) for file in files for message in file.message_type]
+    if not any(f"{package}.{message.name}" in MESSAGES for _, package, message in pending):
+        refuse("it has none of ONNX's messages")
     for file, outer, message in pending:
         name = f"{outer}.{message.name}"
         pending += [(file, name, inner) for inner in message.nested_type]
@@ -56,8 +58,18 @@ def require_our_schema(descriptor_set: Path) -> None:
             refuse("only the proto2 form of ONNX's schema is built in")
         for field in message.field if name in MESSAGES else ():
             ours = MESSAGES[name].by_name.get(field.name)
-            if ours is None or (ours.number, int(ours.kind)) != (field.number, field.type):
+            form = (
+                field.number,
+                field.type,
+                field.label == field.LABEL_REPEATED,
+                field.options.packed,
+            )
+            if ours is None or form != (ours.number, int(ours.kind), ours.repeated, ours.packed):
                 refuse(f"the installed onnx does not have {name}.{field.name} in this form")
+            enums = (it for it in message.enum_type if field.type_name == f".{name}.{it.name}")
+            for value in (value for enum in enums for value in enum.value):
+                if ours.enum_names.get(value.number) != value.name:
+                    refuse(f"the installed onnx does not have {name}.{value.name} in this form")
 
 
 def decode(message: MessageInfo | None, binary: Storage, stream: BinaryIO) -> None:
