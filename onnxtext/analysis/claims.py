@@ -83,12 +83,15 @@ class Claims(Analysis):
 
     def fact_of(self, value: Value) -> Fact:
         fact = super().fact_of(value)
+        return fact._replace(type=self._with_claim(value, fact.type))
+
+    def types_in_calls(self, value: Value) -> list[ValueType | None]:
+        return [self._with_claim(value, found) for found in super().types_in_calls(value)]
+
+    def _with_claim(self, value: Value, found: ValueType | None) -> ValueType | None:
+        """The walk leaves out the declarations in a function, which may be of another call."""
         declared = self._claimed(value) if value.scope.root.is_function else None
-        return (
-            fact
-            if contradicts(fact.type, declared)
-            else fact._replace(type=merge(fact.type, declared))
-        )
+        return found if contradicts(found, declared) else merge(found, declared)
 
     def assume(self, value: Value, like: Value) -> None:
         """Let a value have the type that another has now, as if that were declared for it."""

@@ -59,9 +59,8 @@ class Trace:
         for name in frame.scope.initializers:
             names.maps[0].setdefault(name, _tensor(frame, name))
         for node, outcome in frame.outcomes.items():
-            operator = outcome.operator
-            kind = f"{operator.domain}.{node.op_type}" if operator.domain else node.op_type
-            site = Site(kind, node, frame.calls, operator, list(map(find, node.inputs)))
+            inputs = list(map(find, node.inputs))
+            site = Site(node.qualified_op, node, frame.calls, outcome.operator, inputs)
             site.failure, site.demands = outcome.failure, list(outcome.demands)
             names.update(zip(node.outputs, self._visit(frame, node, site, names), strict=False))
         return list(map(find, frame.scope.output_slots()))

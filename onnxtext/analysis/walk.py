@@ -85,6 +85,16 @@ class Analysis:
     def type_of(self, value: Value | None) -> ValueType | None:
         return value and self.fact_of(value).type
 
+    def types_in_calls(self, value: Value) -> list[ValueType | None]:
+        """Each type that a value has. Only within a function can there be several, or none."""
+        facts = (frame.facts[value.name] for frame in self.frames_of(value.scope))
+        return list(dict.fromkeys(fact.type for fact in facts if fact))
+
+    def operators_in_calls(self, node: Node) -> list[Operator]:
+        """A node's operator, with the attributes that each call of its function passes in."""
+        outcomes = (frame.outcomes.get(node) for frame in self.frames_of(node.scope))
+        return list(dict.fromkeys(outcome.operator for outcome in outcomes if outcome))
+
     def failure_of(self, node: Node) -> Exception | None:
         outcomes = (frame.outcomes.get(node) for frame in self.frames_of(node.scope))
         return next((each.failure for each in outcomes if each and each.failure), None)

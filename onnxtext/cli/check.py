@@ -83,6 +83,7 @@ def _problems(path: Path, target: Target | None, form: str) -> tuple[Sequence[Di
     from onnxtext.document import Document
     from onnxtext.patch.engine import Draft
 
+    found: list[Diagnostic] = []
     try:
         draft = Draft(read_model(path, to_render=False))
         found = Document(draft).check()
@@ -91,7 +92,7 @@ def _problems(path: Path, target: Target | None, form: str) -> tuple[Sequence[Di
             found += survey.by_kind() if form == "text" else survey.by_offender()
         return found, True
     except Error as error:
-        return error.diagnostics, not isinstance(error, AccessError)
+        return [*found, *error.diagnostics], not isinstance(error, AccessError)
 
 
 def _summary(errors: int, warnings: int) -> str:

@@ -91,6 +91,11 @@ class Node:
         return plain_domain(self.proto.domain)
 
     @property
+    def qualified_op(self) -> str:
+        """The operator, which is `DOMAIN.OP` outside the default domain."""
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
     def subject(self) -> str:
         """What identifies the node: its name, or else its first output."""
         return self.name or next((name for name in self.outputs if name), "")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.frames import Frame
 from onnxtext.analysis.walk import Analysis
 from onnxtext.diagnostics import Code, Diagnostic, Related, Span, counted, quoted
-from onnxtext.graph.model import Model, Node, Value
+from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.dims import Symbol, symbols_in
 from onnxtext.ops.types import UNKNOWN, ValueType, innermost, unwrap
 from onnxtext.syntax.literals import spell_string
@@ -56,28 +55,40 @@ def grouped(offenders: Iterable[Offender], span: Span, limit: int | None) -> lis
     return found
 
 
-def tensor_types(model: Model) -> Iterator[tuple[Value, ValueType]]:
-    for scope in model.scopes():
+def tensor_types(analysis: Analysis) -> Iterator[tuple[Value, ValueType]]:
+    """A value of a function comes with the type of each call."""
+    for scope in analysis.model.scopes():
         for name in scope.names():
             value = Value(scope, name)
-            found = Claims.of(model).type_of(value)
-            while found and found.other:
-                found = unwrap(found)[1]
-            yield value, found or ValueType(0, None)
+            for found in analysis.types_in_calls(value):
+                while found and found.other:
+                    found = unwrap(found)[1]
+                yield value, found or ValueType(0, None)
+
+
+def reached_nodes(model: Model, allowed: Collection[str] = ()) -> Iterator[Node]:
+    """Those of the main graph and of the functions that it calls, but for `allowed` operators."""
+    pending, seen = [model.main], {model.main}
+    for root in pending:
+        for node in (node for scope in root.walk() for node in scope.nodes):
+            if node.qualified_op in allowed:
+                continue
+            yield node
+            if (body := model.function_of(node)) and body not in seen:
+                seen.add(body)
+                pending.append(body)
+
+
+def idle_functions(model: Model) -> set[Scope]:
+    """Those that never run, so that nothing is known of their inputs."""
+    called = map(model.function_of, reached_nodes(model) if model.functions else ())
+    return {*model.functions.values()}.difference(called)
 
 
 def other_operators(model: Model, allowed: Collection[str]) -> Iterator[Offender]:
     """A function that is not allowed as an operator is looked into, as inlining would show."""
-    pending, seen = [model.main], {model.main}
-    for root in pending:
-        for node in (node for scope in root.walk() for node in scope.nodes):
-            name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-            if name in allowed:
-                continue
-            yield offending_node(node, f"the operator {quoted(name)}")
-            if (body := model.function_of(node)) and body not in seen:
-                seen.add(body)
-                pending.append(body)
+    for node in reached_nodes(model, allowed):
+        yield offending_node(node, f"the operator {quoted(node.qualified_op)}")
 
 
 def newer_opsets(model: Model, limit: int) -> Iterator[Offender]:

@@ -32,6 +32,13 @@ class Survey(NamedTuple):
     offenders: dict[Span, list[Offender]]
     """By the field of the `expect` that they break."""
 
+    def has_failed_at(self, field: Span) -> bool:
+        """Whether a field could not be judged, so that it has no offenders for that reason."""
+        spans = (it.span for it in self.others if it.code == BAD_STEP.name)
+        return any(
+            it and it.source is field.source and field.start <= it.start < field.end for it in spans
+        )
+
     def by_kind(self) -> list[Diagnostic]:
         """For people: each diagnostic stands at an `expect`, and lists offenders of one kind."""
         groups = (grouped(offenders, span, None) for span, offenders in self.offenders.items())
@@ -40,7 +47,7 @@ class Survey(NamedTuple):
     def by_offender(self) -> list[Diagnostic]:
         """For tools: each diagnostic stands in the model, and names its `expect`."""
         found = [
-            replace(it, message=f"{it.message} ({it.span})", span=None, fix=None)
+            replace(it, message=f"{it.message} ({it.span})", span=None, fix=None) if it.span else it
             for it in self.others
         ]
         for span, offenders in self.offenders.items():
@@ -74,9 +81,10 @@ class Target:
                     self._add_obstacles(found, error)
                 continue
             if all(it.severity != "error" for it in trial.verdict()):
-                left = self._survey(trial).offenders
+                left = self._survey(trial)
                 for span, offenders in found.offenders.items():
-                    offenders[:] = _with_hint(offenders, left.get(span, []), hint)
+                    if not left.has_failed_at(span):
+                        offenders[:] = _with_hint(offenders, left.offenders.get(span, []), hint)
         return found
 
     def _add_obstacles(self, found: Survey, refusal: Error) -> None:
@@ -96,7 +104,7 @@ class Target:
                 found.others.extend(error.diagnostics)
                 instances = []
             for instance in instances:
-                found.others.extend(instance.failures(edit.model))
+                found.others.extend(instance.failures(edit))
             for field, offenders in step.offenders(edit):
                 if offenders:
                     found.offenders[step.span(field)] = offenders

@@ -124,3 +124,93 @@ def test_tools_get_each_offender_at_its_line(check, tmp_path):
 )
 def test_a_target_holds_expect_steps_only(steps, status, check):
     assert check(steps, "m.onnx").returncode == status
+
+
+def with_function(graph, function):
+    header = '<domain: "local", opset_import: ["" : 17, "local" : 1, "v" : 1]>'
+    functions = "".join(f"\n{header} {it}" for it in function.split(";"))
+    return build(graph + functions, imports=', "local" : 1, "v" : 1')
+
+
+def doubts(model, steps):
+    found = onnxtext.load(model).patch(steps).check()
+    return [it.message for it in found if it.code == "unproven-expectation"]
+
+
+def test_each_call_has_its_own_ranks():
+    model = with_function(
+        """g (float[2] x, float[2, 3] p) => (float[2] y, float[2, 3] q) {
+            y = local.F(x)  q = local.F(p) }""",
+        "F (a) => (b) { k = Constant<value_ints = [0]>()  u = Unsqueeze(a, k)  b = Squeeze(u, k) }",
+    )
+    assert list(offenders(model, "expect { max_rank: 2 }")) == ["u"]
+    assert not doubts(model, "expect { max_rank: 3 static: true }")
+
+
+def test_each_call_has_its_own_types():
+    model = with_function(
+        """g (float[2] x) => (float[2] y, float[2] q) {
+            y = local.F<T = 11>(x)  q = local.F<T = 10>(x) }""",
+        "F <T> (a) => (b) { u = Cast<to: int = @T>(a)  b = Cast<to = 1>(u) }",
+    )
+    assert list(offenders(model, "expect { no_type: DOUBLE }")) == ["u"]
+    assert not doubts(model, "expect { no_type: INT8 }")
+    assert "is FLOAT16[2], not DOUBLE" in refusal(model, 'expect { name: "u" type: DOUBLE }')
+
+
+def test_a_size_that_is_free_in_one_call_is_not_static():
+    model = with_function(
+        """g (float[4] x, int64[1] n) => (float y, float q) <int64[1] k = {4}> {
+            y = local.F(x, k)  q = local.F(x, n) }""",
+        "F (a, s) => (b) { u = Tile(a, s)  b = ReduceSum<keepdims = 0>(u) }",
+    )
+    assert list(offenders(model, "expect { static: true }")) == ["u"]
+
+
+@pytest.mark.parametrize("limit", ["max_rank: 4", "no_type: DOUBLE"])
+@pytest.mark.parametrize(("node", "count"), [("local.F", 1), ("Relu", 0)])
+def test_what_is_unknown_in_a_function_that_runs_is_a_warning(limit, node, count):
+    graph = f"g (float[2] x) => (float[2] y) {{ y = {node}(x) }}"
+    model = with_function(graph, "F (a) => (b) { u = v.Op(a)  b = CastLike(a, u) }")
+    assert len(doubts(model, f"expect {{ {limit} }}")) == count
+
+
+def test_a_rank_that_is_only_declared_is_a_warning():
+    graph = """g (float[4] x, int64[n] s) => (float y) <float[2, 2] z> {
+        z = Reshape(x, s)  y = ReduceSum<keepdims = 0>(z) }"""
+    [message] = doubts(build(graph), "expect { max_rank: 4 }")
+    assert "may be stale" in message and '"z"' in message
+
+
+def test_expect_sees_the_attributes_that_calls_pass_and_edits_do_not():
+    model = with_function(
+        """g (float[2, 2] x) => (float[2, 2] y, float[2, 2] q) {
+            y = local.G<n = 0>(x)  q = local.F(x) }""",
+        "F <m> (a) => (b) { b = Softmax<axis: int = @m>(a) };"
+        "G <n> (c) => (d) { d = local.F<m: int = @n>(c) }",
+    )
+    match = 'match {{ op_type: "Softmax" attrs {{ axis: {} }} }}'.format
+    for axis, names in ((0, ["b"]), (-1, ["b"]), (1, [])):
+        assert list(offenders(model, f"expect {{ {match(axis)} count: 0 }}")) == names
+    assert "matches 1 node" in refusal(model, f"expect {{ {match(0)} count: 0 }}")
+    assert "comes from the function's caller" in refusal(model, f"remove {{ {match(0)} }}")
+
+
+def test_a_selector_takes_an_operator_as_only_ops_does():
+    model = build("g (float[2] x) => (float[2] y) { y = v.Foo(x) }", imports=', "v" : 1')
+    for name, names in (("v.Foo", ["y"]), ("Foo", ["y"]), ("w.Foo", [])):
+        assert (
+            list(offenders(model, f'expect {{ match {{ op_type: "{name}" }} count: 0 }}')) == names
+        )
+
+
+def test_type_and_dims_are_both_told():
+    message = refusal(build(FLATTEN), 'expect { name: "x" type: DOUBLE dims: [3] }')
+    assert "not DOUBLE" in message and "not [3]" in message
+
+
+def test_a_selector_that_does_not_suit_hides_no_offenders(check):
+    steps = 'expect { match { op_type: "Erf" attrs { later: 1 } } count: 0 only_ops: "Relu" }'
+    fault, *nodes = json.loads(check(steps, "m.txtpb", "--format", "json").stdout)
+    assert (fault["code"], fault["line"], len(nodes)) == ("bad-step", None, 12)
+    assert "t.onnxpatch:1" in fault["message"]

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxtext.diagnostics import Error, Related, abridged, counted, did_you_mean, nearest, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value, plain_domain
-from onnxtext.ops.schemas import attribute_value, read_attribute, schema_of, spell_attribute
+from onnxtext.ops.schemas import (
+    attribute_value,
+    default_attribute,
+    read_attribute,
+    schema_of,
+    spell_attribute,
+)
 from onnxtext.patch.language.definition import Block, block_of, defaulted, many, optional
 from onnxtext.patch.language.kinds import INTEGER, NAME, REGEX, TEXT
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.patch.language.shorthand import ATTRS, Expander
 from onnxtext.syntax.tree import Field
 from onnxtext.transforms.refusals import NO_MATCH, notes_on
+
+if TYPE_CHECKING:
+    from onnxtext.analysis.walk import Analysis
+    from onnxtext.ops.view import Operator
 
 
 class Count(NamedTuple):
@@ -47,7 +57,7 @@ class Selector(Block):
     An empty selector, `match { }`, is every node.
     """
 
-    op_type = many(TEXT, "The operator, or any of several.")
+    op_type = many(TEXT, "The operator, or any of several. A vendor's may be `DOMAIN.OP`.")
     domain = optional(TEXT, "The operator's domain.")
     name = optional(NAME, "The node's name.")
     name_regex = optional(REGEX, "A regular expression that occurs in the node's name.")
@@ -64,13 +74,17 @@ class Selector(Block):
         for item in self.block.walk():
             self.reader.parameter(item)
 
-    def select(self, model: Model, count: Count = ONE) -> list[Node]:
-        """The matches. Raises, with the reason, unless there are as many as `count` says."""
+    def select(self, model: Model, count: Count = ONE, calls: Analysis | None = None) -> list[Node]:
+        """The matches. Raises, with the reason, unless there are as many as `count` says.
+
+        With `calls`, a node also matches by the attributes that one call passes to its function.
+        That is not for edits, which would change the other calls too.
+        """
         found = [
             node
             for scope in model.scopes()
             for node in self._candidates(scope)
-            if not any(self.differences(node))
+            if any(not any(self.differences(node, it)) for it in self._operators(node, calls))
         ]
         if count.admits(len(found)):
             return found
@@ -81,9 +95,9 @@ class Selector(Block):
         hint = f"narrow it, or set count: {len(found)} or count: ALL"
         raise Error(NO_MATCH(message, self.span(), related=notes_on(found, 5), hint=hint))
 
-    def differences(self, node: Node) -> Iterator[str]:
+    def differences(self, node: Node, called: Operator | None = None) -> Iterator[str]:
         """A phrase for each field that does not hold."""
-        if self.op_type and node.op_type not in self.op_type:
+        if self.op_type and not self._names_operator(node):
             yield f"its op_type is {quoted(node.op_type)}"
         if self.domain is not None and node.domain != plain_domain(self.domain):
             yield f"its domain is {quoted(node.domain)}"
@@ -100,12 +114,29 @@ class Selector(Block):
                 yield f"its {side}puts are [{abridged([*map(quoted, names)], 8)}]"
         if self.attrs:
             try:
-                yield from _attribute_differences(self.reader, self.attrs, node)
+                yield from _attribute_differences(self.reader, self.attrs, node, called)
             except Error as error:
                 # With the operator named, the fault is the selector's, whatever the count.
-                if self.op_type == [node.op_type]:
+                if len(self.op_type) == 1 and self._names_operator(node):
                     raise
                 yield error.diagnostics[0].message
+
+    def open_nodes(self, model: Model, calls: Analysis) -> list[Node]:
+        """Those that might match, by an attribute whose call could not be followed."""
+        return [
+            node
+            for scope in model.scopes()
+            for node in self._candidates(scope)
+            if any(it and it.is_open for it in self._operators(node, calls))
+        ]
+
+    def _names_operator(self, node: Node) -> bool:
+        return node.op_type in self.op_type or node.qualified_op in self.op_type
+
+    def _operators(self, node: Node, calls: Analysis | None) -> Sequence[Operator | None]:
+        if calls and self.attrs and any(_is_passed(node, it.name) for it in self.attrs.walk()):
+            return calls.operators_in_calls(node)
+        return [None]
 
     def _candidates(self, scope: Scope) -> list[Node]:
         if self.name is not None:
@@ -114,6 +145,8 @@ class Selector(Block):
         if self.output and self.output[0]:
             return list(filter(None, [scope.producers.get(self.output[0])]))
         if op_types := set(self.op_type):
+            if any("." in name for name in op_types):
+                return list(filter(self._names_operator, scope.nodes))
             return [node for node in scope.nodes if node.op_type in op_types]
         return scope.nodes
 
@@ -121,7 +154,7 @@ class Selector(Block):
         scored = [(list(self.differences(node)), node) for node in model.nodes()]
         fewest = min((len(reasons) for reasons, _ in scored), default=0)
         close = [(reasons, node) for reasons, node in scored if len(reasons) == fewest]
-        close.sort(key=lambda pair: pair[1].op_type not in self.op_type)
+        close.sort(key=lambda pair: not self._names_operator(pair[1]))
         for wanted, spellings in (
             (self.name, lambda node: [node.name]),
             (next(iter(self.output), None), lambda node: node.outputs),
@@ -192,9 +225,26 @@ def find_value(
     return found[0]
 
 
-def _attribute_differences(reader: Reader, attrs: Field, node: Node) -> Iterator[str]:
+def _is_passed(node: Node, name: str) -> bool:
+    """Whether an attribute comes from the caller of the node's function."""
+    attribute = node.attribute(name)
+    return attribute is not None and bool(attribute.ref_attr_name)
+
+
+def _attribute_differences(
+    reader: Reader, attrs: Field, node: Node, called: Operator | None
+) -> Iterator[str]:
     """A phrase for each entry of `attrs` that a node does not have."""
-    for attribute in Expander(reader).attributes(attrs, schema_of(node)):
-        found = attribute_value(node, attribute.name)
+    schema = schema_of(node)
+    for attribute in Expander(reader).attributes(attrs, schema):
+        name = attribute.name
+        if not _is_passed(node, name):
+            found = attribute_value(node, name)
+        elif called:
+            default = default_attribute(schema, name)
+            found = called.attributes.get(name, default and read_attribute(default))
+        else:
+            yield f"its {name} comes from the function's caller"
+            continue
         if found != read_attribute(attribute):
-            yield f"its {attribute.name} is {spell_attribute(found)}"
+            yield f"its {name} is {spell_attribute(found)}"
