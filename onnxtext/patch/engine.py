@@ -19,6 +19,7 @@ from onnxtext.transforms.correspondence import Correspondence
 
 if TYPE_CHECKING:
     from onnxtext.patch.language.definition import Step
+    from onnxtext.patch.language.reader import Reader
     from onnxtext.transforms.edit import Edit
 
 UNCERTAIN_SHAPE = Code(
@@ -36,6 +37,8 @@ class Draft:
         self.origin = origin
         """The model before any step. A model that was never patched has none."""
         self.steps: list[Step] = []
+        self.readers: list[Reader] = []
+        """Those of the patches that were applied, which know the files that were read."""
         self.reports: list[str] = []
         self.warnings = list(revision.skeleton.warnings)
         self.joined: list[Draft] = []
@@ -63,12 +66,15 @@ class Draft:
 
     def apply(self, steps: Sequence[Step], *, is_whole: bool = True) -> Draft:
         """Without `is_whole` the steps are the beginning of a patch, whose sizes are not judged."""
+        from onnxtext.patch.language.definition import Program
         from onnxtext.patch.language.value_patterns import apply_step
         from onnxtext.transforms.edit import Edit
         from onnxtext.transforms.stale_declarations import renew_changed_declarations
 
         result = Draft(self.revision.fork(), self.origin or self)
         result.steps, result.reports = [*self.steps, *steps], list(self.reports)
+        readers = steps.readers if isinstance(steps, Program) else [it.reader for it in steps]
+        result.readers = [*dict.fromkeys([*self.readers, *readers])]
         model = result.model
         if self.origin:
             result.correspondence = self.correspondence.copy()
@@ -114,10 +120,9 @@ class Draft:
     def files_read(self) -> list[Path]:
         """The patches and data files that the model is made from. Models are not among them."""
         drafts = (self.origin or self, self, *self.joined)
-        readers = dict.fromkeys(step.reader for step in self.steps)
         return [
             *(file for draft in drafts for file in draft.revision.skeleton.data_files()),
-            *(file for reader in readers for file in reader.files),
+            *(file for reader in self.readers for file in reader.files),
         ]
 
     def verdict(self) -> list[Diagnostic]:

@@ -8,7 +8,7 @@ from onnxtext.diagnostics import counted, did_you_mean, joined, listed, quoted
 from onnxtext.graph.constants import fed_inputs
 from onnxtext.graph.model import Scope, Value
 from onnxtext.patch.language.definition import Block, Step, block_of, many, required
-from onnxtext.patch.language.kinds import NAME, PATH
+from onnxtext.patch.language.kinds import MODEL_PATH, NAME
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.joining.join import Joining
 from onnxtext.transforms.joining.seam import Link, check_fit
@@ -25,7 +25,7 @@ class Join(Step):
     is_in_front: ClassVar[bool]
     """Whether the other model runs first."""
 
-    model = required(PATH, "The other model, binary or text.")
+    model = required(MODEL_PATH, "The other model, binary or text.")
     connect = many(
         block_of(Connection), "What feeds what. Not needed for one output and one input."
     )

@@ -177,3 +177,26 @@ def test_the_output_replaces_no_included_file(victim, write):
     write({"labels.onnx": "cat"})
     onnx.save(RELU, "m.onnx")
     assert "replaces-input" in cli("patch", "m.onnx", "a", "-o", victim).stderr
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        'freeze { name: "x" file: "w.npy" }',
+        'set_tensor { name: "w" file: "w.npy" }',
+        MAX.replace("values: [$least]", 'file: "w.npy"'),
+        """insert { after: "y" node { op_type: "Constant" output: "@out"
+            attrs { value { file: "w.npy" } } } }""",
+    ],
+)
+def test_the_output_replaces_no_array(steps, write):
+    np.save("w.npy", noise(2))
+    with pytest.raises(onnxtext.Error, match="replaces-input"):
+        onnxtext.load(ADD).patch(steps).save("w.npy")
+
+
+@pytest.mark.parametrize("victim", ["a", "b"])
+def test_the_output_replaces_no_patch_without_steps(victim, write):
+    patch = write({"a": include("b"), "b": 'param { name: "n" default: 1 }'})
+    with pytest.raises(onnxtext.Error, match="replaces-input"):
+        onnxtext.load(ADD).patch(patch).patch("sort { }").save(victim)

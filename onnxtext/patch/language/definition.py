@@ -177,6 +177,14 @@ class Step(Block):
         raise NotImplementedError
 
 
+class Program(list[Step]):
+    """Steps, with the readers of their patches. A patch that has no steps is read all the same."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.readers: list[Reader] = []
+
+
 def step_names() -> list[str]:
     from pkgutil import iter_modules
 

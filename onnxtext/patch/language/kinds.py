@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -108,6 +109,17 @@ def _parts_below(path: Path, folder: Path) -> tuple[str, ...]:
     return real.relative_to(top).parts if real.is_relative_to(top) and top != top.parent else ()
 
 
+def _noted(read: Callable[[Reader, Field], Path]) -> Kind[Path]:
+    """A step gets its paths only through these kinds, so no output can replace what it reads."""
+
+    def read_and_note(reader: Reader, item: Field) -> Path:
+        path = read(reader, item)
+        reader.files[path.absolute()] = None
+        return path
+
+    return Kind("path", read_and_note)
+
+
 def _path(reader: Reader, item: Field) -> Path:
     name, path = _named_path(reader, item)
     # What the user typed is trusted. A patch file may be a stranger's.
@@ -147,5 +159,7 @@ DIM = Kind("dim", _dim)
 TYPE = Kind("type", _type, choices=[name for name, number in datatypes.NUMBERS.items() if number])
 LITERAL = Kind("number or string", _literal)
 REGEX = Kind("regex", _regex)
-PATH = Kind("path", _path)
-OWN_PATH = Kind("path", _own_path)
+PATH = _noted(_path)
+OWN_PATH = _noted(_own_path)
+MODEL_PATH = Kind("path", _path)
+"""The result may replace a model that it contains, as it may the one that is patched."""

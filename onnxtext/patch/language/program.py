@@ -27,6 +27,7 @@ from onnxtext.files import decode_text, read_bytes
 from onnxtext.patch.language.definition import (
     BAD_STEP,
     Block,
+    Program,
     Step,
     block_of,
     defaulted,
@@ -92,15 +93,16 @@ class _File(NamedTuple):
     included: dict[Field, _File]
 
 
-def read_patches(patches: Iterable[Path | str], parameters: Mapping[str, object]) -> list[Step]:
+def read_patches(patches: Iterable[Path | str], parameters: Mapping[str, object]) -> Program:
     """The steps of patch files and of steps given as text, in order."""
-    steps: list[Step] = []
+    steps = Program()
     named: set[str] = set()
     for patch in patches:
         path = None if isinstance(patch, str) else patch
         source = _source_of(patch)
         reader = Reader(source, path, Parameters(parameters))
         steps += read_steps(parse(source), reader)
+        steps.readers.append(reader)
         named |= reader.parameters.named
     for name in sorted(parameters.keys() - named):
         message = f"the patch has no parameter {quoted(name)}"

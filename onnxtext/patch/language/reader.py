@@ -41,12 +41,11 @@ class Reader:
         self.parameters = parameters
         self.weights: dict[str, Weight] = {}
         self.version = 1
-        self.files = [path.absolute()] if path else []
+        self.files = dict.fromkeys([path.absolute()] if path else [])
         """The patch, and the files other than models that it names."""
 
     def included(self, source: Source, path: Path) -> Reader:
         reader = Reader(source, path, self.parameters)
-        self.files += reader.files
         reader.files = self.files
         return reader
 

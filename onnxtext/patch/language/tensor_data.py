@@ -50,8 +50,6 @@ class TensorData(Block):
 
     def validate(self) -> None:
         self.one_of("values", "file")
-        if isinstance(self.file, Path):
-            self.reader.files.append(self.file.absolute())
 
     def tensor(
         self, name: str = "", usual_type: int = 0, usual_dims: Sequence[int] | None = None

@@ -23,8 +23,6 @@ class SetMeta(Step):
     def validate(self) -> None:
         self.one_of("key", "unset")
         self.one_of("value", "file", "unset")
-        if self.file:
-            self.reader.files.append(self.file.absolute())
         if self.has("unset") and not self.unset:
             self.reject("unset is empty", "unset")
 
