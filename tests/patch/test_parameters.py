@@ -1,5 +1,8 @@
 """Lists and arrays as parameters, included patches, and text files as metadata."""
 
+from datetime import date
+from pathlib import PurePosixPath
+
 import numpy as np
 import onnx
 import pytest
@@ -25,6 +28,8 @@ MAX = """insert { after: "y" initializer { name: "c" values: [$least] }
         (np.array([2, 3]), [2, 3]),
         (range(2, 4), [2, 3]),
         ("[]", []),
+        ({"a": 0, "b": 0}.keys(), ["a", "b"]),
+        ([None, np.int64(3)], [None, 3]),
     ],
 )
 def test_a_list_stands_for_its_items(given, expected):
@@ -58,6 +63,18 @@ def test_a_damaged_list_is_refused(text):
     ("steps", "params", "message"),
     [
         (SHAPE, {"dims": [[1], [2]]}, "a flat sequence"),
+        (SHAPE, {"dims": {"a": 1}}, "a flat sequence"),
+        (SHAPE, {"dims": None}, "a flat sequence"),
+        (SHAPE, {"dims": {1, 2}}, "has no order"),
+        (SHAPE, {"dims": [True]}, "dims takes a size"),
+        ('set_shape { name: "x" dims: $d }', {"d": (1, 2)}, "list: true"),
+        ('set_shape { name: "x" dims: $d }', {"d": "(1, 2)"}, "list: true"),
+        ('set_shape { name: "x" dims: $d }', {"d": "N,2"}, "list: true"),
+        ('rename { from: "x" to: $n }', {"n": None}, "is None"),
+        ('rename { from: "x" to: $n }', {"n": object()}, "takes a string or number"),
+        ("expect { match { op_type: $n } count: 0 }", {"n": "[Add]"}, "list: true"),
+        ("expect { match { op_type: $n } count: 0 }", {"n": "Add,Erf"}, "list: true"),
+        ("expect { match { input: $n } count: 0 }", {"n": "[x,w]"}, "list: true"),
         (SHAPE, {"dims": ["1 } prune {"]}, "dims takes a size"),
         ('set_shape { name: "x" dims: $d }', {"d": [1, 2]}, "list: true"),
         ('param { name: "d" default: [1, 2] }', {}, "add list: true"),
@@ -200,3 +217,43 @@ def test_the_output_replaces_no_patch_without_steps(victim, write):
     patch = write({"a": include("b"), "b": 'param { name: "n" default: 1 }'})
     with pytest.raises(onnxtext.Error, match="replaces-input"):
         onnxtext.load(ADD).patch(patch).patch("sort { }").save(victim)
+
+
+@pytest.mark.parametrize(
+    ("given", "text"),
+    [
+        (True, "True"),
+        (np.float32(0.1), "0.1"),
+        (np.array(3), "3"),
+        (np.str_("a"), "a"),
+        (b"a", "a"),
+        ("[1, 2]", "[1, 2]"),
+        (PurePosixPath("a/b"), "a/b"),
+        (date(2020, 1, 2), "2020-01-02"),
+    ],
+)
+def test_a_scalar_as_text(given, text):
+    assert metadata(tag(""), v=given) == [("k", text)]
+
+
+@pytest.mark.parametrize(
+    ("given", "number"), [(np.float16(0.1), 0.0999755859375), ("-010", -10), ("010", 10), ("00", 0)]
+)
+def test_a_scalar_as_a_number(given, number):
+    document = onnxtext.load(ADD).patch('set_tensor { name: "w" values: $v }', {"v": given})
+    assert document.tensor("w").tolist() == [number]
+
+
+def test_a_dim_may_have_a_comma_within_a_call():
+    result = patched(RELU, 'set_shape { name: "x" dims: [1, $d] }', d="f(a, b)")
+    assert dims(result.graph.input[0]) == [1, "f(a, b)"]
+
+
+def test_a_generator_serves_each_use():
+    steps = SHAPE + 'expect { name: "y" dims: $dims }'
+    assert onnxtext.load(RELU).patch(steps, {"dims": map(int, "23")}).inputs[0].dims == (2, 3)
+
+
+def test_a_set_serves_where_order_means_nothing():
+    steps = 'param { name: "ban" list: true } expect { match { op_type: $ban } count: 0 }'
+    assert "matches 1 node" in refusal(ADD, steps, ban=frozenset({"Add", "Erf"}))

@@ -19,6 +19,8 @@ from onnxtext.syntax.tree import Field
 BAD_PATH = Code("bad-path", "A patch file names a file that it may not read.")
 
 _REACH_FURTHER = "move it beside the patch, or make the path a $parameter and pass it with --set"
+# A comma within a call, as in "min(a, b)", is part of one dim.
+_SEVERAL_DIMS = re.compile(r"\(?[^()]*,.*")
 _TRUTH = {"true": 1, "True": 1, "false": 0, "False": 0}
 
 
@@ -57,8 +59,14 @@ def _boolean(reader: Reader, item: Field) -> bool:
 
 
 def _dim(reader: Reader, item: Field) -> Dim:
-    value = reader.parameter(item)
-    is_symbol = literals.is_string(item.text) if value is None else not re.match(r"[-+.\d[]", value)
+    is_symbol = literals.is_string(item.text)
+    if item.text.startswith("$"):
+        if (given := reader.parameters.value_in(item, reader.source)) is None:
+            return None
+        is_symbol = not re.match(r"[-+.\d[]", reader.parameter(item) or "")
+        is_symbol &= not isinstance(given, bool | float)
+        if is_symbol:
+            reader.parameters.refuse_list(item, reader.source, _SEVERAL_DIMS)
     with suppress(ValueError):
         if is_symbol and (symbol := _text(reader, item)):
             return None if symbol == "?" else symbol

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from enum import Enum
+from numbers import Number
 from typing import Any
 
 from onnxtext.diagnostics import Code, Error, Source, Span, did_you_mean, quoted
@@ -15,6 +18,8 @@ BAD_PARAMETER = Code("bad-parameter", "A patch's parameter is unknown or has no 
 UNBOUND = BAD_PARAMETER("the parameter is given when the patch is applied")
 
 _ITEM = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^,"'\[\]\s][^,\[\]]*)\s*(,|\Z)""")
+_LIKE_A_LIST = re.compile(r"\s*\[.*,.*\]\s*", re.DOTALL)
+_UNORDERED_FIELDS = ("op_type", "only_ops", "no_type")
 
 
 class Parameters:
@@ -27,18 +32,39 @@ class Parameters:
         self.lists: set[str] = set()
         self.named: set[str] = set()
         """Those that the patch declares or uses."""
-        self._items: dict[str, str] = {}
+        self._lists: dict[str, list[object]] = {}
+        """Kept, because a generator gives its items only once."""
+        self._items: dict[str, object] = {}
         """The items of the lists that are spelled out, under names such as `dims[0]`."""
 
-    def text_of(self, name: str, span: Span) -> str:
-        if name in self._items:
-            return self._items[name]
-        value = self._value(name, span)
+    def value_in(self, item: Field, source: Source) -> object:
+        """What a field that is a `$parameter` stands for."""
+        name = item.text[1:]
+        return self._items[name] if name in self._items else self._value(name, item.span(source))
+
+    def text_in(self, item: Field, source: Source, *, is_exact: bool = False) -> str:
+        """With `is_exact`, a narrow float has the digits that tell it in any wider type."""
+        name, value = item.text[1:], self.value_in(item, source)
+        if (text := _text_of(value, is_exact)) is not None:
+            return text
         if _is_array(value):
             message = f"the parameter {name} is an array, which can only stand for a tensor's file"
             hint = f"write file: ${name}, or declare it with list: true"
-            raise Error(BAD_PARAMETER(message, span, hint=hint))
-        return str(value)
+        else:
+            kind = "None" if value is None else f"a {type(value).__name__}"
+            message = f"the parameter {name} is {kind}, and {item.name} takes a string or number"
+            hint = list_hint(name) if _is_collection(value) and name not in self.lists else ""
+        raise Error(BAD_PARAMETER(message, item.span(source), hint=hint))
+
+    def refuse_list(
+        self, item: Field, source: Source, pattern: re.Pattern[str] = _LIKE_A_LIST
+    ) -> None:
+        """For a field in which the text of a list would pass for a string, and mean nothing."""
+        is_single = item.text.startswith("$") and _name_in(item) not in self.lists
+        if is_single and pattern.fullmatch(text := self.text_in(item, source)):
+            name = item.text[1:]
+            message = f"the parameter {name} is no list, but its value is {quoted(text)}"
+            raise Error(BAD_PARAMETER(message, item.span(source), hint=list_hint(name)))
 
     def array_in(self, item: Field) -> Any:
         """The numpy array that a field stands for, if any."""
@@ -66,7 +92,7 @@ class Parameters:
             if name not in self.lists:
                 fields.append(self.spelled_out(item, source))
                 continue
-            values = self._list(name, item.span(source))
+            values = self._list(name, item, source)
             items = {f"{name}[{index}]": value for index, value in enumerate(values)}
             self._items |= items
             brackets = item.brackets or Brackets(item.start, item.value_start)
@@ -86,21 +112,23 @@ class Parameters:
         hint = did_you_mean(name, [*self.given, *self.defaults]) or f"pass --set {name}=VALUE"
         raise Error(BAD_PARAMETER(f"the parameter {name} has no value", span, hint=hint))
 
-    def _list(self, name: str, span: Span) -> list[str]:
+    def _list(self, name: str, item: Field, source: Source) -> list[object]:
+        span = item.span(source)
         value = self._value(name, span)
-        try:
-            if isinstance(value, str):
-                return split_list(value)
-            values = value.tolist() if _is_array(value) else value
-            values = values if _is_sequence(values) else [values]
-            if any(
-                _is_sequence(it) or _is_array(it) or isinstance(it, set | dict) for it in values
-            ):
-                raise ValueError("a flat sequence")
-        except ValueError as wanted:
-            message = f"the parameter {name} takes {wanted}, not {quoted(str(value))}"
-            raise Error(BAD_PARAMETER(message, span)) from None
-        return [str(it) for it in values]
+        if isinstance(value, set | frozenset) and item.name not in _UNORDERED_FIELDS:
+            message = f"the parameter {name} is a set, which has no order"
+            raise Error(BAD_PARAMETER(message, span, hint="pass a list"))
+        if name not in self._lists:
+            try:
+                self._lists[name] = _items_of(value)
+            except ValueError as wanted:
+                message = f"the parameter {name} takes {wanted}, not {quoted(str(value))}"
+                raise Error(BAD_PARAMETER(message, span)) from None
+        return self._lists[name]
+
+
+def list_hint(name: str) -> str:
+    return f'declare it with param {{ name: "{name}" list: true }}'
 
 
 def split_list(text: str) -> list[str]:
@@ -125,8 +153,42 @@ def _is_array(value: object) -> bool:
     return bool(getattr(value, "ndim", 0))
 
 
-def _is_sequence(value: object) -> bool:
-    return isinstance(value, Sequence) and not isinstance(value, str)
+def _is_collection(value: object) -> bool:
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0
+    return isinstance(value, Iterable) and not is_scalar
+
+
+def _items_of(value: Any) -> list[object]:
+    """Raises ValueError with what was wanted."""
+    if isinstance(value, str | bytes):
+        return [*split_list(_text_of(value) or "")]
+    if value is None or isinstance(value, Mapping):
+        raise ValueError("a flat sequence")
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    value = value.tolist() if _is_array(value) and hasattr(value, "tolist") else value
+    items = list(value) if _is_collection(value) else [value]
+    if any(map(_is_collection, items)):
+        raise ValueError("a flat sequence")
+    return items
+
+
+def _text_of(value: Any, is_exact: bool = False) -> str | None:
+    """None for a value that has no one clear text."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "tolist"):
+        plain = value.tolist()
+        # numpy prints a narrow float with the fewest digits. Others print more than the number.
+        is_short = isinstance(plain, float) and not is_exact and hasattr(value, "astype")
+        return str(value) if is_short or hasattr(plain, "ndim") else _text_of(plain)
+    if isinstance(value, Enum):
+        return _text_of(value.value) if isinstance(value, str | Number) else None
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    # Dates, versions and the like say what their text is. Other objects only have a repr.
+    has_text = type(value).__str__ is not object.__str__ and not isinstance(value, Iterable)
+    return str(value) if has_text or isinstance(value, str | Number) else None
 
 
 def _is_float(token: str) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from onnxtext.codec.weights.handles import Weight
 from onnxtext.diagnostics import Diagnostic, Error, Source, nearest
-from onnxtext.patch.language.parameters import Parameters
+from onnxtext.patch.language.parameters import Parameters, list_hint
 from onnxtext.syntax.literals import spell_string
 from onnxtext.syntax.tree import Field
 
@@ -59,23 +60,23 @@ class Reader:
         """The file that paths and locations are relative to."""
         return (self.path or Path(self.source.name)).absolute()
 
-    def parameter(self, item: Field) -> str | None:
+    def parameter(self, item: Field, *, is_exact: bool = False) -> str | None:
         """The value of a field that is a `$parameter`."""
         if not item.text.startswith("$"):
             return None
         if self.parameters.array_in(item) is not None:
             return "an array"
-        return self.parameters.text_of(item.text[1:], item.span(self.source))
+        return self.parameters.text_in(item, self.source, is_exact=is_exact)
 
     def token(self, item: Field, as_string: bool = False) -> str:
         """A scalar's token. A parameter becomes one token of the type that the field wants."""
-        value = self.parameter(item)
+        value = self.parameter(item, is_exact=not as_string)
         if value is None:
             return item.text
         if as_string:
             return spell_string(value)
         # In protobuf a leading zero would mean octal.
-        return (value.lstrip("0") or "0") if value.isdigit() else value
+        return re.sub(r"\A(-?)0+(?=[0-9]+\Z)", r"\1", value)
 
     def read_all(
         self, kind: Kind[T], items: Iterable[Field], problems: list[Diagnostic]
@@ -102,5 +103,5 @@ class Reader:
             f"write {fix}" if fix else ("write each backslash twice" if "escape" in wanted else "")
         )
         if item.text.startswith("$") and found.startswith("[") and not fix:
-            hint = f'declare it with param {{ name: "{item.text[1:]}" list: true }}'
+            hint = list_hint(item.text[1:])
         return BAD_VALUE(message, item.span(self.source), hint=hint, fix=fix)

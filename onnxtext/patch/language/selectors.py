@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,6 +25,8 @@ from onnxtext.transforms.refusals import NO_MATCH, notes_on
 if TYPE_CHECKING:
     from onnxtext.analysis.walk import Analysis
     from onnxtext.ops.view import Operator
+
+_NO_OPERATOR = re.compile(r"\s*\[.*|.*,.*")
 
 
 class Count(NamedTuple):
@@ -73,6 +76,11 @@ class Selector(Block):
                 self.reject(f"{name} is an empty list", name, hint="leave it out to match any")
         for item in self.block.walk():
             self.reader.parameter(item)
+            # With count 0 or ANY, nothing would tell that such a selector can never match.
+            if item.name == "op_type":
+                self.reader.parameters.refuse_list(item, self.reader.source, _NO_OPERATOR)
+            elif item.name not in ("name_regex", "file"):
+                self.reader.parameters.refuse_list(item, self.reader.source)
 
     def select(self, model: Model, count: Count = ONE, calls: Analysis | None = None) -> list[Node]:
         """The matches. Raises, with the reason, unless there are as many as `count` says.
