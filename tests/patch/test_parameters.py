@@ -257,3 +257,44 @@ def test_a_generator_serves_each_use():
 def test_a_set_serves_where_order_means_nothing():
     steps = 'param { name: "ban" list: true } expect { match { op_type: $ban } count: 0 }'
     assert "matches 1 node" in refusal(ADD, steps, ban=frozenset({"Add", "Erf"}))
+
+
+def test_a_patch_that_overrides_a_default_may_be_included_twice(write):
+    write({"c": 'param { name: "v" default: "mid" }' + include("d"), "d": tag("inner")})
+    assert metadata(include("c", "c")) == [("k", "mid")]
+    assert "another default" in refusal(RELU, include("c", "d"))
+
+
+def test_the_path_of_an_include_may_be_any_parameter(write):
+    write({"p/t": 'param { name: "t" default: "d" }', "p/d": tag("d")})
+    assert metadata(include("p/t") + "include { patch: $t }") == [("k", "d")]
+    steps = 'param { name: "l" list: true default: ["p/d"] } include { patch: $l }'
+    assert metadata(steps) == [("k", "d")]
+    assert "takes one value" in refusal(RELU, steps, l=["p/d", "p/d"])
+
+
+FROM_FILE = tag("f").replace("value", "file")
+
+
+def test_a_default_path_is_relative_to_the_patch_that_states_it(write):
+    outer = 'param { name: "v" default: "f" }' + include("lib/b")
+    patch = write({"p/a": outer, "p/f": "outer", "p/lib/b": FROM_FILE, "p/lib/f": "inner"})
+    assert metadata(patch) == [("k", "outer")]
+    write({"q/b": FROM_FILE.replace('"k"', '"l"'), "q/f": "other"})
+    both = include("p/lib/b", "q/b")
+    assert metadata(both) == [("k", "inner"), ("l", "other")]
+    assert "may mean" in refusal(RELU, both + 'set_meta { key: "m" file: $v }')
+
+
+def test_the_default_of_an_included_patch_is_no_word_of_the_user(write):
+    write({"b": 'param { name: "v" default: ".env" }', ".env": ""})
+    assert "is hidden" in refusal(RELU, include("b") + 'set_meta { key: "k" file: $v }')
+
+
+def test_a_given_path_that_names_two_files_is_refused(write):
+    patch = write({"p/a": FROM_FILE, "p/f": "beside"})
+    assert metadata(patch, v="f") == [("k", "beside")]
+    here = write({"f": "here"})
+    assert "may mean" in refusal(RELU, patch, v="f")
+    assert metadata(patch, v=here) == [("k", "here")]
+    assert metadata(patch) == [("k", "beside")]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from onnxtext.codec import datatypes
 from onnxtext.diagnostics import Code, Error, quoted
 from onnxtext.ops.dims import Dim
+from onnxtext.patch.language.parameters import BAD_PARAMETER
 from onnxtext.patch.language.reader import Kind, Reader
 from onnxtext.syntax import literals
 from onnxtext.syntax.tree import Field
@@ -104,11 +105,24 @@ def _regex(reader: Reader, item: Field) -> re.Pattern[str]:
         raise ValueError(f"a regular expression ({error})") from None
 
 
-def _named_path(reader: Reader, item: Field) -> tuple[str, Path]:
-    name = _text(reader, item)
-    if "\0" in name or not name or reader.parameters.array_in(item) is not None:
+def _named_path(reader: Reader, item: Field) -> tuple[str, Path, Reader]:
+    """A path as it is written and as it is meant, and the patch that it is relative to."""
+    name, parameters = _text(reader, item), reader.parameters
+    if "\0" in name or not name or parameters.array_in(item) is not None:
         raise ValueError("a path")
-    return name, reader.path.parent / name if reader.path else Path(name)
+    author, *others = parameters.authors_of(item, reader)
+    path, rivals = author.path_of(name), [it.path_of(name) for it in others]
+    hint = "state the default in the patch that includes both"
+    if parameters.is_given_in(item):
+        # The user may have thought of the current folder, or of the patch that they named.
+        rivals = [Path(name), *(it.path_of(name) for it in reader.includers)]
+        hint = "pass an absolute path"
+    for rival in rivals:
+        if os.path.isfile(path) and os.path.isfile(rival) and not os.path.samefile(path, rival):
+            meanings = " or ".join(quoted(str(it.absolute())) for it in (path, rival))
+            message = f"{quoted(name)} may mean {meanings}"
+            raise Error(BAD_PARAMETER(message, item.span(reader.source), hint=hint))
+    return name, path, author
 
 
 def _parts_below(path: Path, folder: Path) -> tuple[str, ...]:
@@ -129,10 +143,10 @@ def _noted(read: Callable[[Reader, Field], Path]) -> Kind[Path]:
 
 
 def _path(reader: Reader, item: Field) -> Path:
-    name, path = _named_path(reader, item)
+    name, path, author = _named_path(reader, item)
     # What the user typed is trusted. A patch file may be a stranger's.
-    is_trusted = not reader.path or reader.parameters.is_given_in(item)
-    if not (is_trusted or _parts_below(path, reader.owner.parent) or _parts_below(path, Path())):
+    is_trusted = not author.path or reader.parameters.is_given_in(item)
+    if not (is_trusted or _parts_below(path, author.owner.parent) or _parts_below(path, Path())):
         message = f"{quoted(name)} lies outside the patch's folder and the current one"
         raise Error(BAD_PATH(message, item.span(reader.source), hint=_REACH_FURTHER))
     return path
@@ -140,9 +154,9 @@ def _path(reader: Reader, item: Field) -> Path:
 
 def _own_path(reader: Reader, item: Field) -> Path:
     """For a file that enters the model whatever it holds, and so might be someone's secret."""
-    name, path = _named_path(reader, item)
-    if reader.path and not reader.parameters.is_given_in(item):
-        parts = _parts_below(path, reader.owner.parent)
+    name, path, author = _named_path(reader, item)
+    if author.path and not reader.parameters.is_given_in(item):
+        parts = _parts_below(path, author.owner.parent)
         if not parts or any(part.startswith(".") for part in parts):
             fault = "is hidden" if parts else "lies outside the patch's folder"
             message = f"{quoted(name)} {fault}, so a patch file can't copy it into a model"

@@ -8,11 +8,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
 from numbers import Number
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxtext.diagnostics import Code, Error, Source, Span, did_you_mean, quoted
 from onnxtext.syntax.literals import is_string, parse_float, parse_integer, parse_string
 from onnxtext.syntax.tree import Brackets, Field
+
+if TYPE_CHECKING:
+    from onnxtext.patch.language.reader import Reader
 
 BAD_PARAMETER = Code("bad-parameter", "A patch's parameter is unknown or has no value.")
 UNBOUND = BAD_PARAMETER("the parameter is given when the patch is applied")
@@ -29,6 +32,8 @@ class Parameters:
         self.are_given = given is not None
         self.given = given or {}
         self.defaults: dict[str, str | list[str]] = {}
+        self.stated_by: dict[str, list[Reader]] = {}
+        """The patches whose default holds, since none that includes them has one."""
         self.lists: set[str] = set()
         self.named: set[str] = set()
         """Those that the patch declares or uses."""
@@ -77,6 +82,12 @@ class Parameters:
     def is_given_in(self, item: Field) -> bool:
         """Whether the user, and not the patch, has chosen a field's value."""
         return item.text.startswith("$") and _name_in(item) in self.given
+
+    def authors_of(self, item: Field, reader: Reader) -> list[Reader]:
+        """The patches whose text a field's value may be. A default is that of who states it."""
+        is_default = item.text.startswith("$") and not self.is_given_in(item)
+        stating = self.stated_by.get(_name_in(item), []) if is_default else []
+        return [it for it in stating if it in (*reader.includers, reader)] or stating or [reader]
 
     def has_float_default(self, item: Field) -> bool:
         default = self.defaults.get(_name_in(item), []) if item.text.startswith("$") else []

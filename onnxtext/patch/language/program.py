@@ -76,8 +76,8 @@ set_shape { name: "image" dims: $dims }"""
 class Include(Block):
     """Stands for another patch's steps and parameters.
 
-    A default of the including patch goes before that of the included one. Paths in the included
-    patch are relative to its own file.
+    A default of the including patch goes before that of the included one. A path is relative to
+    the file that states it, also as a default.
     """
 
     example = 'include { patch: "common.onnxpatch" }'
@@ -112,7 +112,7 @@ def read_patches(patches: Iterable[Path | str], parameters: Mapping[str, object]
 
 def read_steps(tree: Tree, reader: Reader) -> list[Step]:
     declarations = _Declarations(reader.parameters)
-    file = declarations.gather(tree, reader, [])
+    file = declarations.gather(tree, reader)
     declarations.require_values()
     return _steps_of(file)
 
@@ -135,7 +135,7 @@ class _Declarations:
         self._with_default: dict[str, Param] = {}
         self._includes = 0
 
-    def gather(self, tree: Tree, reader: Reader, includers: list[Reader]) -> _File:
+    def gather(self, tree: Tree, reader: Reader) -> _File:
         raise_errors(tree.errors)
         root, problems = tree.root, list[Diagnostic]()
         _read_version(root, reader, problems)
@@ -145,13 +145,18 @@ class _Declarations:
                 if param.name in own:
                     raise ValueError("is declared twice")
                 own.add(param.name)
-                self._declare(param, includers)
+                self._declare(param)
             except ValueError as fault:
                 problems.append(BAD_PARAMETER(f"{quoted(param.name)} {fault}", param.span("name")))
-        includes = reader.read_all(block_of(Include), root.all("include"), problems)
+        included = {}
+        for item in root.all("include"):
+            raise_errors(problems)
+            # One at a time, since its path may be a parameter of an earlier one.
+            block = self.parameters.spelled_out(item, reader.source)
+            for include in reader.read_all(block_of(Include), [block], problems):
+                included[item] = self._follow(include)
         raise_errors(problems)
-        chain = [*includers, reader]
-        return _File(root, reader, {it.block: self._follow(it, chain) for it in includes})
+        return _File(root, reader, included)
 
     def require_values(self) -> None:
         parameters = self.parameters
@@ -165,7 +170,7 @@ class _Declarations:
             if parameters.are_given and name not in {**parameters.given, **parameters.defaults}
         )
 
-    def _declare(self, param: Param, includers: list[Reader]) -> None:
+    def _declare(self, param: Param) -> None:
         """Raises ValueError with what is wrong about the parameter."""
         name, parameters = param.name, self.parameters
         if (first := self._first.setdefault(name, param)).list_ != param.list_:
@@ -179,15 +184,22 @@ class _Declarations:
             default = param.default_value()
         except ValueError as wanted:
             raise ValueError(f"needs {wanted} as its default") from None
+        stating = parameters.stated_by.setdefault(name, [])
+        if any(it in stating for it in param.reader.includers):
+            return
+        stating.append(param.reader)
         earlier = self._with_default.setdefault(name, param)
-        is_settled = name in parameters.given or earlier.reader in includers
-        if parameters.defaults.setdefault(name, default) != default and not is_settled:
+        if (
+            parameters.defaults.setdefault(name, default) != default
+            and name not in parameters.given
+        ):
             raise ValueError(
                 f"has another default at {earlier.span()}: choose one in the patch that "
                 "includes both"
             )
 
-    def _follow(self, include: Include, chain: list[Reader]) -> _File:
+    def _follow(self, include: Include) -> _File:
+        chain = [*include.reader.includers, include.reader]
         files = [os.path.realpath(reader.path) for reader in chain if reader.path]
         if os.path.realpath(include.patch) in files:
             include.reject(f"{quoted(str(include.patch))} would include itself", "patch")
@@ -196,7 +208,7 @@ class _Declarations:
             include.reject(f"a patch may include at most {_MOST_INCLUDES} others", "patch")
         with _included_at(include.reader, include.block):
             source = _source_of(include.patch)
-            return self.gather(parse(source), include.reader.included(source, include.patch), chain)
+            return self.gather(parse(source), include.reader.included(source, include.patch))
 
 
 def _read_version(root: Field, reader: Reader, problems: list[Diagnostic]) -> None:

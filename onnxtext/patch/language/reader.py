@@ -42,12 +42,14 @@ class Reader:
         self.parameters = parameters
         self.weights: dict[str, Weight] = {}
         self.version = 1
+        self.includers: list[Reader] = []
+        """The patches that lead to this one, outermost first."""
         self.files = dict.fromkeys([path.absolute()] if path else [])
         """The patch, and the files other than models that it names."""
 
     def included(self, source: Source, path: Path) -> Reader:
         reader = Reader(source, path, self.parameters)
-        reader.files = self.files
+        reader.files, reader.includers = self.files, [*self.includers, self]
         return reader
 
     @property
@@ -59,6 +61,9 @@ class Reader:
     def owner(self) -> Path:
         """The file that paths and locations are relative to."""
         return (self.path or Path(self.source.name)).absolute()
+
+    def path_of(self, name: str) -> Path:
+        return self.path.parent / name if self.path else Path(name)
 
     def parameter(self, item: Field, *, is_exact: bool = False) -> str | None:
         """The value of a field that is a `$parameter`."""
