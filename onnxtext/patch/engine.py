@@ -94,6 +94,11 @@ class Draft:
                 # Declarations follow the changes of claims, so those must precede the step.
                 Claims.of(model)
                 edit.has_inferred = True
+            sharded = None
+            if model.proto.configuration and not (step.is_literal or model.replays_old_recording):
+                from onnxtext.transforms.sharding import ShardedShapes
+
+                sharded = ShardedShapes(model)
             try:
                 with step.locating():
                     report = apply_step(step, edit)
@@ -101,6 +106,7 @@ class Draft:
             except UnicodeDecodeError as error:
                 # protobuf reads such a name, but does not let it be assigned.
                 step.refuse(f"the step must write {quoted(error.object)}, which is not UTF-8")
+            edit.warnings += sharded.drop_outdated() if sharded else ()
             for name in edit.sizes.used_too_early():
                 message = f"the step uses {quoted(name)}, which is not yet made for the new size"
                 step.refuse(message, hint="move its set_tensor before this step")

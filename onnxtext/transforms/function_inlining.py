@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from onnxtext.analysis.walk import Analysis
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.diagnostics import quoted
+from onnxtext.diagnostics import Diagnostic, quoted
 from onnxtext.graph.builder import decoded
 from onnxtext.graph.model import Model, Node, Scope, Value, graphs_in, plain_domain
 from onnxtext.graph.renaming import note_former_names, rename_copied_node, rename_values
@@ -34,12 +34,14 @@ def inline_calls(edit: Edit, calls: Iterable[Node]) -> Counter[str]:
             if root in edit.model.roots:
                 inliner.inline_within(root)
                 edit.settle()
+    edit.warnings += inliner.warnings
     return inliner.counts
 
 
 class _Inliner:
     def __init__(self, model: Model, calls: Iterable[Node]) -> None:
         self.counts = Counter[str]()
+        self.warnings: list[Diagnostic] = []
         self._model = model
         self._wanted = set(calls)
         self._sizes: dict[Scope, int] = {}
@@ -137,7 +139,8 @@ class _Inliner:
         for slot, entry in enumerate(draft.proto.graph.input):
             if found := Analysis.of(self._model).type_of(call.input(slot)):
                 write_type(entry.type, map_dims(found, written))
-        convert_draft(draft, domain, target, f" of the function {quoted(call.op_type)}")
+        whose = f" of the function {quoted(call.op_type)}"
+        self.warnings += convert_draft(draft, domain, target, whose)
 
     def _rename(self, call: Node, draft: Model, actuals: Mapping[str, str]) -> dict[Value, str]:
         """Give inputs and results the call's names, and all else new ones that tell their call."""

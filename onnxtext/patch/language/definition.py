@@ -167,6 +167,8 @@ class Step(Block):
     """Whether declared types may have to follow the step. If not, nothing is inferred for it."""
     changes_sizes: ClassVar[bool] = False
     """Whether it may give an input another size, which is judged at the end of the patch."""
+    is_literal: ClassVar[bool] = False
+    """Whether the model must become exactly what the step says, with nothing following."""
 
     def constant_set(self) -> str:
         """The constant of the main graph that the step sets, if it does nothing else."""

@@ -231,6 +231,7 @@ class Amend(Step):
   }
 }"""
     changes_types = False
+    is_literal = True
 
     set_ = many(block_of(_Set), "Changes fields that are not blocks.")
     drop = many(block_of(_Drop), "Takes entries out.")

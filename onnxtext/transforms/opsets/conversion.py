@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import Analysis
-from onnxtext.diagnostics import Error, Related, counted, tallied
+from onnxtext.diagnostics import Diagnostic, Error, Related, counted, tallied
 from onnxtext.graph.builder import define_constant
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.conversion import Additions, NodeDraft, NotConvertible
@@ -19,6 +19,7 @@ from onnxtext.transforms.declarations import drop_unproven_sizes
 from onnxtext.transforms.edit import Edit
 from onnxtext.transforms.opsets.versions import carry, is_affected
 from onnxtext.transforms.refusals import REFUSED, notes_on
+from onnxtext.transforms.sharding import drop_specs
 
 _MOST_REASONS = 5
 _RANKED_RESHAPE_OPSET = 14
@@ -46,16 +47,18 @@ def convert(
             drop_unproven_sizes(read, Analysis.of(model))
         for draft in drafts:
             op_type = draft.original.op_type
-            if _write_back(draft):
+            if _write_back(draft, edit.warnings):
                 changed[op_type] += 1
         for root in (model.main, *model.functions.values()):
             _set_import(root, domain, target)
     return changed
 
 
-def convert_draft(draft: Model, domain: str, target: int, whose: str = "") -> None:
-    """`convert` for a piece of a model that has been copied into one of its own."""
-    convert(Edit(draft, Correspondence((), ())), domain, target, whose)
+def convert_draft(draft: Model, domain: str, target: int, whose: str = "") -> list[Diagnostic]:
+    """`convert` for a piece of a model that is copied into one of its own. Returns the warnings."""
+    edit = Edit(draft, Correspondence((), ()))
+    convert(edit, domain, target, whose)
+    return edit.warnings
 
 
 def spell_changes(changed: Counter[str]) -> str:
@@ -130,7 +133,7 @@ def _declare_scan_results(model: Model) -> None:
                 write_type(entry.type, found)
 
 
-def _write_back(first: NodeDraft) -> bool:
+def _write_back(first: NodeDraft, warnings: list[Diagnostic]) -> bool:
     node, group, constants = first.original, first.group, first.additions.constants
     scope = node.scope
     attributes = {item.name: item for item in node.proto.attribute}
@@ -139,6 +142,10 @@ def _write_back(first: NodeDraft) -> bool:
         return False
     for name in (name for draft in group for name in draft.inputs if name in constants):
         define_constant(scope, constants.pop(name))
+    # The value that takes a slot has another layout or meaning, so it can't take over the spec.
+    gone = {*node.inputs, *node.outputs} - {*first.inputs, *first.outputs}
+    reason = "at the new opset, the node no longer has that value"
+    warnings += drop_specs(node, lambda spec, _: reason if spec.tensor_name in gone else "")
     with node.editing() as proto:
         proto.op_type = first.op_type
         for field, names in ((proto.input, first.inputs), (proto.output, first.outputs)):
