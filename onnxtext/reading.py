@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from onnxtext.analysis.claims import Claims
-from onnxtext.diagnostics import quoted
+from onnxtext.diagnostics import printable, quoted
 from onnxtext.graph import model as graph
 from onnxtext.graph.named_values import named_value
 from onnxtext.ops.declared_dims import is_nameless
@@ -46,7 +46,7 @@ class Node:
     _node: graph.Node
 
     def __repr__(self) -> str:
-        return f"<{self._node.label}>"
+        return f"<{printable(self._node.label)}>"
 
     @property
     def op_type(self) -> str:

@@ -95,3 +95,16 @@ def test_a_graph_attribute_without_its_graph():
     model = build("g (float[2] x) => (float[2] y) { y = Relu(x) }")
     model.graph.node[0].attribute.add(name="body", type=onnx.AttributeProto.GRAPH)
     assert onnxtext.load(model).nodes[0].attrs == {"body": None}
+
+
+def test_a_node_shows_no_control_characters():
+    model = build("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    model.graph.node[0].op_type = "A\x1b[2J\n"
+    assert repr(onnxtext.load(model).nodes[0]).isprintable()
+
+
+def test_a_name_that_is_not_utf8_is_found_as_it_is_shown():
+    model = build("g (float[1] QQx) => (float[1] y) <float[1] QQw = {3}> { y = Add(QQx, QQw) }")
+    document = onnxtext.load(model.SerializeToString().replace(b"QQ", b"\xff\xfe"))
+    assert document.value(document.inputs[0].name).readers == document.nodes
+    assert document.tensor(document.nodes[0].inputs[1]).tolist() == [3]

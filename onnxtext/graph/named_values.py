@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from onnxtext.diagnostics import Code, Error, did_you_mean, quoted
 from onnxtext.graph.model import Model, Value
@@ -12,6 +13,7 @@ def named_value(
     model: Model, name: str, code: Code, is_suggested: Callable[[Value], bool] = bool
 ) -> Value:
     """The main graph's value of this name, or else the only one in the model."""
+    name = _as_stored(model, name, code)
     if name and model.main.defines(name):
         return Value(model.main, name)
     scopes = [scope for scope in model.scopes() if name and scope.defines(name)]
@@ -23,3 +25,17 @@ def named_value(
         hint = "give one of them another name, with rename and its field within"
         raise Error(code(f"{len(scopes)} subgraphs have a value {quoted(name)}", hint=hint))
     return Value(scopes[0], name)
+
+
+def _as_stored(model: Model, name: str, code: Code) -> str:
+    """A name that is not UTF-8 is shown with escapes, and must be found by that spelling."""
+    if not isinstance(name, str) or "\\x" not in name:
+        return name
+    names: set[Any] = {known for scope in model.scopes() for known in scope.names()}
+    found: list[Any] = [
+        it for it in names if isinstance(it, bytes) and it.decode(errors="backslashreplace") == name
+    ]
+    found += [name] if name in names else []
+    if len(found) > 1:
+        raise Error(code(f"{len(found)} names are spelled {quoted(name)}, as one is not UTF-8"))
+    return found[0] if found else name
