@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 from onnxtext.diagnostics import did_you_mean, listed, quoted
+from onnxtext.graph.constants import fed_inputs, has_default
 from onnxtext.graph.model import Model, Value
 from onnxtext.patch.language.definition import Block
 from onnxtext.patch.language.kinds import NAME
@@ -25,6 +28,20 @@ def find_ports(model: Model, block: Block, field: str, *sides: str) -> list[Valu
             block.reject(f"{quoted(name)} is listed twice", field)
         found[value] = None
     return list(found)
+
+
+def miss_fed_input(model: Model, block: Block, field: str, index: int) -> NoReturn:
+    """One of a field's names is not among the inputs that callers must feed."""
+    value = Value(model.main, name := NAME.read(block.reader, block.items[field][index]))
+    if not value.is_input:
+        hint = did_you_mean(name, [it.name for it in fed_inputs(model.main)])
+        block.miss(f"there is no input {quoted(name)}", field, index, hint=hint)
+    hint = f"set_tensor {{ name: {quoted(name)} ... }} gives it other data, and their shape"
+    if has_default(value):
+        message = f"the input {quoted(name)} has a default, which would not fit another size"
+    else:
+        message = f"{quoted(name)} is a constant, which IR 3 lists among the inputs"
+    block.miss(message, field, index, hint=hint)
 
 
 def find_outer_values(model: Model, block: Block, field: str) -> list[Value]:

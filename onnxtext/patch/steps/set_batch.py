@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnxtext.diagnostics import Error, counted, did_you_mean, listed, quoted
+from onnxtext.diagnostics import Error, counted, listed, quoted
 from onnxtext.ops.batching.changes import Obstacle
 from onnxtext.ops.batching.layout import Batch
 from onnxtext.ops.declared_dims import is_nameless
@@ -10,6 +10,7 @@ from onnxtext.ops.dims import Dim, Dims
 from onnxtext.ops.types import spell_dim, spell_dims
 from onnxtext.patch.language.definition import Step, defaulted, many, required
 from onnxtext.patch.language.kinds import DIM, INTEGER
+from onnxtext.patch.language.ports import miss_fed_input
 from onnxtext.patch.language.value_patterns import FED_INPUTS
 from onnxtext.transforms.batch.inputs import input_shapes, likely_batched
 from onnxtext.transforms.batch.open_batch import OpenBatch
@@ -118,8 +119,7 @@ class BatchChange:
         }
         for index, name in enumerate(self.input):
             if name not in declared:
-                hint = did_you_mean(name, declared)
-                self.step.miss(f"there is no input {quoted(name)}", "input", index, hint=hint)
+                miss_fed_input(edit.model, self.step, "input", index)
             if name not in fitting:
                 self.step.miss(
                     f"{quoted(name)} is not declared with an axis {self.axis}", "input", index

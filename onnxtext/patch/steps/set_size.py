@@ -9,6 +9,7 @@ from onnxtext.ops.dims import Dim, Dims
 from onnxtext.ops.types import spell_dims
 from onnxtext.patch.language.definition import many
 from onnxtext.patch.language.kinds import DIM
+from onnxtext.patch.language.ports import miss_fed_input
 from onnxtext.patch.language.selectors import SELECTOR, Count, Selector
 from onnxtext.patch.language.value_patterns import CONSTANTS, FED_INPUTS
 from onnxtext.patch.shape_step import ShapeStep
@@ -74,8 +75,7 @@ class SetSize(ShapeStep):
         declared, shapes = input_shapes(edit.model), {}
         for index, name in enumerate(self.name):
             if name not in declared:
-                hint = did_you_mean(name, declared)
-                self.miss(f"there is no input {quoted(name)}", "name", index, hint=hint)
+                miss_fed_input(edit.model, self, "name", index)
             if (dims := declared[name]) is None:
                 self.refuse(f"{quoted(name)} has no shape", "name", hint="set_shape gives it one")
             if len(dims) != len(self.dims):

@@ -256,3 +256,14 @@ def test_weights_are_not_read(monkeypatch):
 )
 def test_bad_requests(steps, words):
     assert words in refusal(positions(10), steps)
+
+
+@pytest.mark.parametrize(
+    "step", ['set_size { name: "x" dims: [3] }', 'set_batch { input: "x" to: 3 }']
+)
+def test_an_input_with_a_default_is_told_as_that(step):
+    model = model_of("float[2] x", "y = Relu(x)", x=noise(2))
+    message = refusal(model, step)
+    assert "has a default" in message and 'set_tensor { name: "x"' in message
+    graph = patched(model, 'set_tensor { name: "x" values: [1, 2, 3] }').graph
+    assert dims(graph.input[0]) == [3]
