@@ -198,7 +198,8 @@ def _text_of(value: Any, is_exact: bool = False) -> str | None:
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
     # Dates, versions and the like say what their text is. Other objects only have a repr.
-    has_text = type(value).__str__ is not object.__str__ and not isinstance(value, Iterable)
+    has_str = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    has_text = has_str and not isinstance(value, Iterable)
     return str(value) if has_text or isinstance(value, str | Number) else None
 
 

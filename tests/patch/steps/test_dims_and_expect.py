@@ -71,4 +71,4 @@ def test_within_is_never_ignored(start):
 
 def test_a_list_as_a_parameter_is_no_symbol():
     steps = 'set_shape { name: "x" dims: $shape }'
-    assert "dims takes a size" in refusal(build(CONV), steps, shape=[1, 1, 8, 8])
+    assert "list: true" in refusal(build(CONV), steps, shape=[1, 1, 8, 8])
