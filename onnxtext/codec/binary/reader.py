@@ -58,10 +58,6 @@ def open_storage(path: Path) -> Storage:
     return Memory(read_bytes(path)) if is_stream(path) else File(path, hold=True)
 
 
-def read_model(path: Path | str) -> Skeleton:
-    return read_binary(open_storage(Path(path)), Path(path).absolute(), str(path))
-
-
 def read_binary(storage: Storage, owner: Path, name: str) -> Skeleton:
     """`owner` is the file that locations are relative to, and `name` the one for messages."""
     scanner = Scanner(storage)

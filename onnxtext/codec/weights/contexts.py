@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from onnxtext.codec.weights.storage import DataFile
+from onnxtext.codec.weights.storage import DataFile, digest_of
 from onnxtext.diagnostics import Error
 from onnxtext.protos import NodeProto
 
@@ -38,6 +38,17 @@ def context_locations(skeleton: Skeleton) -> list[str]:
     bodies = [skeleton.proto.graph.node, *(it.node for it in skeleton.proto.functions)]
     locations = (context_location(node) for nodes in bodies for node in _nested(nodes))
     return [it for it in dict.fromkeys(locations) if it]
+
+
+def changed_contexts(old: Skeleton, new: Skeleton) -> dict[str, tuple[str, str]]:
+    """The digests of the files that both models have at hand under one name, where they differ."""
+    shared, changed = set(context_locations(old)), {}
+    for location in filter(shared.__contains__, context_locations(new)):
+        for files in zip(files_at(old, location), files_at(new, location), strict=False):
+            before, after = (digest_of(file.chunks(0, file.size)) for file in files)
+            if before != after:
+                changed[location] = before, after
+    return changed
 
 
 def _nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

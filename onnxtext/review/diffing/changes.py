@@ -8,6 +8,7 @@ from typing import Any
 
 from onnxtext.codec.revision import Revision
 from onnxtext.codec.schema import message_info
+from onnxtext.codec.weights.contexts import changed_contexts
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.diagnostics import abridged, counted, printable, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
@@ -58,6 +59,7 @@ class _Comparison:
             path = printable(new.path)
             yield from (change._replace(scope=path) for change in self._scope(old, new))
         yield from self._functions()
+        yield from self._contexts()
         yield from self.constants.derivations
 
     def _details(self, old: Any, new: Any, skip: Collection[str] = ()) -> list[Detail]:
@@ -87,6 +89,12 @@ class _Comparison:
                     Section.NODES, _action(old, new), "function", _name(scope.proto), "", size
                 )
         yield from _reordered("function", (_name(scope.proto) for scope in moved))
+
+    def _contexts(self) -> Iterator[Change]:
+        """An EPContext node's weights and code lie in its file, so equal nodes prove nothing."""
+        for location, (old, new) in changed_contexts(self.old.skeleton, self.new.skeleton).items():
+            detail = Detail("contents", f"#{old[:8]}", f"#{new[:8]}")
+            yield Change(Section.WEIGHTS, "changed", "compiled file", location, details=(detail,))
 
     def _scope(self, old: Scope, new: Scope) -> Iterator[Change]:
         if old is self.old.main:

@@ -11,6 +11,7 @@ from onnxtext.check.baseline import excuse, known_problems
 from onnxtext.check.rules.file_rules import little_used_files
 from onnxtext.check.rules.weight_rules import WEIGHT_CODES, weight_problems
 from onnxtext.codec.revision import Known, Revision
+from onnxtext.codec.weights.contexts import changed_contexts
 from onnxtext.codec.weights.destination import Destination
 from onnxtext.codec.weights.equality import WeightPool
 from onnxtext.diagnostics import Code, Diagnostic, Error, counted, quoted, raise_errors
@@ -61,6 +62,7 @@ class Merge:
         """Returns the warnings. Before it raises, it leaves a text with conflict markers."""
         if self._has_weights:
             raise_errors(weight_problems(self.draft.revision.skeleton))
+            self._refuse_lost_contexts()
         found = self.conflicts
         if check and not found:
             found = [item for item in self.draft.problems if item.code not in WEIGHT_CODES]
@@ -99,6 +101,15 @@ class Merge:
                 known = None if is_as_it_was else self._known()
                 write_chunks(self._render(destination, known), path, transaction)
         return warnings
+
+    def _refuse_lost_contexts(self) -> None:
+        """The result has the compiled files of the first side."""
+        base, first, second = (it.skeleton for it in (self.sides.base, self._first, self._second))
+        for location in changed_contexts(base, second):
+            if location in changed_contexts(first, second):
+                message = f"the compiled file {quoted(location)} has changed, and can't be merged"
+                hint = "put the one to keep beside both sides, and merge again"
+                raise Error(UNMERGED(message, file=self._second.name, hint=hint))
 
     def _write_conflicts(self, beside: Path) -> Path:
         path = unused_beside(beside, "conflict")

@@ -154,3 +154,31 @@ def test_a_context_in_a_list_of_graphs_goes_along(folder):
     onnx.save(model, "m.onnx")
     onnxtext.load("m.onnx").save("build/m.onnx")
     assert (folder / "build/context.bin").read_bytes() == b"compiled"
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html", "json"])
+def test_diff_compares_what_was_compiled(form, folder):
+    save_context()
+    (folder / "context.bin").write_bytes(b"first")
+    onnxtext.load("m.onnx").save("build/m.onnx")
+    assert not onnxtext.diff("m.onnx", "build/m.onnx")
+    (folder / "build/context.bin").write_bytes(b"other")
+    result = cli("diff", "m.onnx", "build/m.onnx", "--format", form)
+    assert result.returncode == 1 and b"compiled file" in result.stdout
+
+
+@pytest.mark.parametrize("changed", ["ours", "theirs"])
+def test_a_merge_loses_no_compiled_file(changed, folder):
+    save_context()
+    (folder / "context.bin").write_bytes(b"first")
+    for side in ("ours", "theirs"):
+        os.mkdir(side)
+        onnxtext.load("m.onnx").patch(f'set_meta {{ key: "{side}" value: "1" }}').save(
+            f"{side}/m.onnx"
+        )
+    (folder / changed / "context.bin").write_bytes(b"other")
+    result = cli("merge", "m.onnx", "ours/m.onnx", "theirs/m.onnx", "-o", "build/m.onnx")
+    if changed == "ours":
+        assert (folder / "build/context.bin").read_bytes() == b"other"
+    else:
+        assert "compiled file" in result.stderr and not os.listdir("build")
