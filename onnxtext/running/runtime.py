@@ -45,6 +45,7 @@ _BOILERPLATE = re.compile(
     r"|\S+\.(?:cc|h|cpp):\d+ (?:[^(\n]*\([^\n]*?\)(?: const)?(?: \[with .*?\])? )?"
 )
 _CARRIED = "onnxtext:as-float:"
+_OVERLOAD = "{}_onnxtext_overload_{}"
 _MARK = "onnxtext_reached_{}_"
 _MARKS = re.compile(_MARK.format(r"(\d+)"))
 
@@ -116,6 +117,8 @@ class Runner:
         runnable, self._watched = model.skeleton.copy(), watched
         if watched:
             _mark(model, runnable, watched)
+        if any(function.overload for function in model.proto.functions):
+            _name_overloads_apart(runnable)
         graph = runnable.proto.graph
         for name in dict.fromkeys(exposed):
             if name not in model.main.output_names:
@@ -195,6 +198,19 @@ def _mark(model: Model, copy: Skeleton, watched: Sequence[Scope]) -> None:
         mark = make_node("Neg", [seed], [name])
         mark.name = name
         twins[scope].proto.node.extend([make_node("Constant", [], [seed], value=one), mark])
+
+
+def _name_overloads_apart(copy: Skeleton) -> None:
+    """Up to 1.26 at least, onnxruntime runs one overload of a function for the calls of all."""
+    model = Model(copy)
+    for node in model.nodes():
+        if node.proto.overload and model.function_of(node):
+            node.proto.op_type = _OVERLOAD.format(node.op_type, node.proto.overload)
+            node.proto.ClearField("overload")
+    for function in copy.proto.functions:
+        if function.overload:
+            function.name = _OVERLOAD.format(function.name, function.overload)
+            function.ClearField("overload")
 
 
 class _InPlace(Destination):
