@@ -144,14 +144,17 @@ class Node:
         return node
 
     @contextmanager
-    def editing(self) -> Iterator[NodeProto]:
-        """Change the node's message. The insides of a subgraph change through its own scope."""
+    def editing(self, *, specs_follow: bool = True) -> Iterator[NodeProto]:
+        """Change the node's message. The insides of a subgraph change through its own scope.
+
+        With `specs_follow`, a sharding spec passes to the value that takes its tensor's slot.
+        """
         self.scope.unindex(self)
         try:
             yield self.proto
         finally:
             self.op_type, self.name = self.proto.op_type, self.proto.name
-            if self.proto.device_configurations:
+            if specs_follow and self.proto.device_configurations:
                 follow_slots(self.proto, self.inputs, self.outputs)
             self.inputs, self.outputs = self.proto.input[:], self.proto.output[:]
             self._form = None

@@ -143,11 +143,10 @@ def _write_back(first: NodeDraft, warnings: list[Diagnostic]) -> bool:
     for name in (name for draft in group for name in draft.inputs if name in constants):
         define_constant(scope, constants.pop(name))
     # The value that takes a slot has another layout or meaning, so it can't take over the spec.
-    old_values, new_values = {*node.inputs, *node.outputs}, {*first.inputs, *first.outputs}
-    gone, added = old_values - new_values, new_values - old_values
+    gone = {*node.inputs, *node.outputs} - {*first.inputs, *first.outputs}
     reason = "at the new opset, the node no longer has that value"
     warnings += drop_specs(node, lambda spec, _: reason if spec.tensor_name in gone else "")
-    with node.editing() as proto:
+    with node.editing(specs_follow=False) as proto:
         proto.op_type = first.op_type
         for field, names in ((proto.input, first.inputs), (proto.output, first.outputs)):
             if field != names:
@@ -160,8 +159,6 @@ def _write_back(first: NodeDraft, warnings: list[Diagnostic]) -> bool:
                 proto.attribute.append(attribute)
             elif attribute is not attributes[name]:
                 attributes[name].CopyFrom(attribute)
-    # A value that pushed another to a later slot got a copy of its spec, which nobody will miss.
-    drop_specs(node, lambda spec, _: "a copy" if spec.tensor_name in added else "")
     position = group.index(first)
     for draft in group[:position]:
         scope.add_node(draft.to_proto(), before=node)
