@@ -105,8 +105,9 @@ class Merge:
     def _refuse_lost_contexts(self) -> None:
         """The result has the compiled files of the first side."""
         base, first, second = (it.skeleton for it in (self.sides.base, self._first, self._second))
-        for location in changed_contexts(base, second):
-            if location in changed_contexts(first, second):
+        edited = changed_contexts(base, second)
+        for location in changed_contexts(first, second) if edited else ():
+            if location in edited:
                 message = f"the compiled file {quoted(location)} has changed, and can't be merged"
                 hint = "put the one to keep beside both sides, and merge again"
                 raise Error(UNMERGED(message, file=self._second.name, hint=hint))
