@@ -160,9 +160,13 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def as_text(name: str | bytes) -> str:
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
 def quoted(name: str | bytes) -> str:
     """A name from a model, as it stands in a message."""
-    text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+    text = as_text(name)
     if len(text) > 200:
         text = text[:200] + "..."
     return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from onnxtext.analysis.claims import Claims
-from onnxtext.diagnostics import printable, quoted
+from onnxtext.diagnostics import as_text, printable, quoted
 from onnxtext.graph import model as graph
 from onnxtext.graph.named_values import named_value
 from onnxtext.ops.declared_dims import is_nameless
@@ -16,7 +16,6 @@ from onnxtext.ops.dims import Dim, is_known
 from onnxtext.ops.schemas import read_attribute
 from onnxtext.ops.types import ValueType, declared_type, read_type
 from onnxtext.protos import GraphProto, SparseTensorProto, TensorProto, TypeProto, ValueInfoProto
-from onnxtext.review.spelling import as_text
 from onnxtext.transforms.refusals import NO_MATCH
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
-from onnxtext.diagnostics import Code, Error, did_you_mean, quoted
+from onnxtext.diagnostics import Code, Error, as_text, did_you_mean, quoted
 from onnxtext.graph.model import Model, Value
 
 
@@ -31,11 +30,8 @@ def _as_stored(model: Model, name: str, code: Code) -> str:
     """A name that is not UTF-8 is shown with escapes, and must be found by that spelling."""
     if not isinstance(name, str) or "\\x" not in name:
         return name
-    names: set[Any] = {known for scope in model.scopes() for known in scope.names()}
-    found: list[Any] = [
-        it for it in names if isinstance(it, bytes) and it.decode(errors="backslashreplace") == name
-    ]
-    found += [name] if name in names else []
+    names = {known for scope in model.scopes() for known in scope.names()}
+    found = [it for it in names if as_text(it) == name]
     if len(found) > 1:
         raise Error(code(f"{len(found)} names are spelled {quoted(name)}, as one is not UTF-8"))
     return found[0] if found else name

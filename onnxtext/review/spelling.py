@@ -14,7 +14,7 @@ from onnxtext.codec.weights.handles import HANDLE
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import digest_of
 from onnxtext.codec.wire import Parts
-from onnxtext.diagnostics import AccessError, Error, abridged, counted, printable, quoted
+from onnxtext.diagnostics import AccessError, Error, abridged, as_text, counted, printable, quoted
 from onnxtext.graph.model import Node, Value
 from onnxtext.ops.types import ValueType, parse_type
 from onnxtext.protos import AttributeProto, GraphProto, TensorProto
@@ -30,10 +30,6 @@ PAYLOADS = {
     "ValueInfoProto": {"type"},
 }
 """The fields that say what an entry of a list is, as its key says which one it is."""
-
-
-def as_text(name: str | bytes) -> str:
-    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
 def word(name: str | bytes) -> str:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from onnxtext.diagnostics import printable
+from onnxtext.diagnostics import as_text, printable
 from onnxtext.editor.grammar import Patch, string_in, string_of
 from onnxtext.editor.lsp.open_text import Analysis
-from onnxtext.review.spelling import as_text
 from onnxtext.syntax.tree import Field
 
 _TITLES = ("name", "output", "key", "domain")

@@ -10,7 +10,7 @@ from onnxtext.codec.revision import Revision
 from onnxtext.codec.schema import message_info
 from onnxtext.codec.weights.contexts import changed_contexts
 from onnxtext.codec.weights.skeleton import Skeleton
-from onnxtext.diagnostics import abridged, counted, printable, quoted
+from onnxtext.diagnostics import abridged, as_text, counted, printable, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.ops.types import read_type
 from onnxtext.protos import GraphProto, ModelProto, SparseTensorProto
@@ -182,7 +182,7 @@ class _Comparison:
                     yield self.constants.placed(change, old_value, new_value)
                 else:
                     yield change._replace(is_covered=True)
-        yield from _reordered("node", (spelling.as_text(node.subject) for node in moved))
+        yield from _reordered("node", (as_text(node.subject) for node in moved))
 
     def _node(self, old: Node, new: Node) -> Iterator[Change]:
         details = self._details(old.proto, new.proto, ("input", "output", *_renaming(old, new)))
@@ -354,7 +354,7 @@ def _about(old: Node | None, new: Node | None) -> Change:
     node = new or old
     assert node
     kind = f"{spelling.operator(old or node)} node" + ("" if node.name else " that writes")
-    name = spelling.as_text(node.subject)
+    name = as_text(node.subject)
     return Change(Section.NODES, _action(old, new), kind, name, nodes=(old, new))
 
 
@@ -373,7 +373,7 @@ def _named(entry: Any) -> Any:
 
 
 def _name(entry: Any) -> str:
-    return spelling.as_text(entry.name)
+    return as_text(entry.name)
 
 
 def _renaming(old: Any, new: Any) -> tuple[str, ...]:
@@ -388,7 +388,7 @@ def _is_public(value: Value) -> bool:
 
 def _renamed(kind: str, old: str, new: str) -> Change:
     detail = Detail("name", quoted(old), quoted(new), action="renamed")
-    return Change(Section.BOOKKEEPING, "renamed", kind, spelling.as_text(new), details=(detail,))
+    return Change(Section.BOOKKEEPING, "renamed", kind, as_text(new), details=(detail,))
 
 
 def _reordered(kind: str, names: Iterable[str]) -> Iterator[Change]:

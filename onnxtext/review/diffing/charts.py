@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from html import escape
 from math import ceil, floor, isfinite, log10
 
-from onnxtext.diagnostics import counted, printable
+from onnxtext.diagnostics import as_text, counted, printable
 from onnxtext.review.diffing.findings import Change, distance_of
-from onnxtext.review.spelling import as_text
 
 _LAYER = re.compile(r".*?[./]\d+(?=[./])")
 _WIDTH, _HEIGHT, _MARGIN = 900, 180, 50

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from onnxtext.codec.datatypes import FORMATS, type_name
 from onnxtext.codec.schema import TENSOR
-from onnxtext.diagnostics import abridged, printable, quoted
+from onnxtext.diagnostics import abridged, as_text, printable, quoted
 from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.protos import TensorProto
 from onnxtext.review.diffing.counterparts import PARAMETERS, Counterparts
@@ -15,7 +15,7 @@ from onnxtext.review.diffing.findings import Change, Detail, Section
 from onnxtext.review.diffing.replacements import Replacements
 from onnxtext.review.fixed_values import Fixed, FixedValues, is_real
 from onnxtext.review.pairing import reads_of
-from onnxtext.review.spelling import as_text, operator, tensor_digest, tensor_type
+from onnxtext.review.spelling import operator, tensor_digest, tensor_type
 
 
 class Constants:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from onnxtext.diagnostics import abridged, counted, printable, quoted
+from onnxtext.diagnostics import abridged, as_text, counted, printable, quoted
 from onnxtext.graph.model import Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.protos import AttributeProto
@@ -15,7 +15,7 @@ from onnxtext.review.diffing.expressions import spell_calls
 from onnxtext.review.diffing.findings import Action, Change, Section
 from onnxtext.review.fixed_values import FixedValues, is_real
 from onnxtext.review.pairing import interface_names, reads_of
-from onnxtext.review.spelling import as_text, operator, spell_attributes
+from onnxtext.review.spelling import operator, spell_attributes
 
 _MOST_JOINED_READERS = 3
 """A value with more readers, such as a mask, would join all layers into one group."""

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnxtext.diagnostics import printable
+from onnxtext.diagnostics import as_text, printable
 from onnxtext.review.diffing.findings import Change, Detail, Section
 from onnxtext.review.diffing.markdown import to_markdown
 from onnxtext.review.diffing.wording import Findings
-from onnxtext.review.spelling import as_text
 
 
 class Diff:

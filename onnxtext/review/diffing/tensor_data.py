@@ -13,10 +13,10 @@ from onnxtext.codec.weights.handles import Embedded
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import CHUNK, DataFile
 from onnxtext.codec.wire import Parts
-from onnxtext.diagnostics import AccessError, Code, Error, counted, quoted
+from onnxtext.diagnostics import AccessError, Code, Error, as_text, counted, quoted
 from onnxtext.protos import TensorProto
 from onnxtext.review.diffing.findings import Detail, Distance
-from onnxtext.review.spelling import as_text, tensor_digest, tensor_type, tensor_values
+from onnxtext.review.spelling import tensor_digest, tensor_type, tensor_values
 
 SHARED_FILE = Code(
     "shared-data-file", "A model from standard input names the other model's data file."

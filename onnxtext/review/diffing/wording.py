@@ -9,12 +9,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from onnxtext.codec.weights.storage import digest_of
-from onnxtext.diagnostics import abridged, counted, listed, quoted
+from onnxtext.diagnostics import abridged, as_text, counted, listed, quoted
 from onnxtext.name_groups import fold_names
 from onnxtext.review.diffing.counterparts import PARAMETERS, Counterparts
 from onnxtext.review.diffing.findings import Change, Detail, Distance, Section, distance_of, grouped
 from onnxtext.review.diffing.summary import Numbers, summarise, summary_rows
-from onnxtext.review.spelling import as_text
 
 _MARKS = {"added": "+", "removed": "-", "changed": "~", "derived": "~", "unread": "?"}
 _SUMMED = {"renamed": "renamed", "reordered": "reordered", "stored": "stored differently"}

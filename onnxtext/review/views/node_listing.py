@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnxtext.analysis.claims import Claims
 from onnxtext.analysis.walk import Analysis
-from onnxtext.diagnostics import abridged, counted, printable, quoted
+from onnxtext.diagnostics import abridged, as_text, counted, printable, quoted
 from onnxtext.graph.model import Model, Node, Scope, Value
 from onnxtext.graph.topological_order import dependency_order
 from onnxtext.name_groups import fold_names
@@ -17,7 +17,6 @@ from onnxtext.ops.types import declared_type, map_dims
 from onnxtext.review.fixed_values import FixedValues
 from onnxtext.review.sameness import operation_key
 from onnxtext.review.spelling import (
-    as_text,
     operator,
     spell_attributes,
     spell_type,

@@ -11,12 +11,12 @@ from onnxtext.codec.revision import Revision
 from onnxtext.codec.tensors import all_tensors, byte_size
 from onnxtext.codec.weights.skeleton import Skeleton
 from onnxtext.codec.weights.storage import DataFile
-from onnxtext.diagnostics import Error, counted, printable, quoted
+from onnxtext.diagnostics import Error, as_text, counted, printable, quoted
 from onnxtext.graph.model import Model
 from onnxtext.name_groups import fold_names
 from onnxtext.ops.types import ValueType, read_type, spell_dims
 from onnxtext.protos import ValueInfoProto
-from onnxtext.review.spelling import as_text, spell_size, word
+from onnxtext.review.spelling import spell_size, word
 
 _LARGEST = 5
 _WIDTH = 100

@@ -6,9 +6,9 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from onnxtext.diagnostics import printable
+from onnxtext.diagnostics import as_text, printable
 from onnxtext.graph.model import Node, Scope, Value
-from onnxtext.review.spelling import as_text, operator
+from onnxtext.review.spelling import operator
 
 _HEAD, _TAIL = 20, 24
 _COLOURS = {
